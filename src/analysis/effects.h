@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+
+#include "ir/function.h"
+
+namespace tw {
+
+using BufferSet = std::set<Buffer, ByCreation>;
+
+/// The storage that code may touch. Views count as their owners.
+struct Effects {
+  BufferSet reads;
+  /// Includes `atomics`.
+  BufferSet writes;
+  /// Updated by atomics, which also count as reads.
+  BufferSet atomics;
+  /// Their addresses are taken. They also count as read and written.
+  BufferSet escapes;
+  /// It calls an extern function, prints or asserts.
+  bool observable = false;
+
+  [[nodiscard]] bool touches(const Buffer& buffer) const;
+  void add(const Effects& other);
+};
+
+/// A `TensorCopy` reports its shared operands only. An `Allocate` or `PinRegisters` has no effect.
+Effects effects_of(const Expr& expr);
+Effects effects_of(const Stmt& stmt);
+Effects effects_of(const Block& block);
+
+/// Whether two owners may share storage: the same buffer, parameters not assumed disjoint, or a buffer laid over an address.
+bool may_alias(const Function& function, const Buffer& a, const Buffer& b);
+bool may_alias(const Function& function, const Buffer& a, const BufferSet& others);
+/// Whether the order of the two matters.
+bool depends(const Function& function, const Effects& first, const Effects& second);
+
+}  // namespace tw

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "analysis/effects.h"
+
+namespace tw {
+
+/// Which values are the same in all threads of a role or kernel that evaluate them together.
+/// The thread index and the indices of parallel loops vary, as does whatever depends on them, through data or control,
+/// or on an atomic's result, a shuffle or an extern call. A load at a uniform place is uniform, unless it is of a varying local.
+class Uniformity {
+ public:
+  explicit Uniformity(const Kernel& kernel);
+
+  [[nodiscard]] bool is_uniform(const Expr& expr) const;
+  [[nodiscard]] bool is_uniform(const Buffer& local) const;
+  /// For an `If`, `For` or `While`: all threads that reach it take the same path through it, jumps included.
+  [[nodiscard]] bool has_uniform_control(const Stmt& stmt) const;
+
+ private:
+  std::unordered_set<Expr, ExprHash> varying_vars_;
+  BufferSet varying_locals_;
+};
+
+/// The first statement whose meaning depends on the number of threads, or null if that number is only a hint.
+Stmt thread_count_observer(const Kernel& kernel);
+/// The first statement whose meaning depends on which blocks run together, or null.
+Stmt residency_observer(const Function& function, const Kernel& kernel);
+
+}  // namespace tw

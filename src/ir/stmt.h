@@ -1,0 +1,219 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/buffer.h"
+#include "ir/machine.h"
+
+// A kernel means what it would mean if all its threads ran one statement at a time, in step: each statement sees all
+// that earlier ones wrote. Once lowered to threads, that no longer holds, and barriers and waits are explicit.
+
+namespace tw {
+
+struct StmtNode;
+using Stmt = std::shared_ptr<const StmtNode>;
+/// A variable or buffer that a statement defines lasts to the end of its block. Separate scopes may define the same one.
+using Block = std::vector<Stmt>;
+
+/// Brings an on-chip buffer into scope, with undefined contents.
+struct Allocate {
+  Buffer buffer;
+};
+
+/// Lays a global buffer over an address (U64). Defines `sizes`, the variables in its shape and strides, as `values`.
+struct Bind {
+  Buffer buffer;
+  Expr address;
+  std::vector<Var> sizes;
+  std::vector<Expr> values;
+};
+
+/// A snapshot.
+struct Let {
+  Var var;
+  Expr value;
+};
+
+/// The value has the buffer's type.
+struct Store {
+  Expr place;
+  Expr value;
+};
+
+enum class MemoryOrder : uint8_t { Relaxed, Acquire, Release, AcquireRelease, Sequential };
+
+struct Atomic {
+  /// `Add`, `Min`, `Max`, `BitAnd`, `BitOr` or `BitXor`.
+  Op op = Op::Add;
+  Expr place;
+  Expr value;
+  MemoryOrder order = MemoryOrder::Relaxed;
+  /// If not null, defined as the old value, or as zero where the place is masked off.
+  Var previous;
+};
+
+/// Evaluates an extern call for its effects.
+struct Evaluate {
+  Expr value;
+};
+
+struct If {
+  Expr condition;
+  Block then;
+  Block otherwise;
+};
+
+enum class LoopKind : uint8_t {
+  Serial,
+  Unrolled,
+  Vectorized,
+  Pipelined,
+  /// A thread's unrolled share of a parallel loop or tile operation. No barrier is needed inside it.
+  Share,
+};
+
+/// `var` runs from `begin` up to `end` by one. The bounds are read once. Every kind has a serial loop's meaning.
+struct For {
+  Var var;
+  Expr begin;
+  Expr end;
+  Block body;
+  LoopKind kind = LoopKind::Serial;
+  /// The depth that the user asked of a pipelined loop.
+  int stages = 0;
+};
+
+struct While {
+  Expr condition;
+  Block body;
+};
+
+struct Break {};
+struct Continue {};
+
+/// Stops the kernel with `message` if the condition is false.
+struct Assert {
+  Expr condition;
+  std::string message;
+};
+
+/// Each executing thread prints one line: `pieces` with the values between them, so there is one piece more than values.
+struct Print {
+  std::vector<std::string> pieces;
+  std::vector<Expr> values;
+};
+
+/// Waits for the threads of the enclosing role or kernel, or, if `id` is not null, for `count` threads on that barrier.
+struct Barrier {
+  Expr id;
+  Expr count;
+};
+
+struct GridBarrier {};
+
+/// Only threads `first` to `first + count - 1` run the body. Layouts and barriers inside it are relative to them.
+/// Roles that follow each other run side by side.
+struct Role {
+  std::string name;
+  int first = 0;
+  int count = 0;
+  /// Registers for each thread (`setmaxnreg`), or 0 to keep the launch's.
+  int registers = 0;
+  Block body;
+};
+
+/// Each point of the box runs the body once, in no fixed order, on some thread. The body holds no tile operation,
+/// barrier, pipelined loop or parallel loop, and no `Break` or `Continue` of a loop outside it.
+struct Parallel {
+  std::vector<Var> vars;
+  std::vector<Expr> extents;
+  Block body;
+};
+
+/// The squeezed extents are equal. Converts; a source element that does not exist reads as `fallback`, which has the
+/// source's type. Where the regions overlap, all reads come before all writes.
+struct Copy {
+  Region source;
+  Region destination;
+  Expr fallback;
+};
+
+/// The value has the buffer's type.
+struct Fill {
+  Region destination;
+  Expr value;
+};
+
+/// c = (clear ? 0 : c) + a b. The last two dimensions of each region are the matrix, and any others have extent 1.
+/// `a` is m by k (k by m if transposed); `b` is k by n (n by k if transposed). All three lie inside on-chip buffers.
+struct Gemm {
+  Region a;
+  Region b;
+  Region c;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  Expr clear;
+  /// Set by the GPU planner: this only issues and commits one batch, which a later `Opcode::WgmmaWait` retires.
+  bool asynchronous = false;
+
+  [[nodiscard]] int64_t m() const { return c.extents[c.extents.size() - 2]; }
+  [[nodiscard]] int64_t n() const { return c.extents.back(); }
+  [[nodiscard]] int64_t k() const { return a.extents[a.extents.size() - (transpose_a ? 2 : 1)]; }
+};
+
+/// How reductions and scans join elements, once those are converted to the destination's type.
+struct Combiner {
+  /// `Add`, `Min`, `Max`, `BitAnd`, `BitOr` or `BitXor`.
+  Op op = Op::Add;
+  /// Join the elements' magnitudes.
+  bool magnitudes = false;
+  bool propagate_nan = false;
+
+  [[nodiscard]] Expr identity(DType dtype) const;
+  /// A source element, ready to be joined.
+  [[nodiscard]] Expr prepare(DType dtype, const Expr& element) const;
+  [[nodiscard]] Expr join(const Expr& a, const Expr& b) const;
+};
+
+/// `axis` is a dimension of the source. Without it, the source's squeezed extents equal the destination's.
+/// Unless `clear`, the old value is joined in once. Both regions lie inside on-chip buffers.
+struct Reduce {
+  Region source;
+  Region destination;
+  int axis = 0;
+  Combiner combiner;
+  bool clear = true;
+};
+
+/// An inclusive scan along the source's dimension `axis`. The squeezed extents are equal; it may run in place.
+struct Scan {
+  Region source;
+  Region destination;
+  int axis = 0;
+  Combiner combiner;
+  bool reverse = false;
+};
+
+using StmtKind = std::variant<Allocate, Bind, Let, Store, Atomic, Evaluate, If, For, While, Break, Continue, Assert, Print,
+                              Barrier, GridBarrier, Role, Parallel, Copy, Fill, Gemm, Reduce, Scan, Instruction,
+                              TensorCopy, Wgmma>;
+
+struct StmtNode {
+  StmtKind kind;
+  Span span;
+};
+
+Stmt make_stmt(StmtKind kind, Span span = {});
+
+/// The statement as a `Kind`, or null.
+template <class Kind>
+const Kind* as(const Stmt& stmt) {
+  return std::get_if<Kind>(&stmt->kind);
+}
+
+void append(Block& block, const Block& more);
+
+}  // namespace tw

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/verifier.h"
+
+namespace tw {
+
+/// Choices of the GPU planner that a user may make in its place. One that the kernel cannot honour is left to the planner.
+struct PlanOverrides {
+  std::optional<int64_t> threads;
+  std::optional<int64_t> stages;
+  std::optional<int64_t> cluster;
+  std::optional<int64_t> blocks_per_multiprocessor;
+  /// Rows of tiles in a band of the block order.
+  std::optional<int64_t> band;
+};
+
+struct Options {
+  bool fast_math = false;
+  /// Multiply float32 tiles as TF32.
+  bool tf32 = false;
+  bool insert_barriers = true;
+  bool use_wgmma = true;
+  bool use_tma = true;
+  bool specialize_warps = true;
+  bool persistent = true;
+  /// Merge neighbouring blocks and loop steps where the program cannot tell.
+  bool widen_tiles = true;
+  PlanOverrides plan;
+  /// Run the verifier after each pass.
+  bool verify = false;
+};
+
+/// A line of `kernel.explain()`: a choice made, or a fast path not taken and why.
+struct Note {
+  Span span;
+  /// One word, such as "gemm", "copy" or "pipeline".
+  std::string topic;
+  std::string text;
+};
+
+/// What the passes of one compile share.
+struct Context {
+  Options options;
+  std::vector<Note> notes;
+  /// If set, sees the kernel after each pass.
+  std::function<void(std::string_view pass, const Kernel& kernel)> observer;
+
+  void note(const Span& span, std::string topic, std::string text);
+  /// Every pass table calls this after each pass: it tells the observer, and verifies if asked to.
+  void after_pass(std::string_view pass, const Function& function, const Kernel& kernel, Level level) const;
+};
+
+}  // namespace tw
