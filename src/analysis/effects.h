@@ -29,7 +29,8 @@ Effects effects_of(const Expr& expr);
 Effects effects_of(const Stmt& stmt);
 Effects effects_of(const Block& block);
 
-/// Whether two owners may share storage: the same buffer, parameters not assumed disjoint, or a buffer laid over an address.
+/// Whether two owners may share storage: the same buffer, parameters not assumed disjoint, or a buffer laid over an
+/// address.
 bool may_alias(const Function& function, const Buffer& a, const Buffer& b);
 bool may_alias(const Function& function, const Buffer& a, const BufferSet& others);
 /// Whether the order of the two matters.

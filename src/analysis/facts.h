@@ -47,10 +47,11 @@ class Facts {
 };
 
 /// Every statement at any depth, outer ones first, with the facts that hold before it.
-void visit_with_facts(const Block& block, const Facts& facts, const std::function<void(const Stmt&, const Facts&)>& visitor);
+void visit_with_facts(const Block& block, const Facts& facts,
+                      const std::function<void(const Stmt&, const Facts&)>& visitor);
 
-/// Replaces each statement, outer ones first, by what `rewriter` returns. Where it returns nothing, the statement stays and
-/// its blocks are rewritten.
+/// Replaces each statement, outer ones first, by what `rewriter` returns. Where it returns nothing, the statement stays
+/// and its blocks are rewritten.
 Block rewrite_with_facts(const Block& block, const Facts& facts,
                          const std::function<std::optional<Block>(const Stmt&, const Facts&)>& rewriter);
 

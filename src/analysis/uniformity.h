@@ -8,7 +8,8 @@ namespace tw {
 
 /// Which values are the same in all threads of a role or kernel that evaluate them together.
 /// The thread index and the indices of parallel loops vary, as does whatever depends on them, through data or control,
-/// or on an atomic's result, a shuffle or an extern call. A load at a uniform place is uniform, unless it is of a varying local.
+/// or on an atomic's result, a shuffle or an extern call. A load at a uniform place is uniform, unless it is of a
+/// varying local.
 class Uniformity {
  public:
   explicit Uniformity(const Kernel& kernel);

@@ -33,7 +33,8 @@ enum class Opcode : uint8_t {
   CpAsyncCommit,
   /// (constant number of groups that may stay pending)
   CpAsyncWait,
-  /// (barrier): `cp.async.mbarrier.arrive` without `.noinc`, so it holds the phase open until this thread's copies land.
+  /// (barrier): `cp.async.mbarrier.arrive` without `.noinc`, so it holds the phase open until this thread's copies
+  /// land.
   CpAsyncArrive,
 
   /// (constant index of a tensor map)
@@ -45,7 +46,8 @@ enum class Opcode : uint8_t {
   /// (registers, shared row, constant count of matrices, constant transposed), `.m8n8.b16`.
   LoadMatrix,
   StoreMatrix,
-  /// (accumulator, a, b): `mma.sync.m16n8k*.row.col` in place, where k spans 32 bytes. The places' buffers give the types.
+  /// (accumulator, a, b): `mma.sync.m16n8k*.row.col` in place, where k spans 32 bytes. The places' buffers give the
+  /// types.
   Mma,
 
   WgmmaFence,

@@ -15,7 +15,8 @@ namespace tw {
 
 struct StmtNode;
 using Stmt = std::shared_ptr<const StmtNode>;
-/// A variable or buffer that a statement defines lasts to the end of its block. Separate scopes may define the same one.
+/// A variable or buffer that a statement defines lasts to the end of its block. Separate scopes may define the same
+/// one.
 using Block = std::vector<Stmt>;
 
 /// Brings an on-chip buffer into scope, with undefined contents.
@@ -100,7 +101,8 @@ struct Assert {
   std::string message;
 };
 
-/// Each executing thread prints one line: `pieces` with the values between them, so there is one piece more than values.
+/// Each executing thread prints one line: `pieces` with the values between them, so there is one piece more than
+/// values.
 struct Print {
   std::vector<std::string> pieces;
   std::vector<Expr> values;
@@ -197,9 +199,9 @@ struct Scan {
   bool reverse = false;
 };
 
-using StmtKind = std::variant<Allocate, Bind, Let, Store, Atomic, Evaluate, If, For, While, Break, Continue, Assert, Print,
-                              Barrier, GridBarrier, Role, Parallel, Copy, Fill, Gemm, Reduce, Scan, Instruction,
-                              TensorCopy, Wgmma>;
+using StmtKind =
+    std::variant<Allocate, Bind, Let, Store, Atomic, Evaluate, If, For, While, Break, Continue, Assert, Print, Barrier,
+                 GridBarrier, Role, Parallel, Copy, Fill, Gemm, Reduce, Scan, Instruction, TensorCopy, Wgmma>;
 
 struct StmtNode {
   StmtKind kind;

@@ -6,9 +6,28 @@
 
 namespace tw {
 
-/// Element types. `Bool` takes a byte, 4-bit types pack two to a byte (low nibble first), and `TF32` is stored as `F32`.
+/// Element types. `Bool` takes a byte, 4-bit types pack two to a byte (low nibble first), and `TF32` is stored as
+/// `F32`.
 enum class DType : uint8_t {
-  Bool, I4, U4, I8, U8, I16, U16, I32, U32, I64, U64, F4E2M1, F8E4M3, F8E5M2, F16, BF16, TF32, F32, F64,
+  Bool,
+  I4,
+  U4,
+  I8,
+  U8,
+  I16,
+  U16,
+  I32,
+  U32,
+  I64,
+  U64,
+  F4E2M1,
+  F8E4M3,
+  F8E5M2,
+  F16,
+  BF16,
+  TF32,
+  F32,
+  F64,
 };
 
 /// Bits of storage.

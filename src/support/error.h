@@ -42,7 +42,8 @@ template <class... Args>
 
 [[noreturn]] void internal_error(std::string_view what, std::source_location where = std::source_location::current());
 
-inline void ensure(bool condition, std::string_view what, std::source_location where = std::source_location::current()) {
+inline void ensure(bool condition, std::string_view what,
+                   std::source_location where = std::source_location::current()) {
   if (!condition) internal_error(what, where);
 }
 

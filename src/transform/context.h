@@ -10,7 +10,8 @@
 
 namespace tw {
 
-/// Choices of the GPU planner that a user may make in its place. One that the kernel cannot honour is left to the planner.
+/// Choices of the GPU planner that a user may make in its place. One that the kernel cannot honour is left to the
+/// planner.
 struct PlanOverrides {
   std::optional<int64_t> threads;
   std::optional<int64_t> stages;

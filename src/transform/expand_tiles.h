@@ -4,9 +4,9 @@
 
 namespace tw {
 
-/// The general lowering of a tile operation: parallel loops, with serial loops inside them, that are right for any shape,
-/// type and scope. Masks are simplified under `facts`. A copy or fill is one loop over its squeezed extents (one of extent 1
-/// if there are none), or two with a fragment between them if its regions may overlap.
+/// The general lowering of a tile operation: parallel loops, with serial loops inside them, that are right for any
+/// shape, type and scope. Masks are simplified under `facts`. A copy or fill is one loop over its squeezed extents (one
+/// of extent 1 if there are none), or two with a fragment between them if its regions may overlap.
 [[nodiscard]] Block expand_tile_operation(const Function& function, const Stmt& stmt, const Facts& facts);
 
 /// Turns each parallel loop that only copies or fills a box into that tile operation.

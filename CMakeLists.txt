@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.25)
+project(tilewright VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TILEWRIGHT_PYTHON "Build the Python extension" ON)
+option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Libraries find each other in the Python package's folder, whether that is installed or in the source tree.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+if(SKBUILD)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+else()
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tilewright)
+endif()
+
+find_package(fmt 9 REQUIRED)
+find_package(Threads REQUIRED)
+
+# The sources under the given folders, at any depth.
+function(tilewright_sources result)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# What all of our own code is compiled with. Contraction is off so that folded and simulated floats round the same
+# way on every machine.
+add_library(tilewright_settings INTERFACE)
+target_include_directories(tilewright_settings INTERFACE src)
+target_compile_options(tilewright_settings INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-semantic-interposition)
+target_link_libraries(tilewright_settings INTERFACE fmt::fmt)
+
+tilewright_sources(runtime_sources src/support src/runtime)
+add_library(tilewright_runtime SHARED ${runtime_sources})
+target_link_libraries(tilewright_runtime PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS})
+
+tilewright_sources(llvm_sources src/targets/llvm)
+tilewright_sources(compiler_sources src)
+list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources})
+add_library(tilewright SHARED ${compiler_sources})
+target_link_libraries(tilewright PUBLIC tilewright_runtime)
+
+install(TARGETS tilewright tilewright_runtime LIBRARY DESTINATION tilewright)
+
+include(cmake/llvm.cmake)
+if(TILEWRIGHT_PYTHON)
+  include(cmake/python.cmake)
+endif()
+if(TILEWRIGHT_TESTS)
+  include(cmake/tests.cmake)
+endif()

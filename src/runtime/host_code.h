@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// The interface between the CPU launcher and generated code.
+
+namespace tw::runtime {
+
+constexpr size_t kWorkspaceAlignment = 4096;
+
+/// Runs blocks `first` to `last - 1` of a launch, where block (x, y, z) is number `x + grid[0] * (y + grid[1] * z)`.
+///
+/// `arguments` has a slot for each of the function's parameters, then its scratch tensors, then its symbols. A tensor's
+/// slot holds its address, and any other slot holds the value's bits in its low bytes. `grid` has three extents.
+/// `workspace` is the calling thread's own memory, aligned to `kWorkspaceAlignment`, with undefined contents.
+///
+/// Returns null, or the message of an assertion that failed, which lives as long as the code does.
+using HostEntry = const char* (*)(const uint64_t* arguments, const int64_t* grid, int64_t first, int64_t last,
+                                  void* workspace);
+
+/// The machine code of one kernel. A kernel with grid barriers is cut into several, which are launched in order.
+struct HostKernel {
+  HostEntry entry = nullptr;
+  int64_t workspace_bytes = 0;
+};
+
+}  // namespace tw::runtime
