@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/host_code.h"
+#include "transform/context.h"
+
+namespace tw::cpu {
+
+struct Compiled {
+  /// At `Level::Thread`, with the same parameters, scratch tensors, symbols, kernels and grids.
+  Function function;
+  /// One for each kernel.
+  std::vector<runtime::HostKernel> kernels;
+  /// Keeps the kernels' machine code alive.
+  std::shared_ptr<void> code;
+  /// LLVM IR, before optimisation.
+  std::string source;
+};
+
+/// Takes a function at `Level::Tile` to machine code in this process.
+/// `arch` limits the instruction set to a level such as "x86-64-v3"; if empty, all that the host has is used.
+[[nodiscard]] Compiled compile(const Function& function, Context& context, const std::string& arch = {});
+
+}  // namespace tw::cpu
