@@ -1,0 +1,41 @@
+#include "ir/stmt.h"
+
+#include "ir/scalar.h"
+#include "support/error.h"
+
+namespace tw {
+
+Stmt make_stmt(StmtKind kind, Span span) {
+  return std::make_shared<const StmtNode>(StmtNode{std::move(kind), std::move(span)});
+}
+
+void append(Block& block, const Block& more) { block.insert(block.end(), more.begin(), more.end()); }
+
+Expr Combiner::identity(DType dtype) const {
+  switch (op) {
+    case Op::Min:
+      return constant(highest(dtype));
+    case Op::Max:
+      return constant(lowest(dtype));
+    case Op::BitAnd:
+      return integer(-1, dtype);
+    default:
+      return integer(0, dtype);
+  }
+}
+
+Expr Combiner::prepare(DType dtype, const Expr& element) const {
+  const Expr converted = cast(dtype, element);
+  return magnitudes && (is_float(dtype) || is_signed_integer(dtype)) ? make(Op::Abs, {converted}) : converted;
+}
+
+Expr Combiner::join(const Expr& a, const Expr& b) const {
+  if (a->dtype == DType::Bool && info(op).operands == Operands::Numbers) {
+    return binary(op == Op::Min ? Op::BitAnd : Op::BitOr, a, b);
+  }
+  const Expr joined = binary(op, a, b);
+  if (!propagate_nan || !is_float(a->dtype) || op == Op::Add) return joined;
+  return select(make(Op::IsNan, {a}), a, select(make(Op::IsNan, {b}), b, joined));
+}
+
+}  // namespace tw
