@@ -23,6 +23,11 @@ endif()
 
 find_package(fmt 9 REQUIRED)
 find_package(Threads REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+if(TILEWRIGHT_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+endif()
+include(cmake/cuda.cmake)
 
 # The sources under the given folders, at any depth.
 function(tilewright_sources result)
@@ -41,13 +46,14 @@ target_link_libraries(tilewright_settings INTERFACE fmt::fmt)
 
 tilewright_sources(runtime_sources src/support src/runtime)
 add_library(tilewright_runtime SHARED ${runtime_sources})
-target_link_libraries(tilewright_runtime PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tilewright_runtime PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS} PRIVATE cuda_headers)
+target_include_directories(tilewright_runtime SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
 
 tilewright_sources(llvm_sources src/targets/llvm)
 tilewright_sources(compiler_sources src)
 list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources})
 add_library(tilewright SHARED ${compiler_sources})
-target_link_libraries(tilewright PUBLIC tilewright_runtime)
+target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers)
 
 install(TARGETS tilewright tilewright_runtime LIBRARY DESTINATION tilewright)
 

@@ -1,11 +1,13 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 tilewright_sources(binding_sources python/bindings)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(_core PRIVATE tilewright)
+target_link_libraries(_core PRIVATE tilewright Python::NumPy)
+if(TARGET tilewright_llvm)
+  add_dependencies(_core tilewright_llvm)
+endif()
 install(TARGETS _core LIBRARY DESTINATION tilewright)
 
 # The package carries its own fmt, so that it runs where only the C and C++ runtimes are installed.

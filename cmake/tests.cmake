@@ -1,7 +1,7 @@
 # Each tests/cpp/NAME_test.cpp is a program. The folder's other sources are helpers that any of them may use.
 enable_testing()
 find_package(GTest REQUIRED)
-set(CMAKE_BUILD_WITH_INSTALL_RPATH OFF)
+set(CMAKE_INSTALL_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 tilewright_sources(helper_sources tests/cpp)
 set(test_sources ${helper_sources})

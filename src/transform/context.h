@@ -35,6 +35,8 @@ struct Options {
   PlanOverrides plan;
   /// Run the verifier after each pass.
   bool verify = false;
+  /// Add a note with the topic "picture" for each fragment: its name, a newline, then a drawing of its layout.
+  bool draw_layouts = false;
 };
 
 /// A line of `kernel.explain()`: a choice made, or a fast path not taken and why.

@@ -1,0 +1,13 @@
+# Only the declarations of the CUDA driver and NVRTC are needed here; both libraries are loaded on first use.
+# The headers come from NVIDIA's Python packages, or else from a toolkit.
+if(Python_EXECUTABLE)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
+    OUTPUT_VARIABLE python_path COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+add_library(cuda_headers INTERFACE)
+foreach(header cuda nvrtc)
+  find_path(${header}_folder ${header}.h REQUIRED NO_CACHE
+    HINTS ${python_path} ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES nvidia/cu13/include include)
+  target_include_directories(cuda_headers SYSTEM INTERFACE ${${header}_folder})
+endforeach()
