@@ -19,6 +19,8 @@ struct Effects {
   BufferSet escapes;
   /// It calls an extern function, prints or asserts.
   bool observable = false;
+  /// It passes an extern function a 64-bit value, which may be the address of anything.
+  bool follows_pointers = false;
 
   [[nodiscard]] bool touches(const Buffer& buffer) const;
   void add(const Effects& other);
@@ -28,6 +30,10 @@ struct Effects {
 Effects effects_of(const Expr& expr);
 Effects effects_of(const Stmt& stmt);
 Effects effects_of(const Block& block);
+
+bool calls_extern(const Expr& expr);
+/// In the statement's own expressions, not those of its blocks.
+bool calls_extern(const Stmt& stmt);
 
 /// Whether two owners may share storage: the same buffer, parameters not assumed disjoint, or a buffer laid over an
 /// address.

@@ -16,7 +16,8 @@ struct Interval {
 };
 
 /// What is known about integers at one point of a program. Cheap to copy, which is how a scope is entered.
-/// Every answer holds under wrapping arithmetic.
+/// Every answer holds under wrapping arithmetic, but only where that point is reached: inside a loop its count is known
+/// to be positive, and inside a kernel so is its grid.
 class Facts {
  public:
   Facts();

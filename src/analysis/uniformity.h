@@ -20,9 +20,17 @@ class Uniformity {
   [[nodiscard]] bool has_uniform_control(const Stmt& stmt) const;
 
  private:
+  class Propagation;
+
+  /// Whether some threads may leave the block by a jump that others do not take.
+  [[nodiscard]] bool jumps_diverge(const Block& block) const;
+
   std::unordered_set<Expr, ExprHash> varying_vars_;
   BufferSet varying_locals_;
 };
+
+/// Whether the block holds a `Break` or `Continue` of a loop around it.
+bool jumps_out(const Block& block);
 
 /// The first statement whose meaning depends on the number of threads, or null if that number is only a hint.
 Stmt thread_count_observer(const Kernel& kernel);
