@@ -26,9 +26,9 @@ struct Hooks {
 /// Throws a `CompileError` if the function calls an extern function, which the simulator cannot run.
 void check_supported(const Function& function);
 
-/// Runs the function's kernels in order on host memory. At `Level::Tile` it gives the lock-step meaning of unlowered IR;
-/// at `Level::Thread` it models the GPU and looks for races and deadlocks.
-/// `parameters` holds each tensor's address or scalar's bits. Scratch tensors are allocated here.
+/// Runs the function's kernels in order on host memory. At `Level::Tile` it gives the lock-step meaning of unlowered
+/// IR; at `Level::Thread` it models the GPU and looks for races and deadlocks. `parameters` holds each tensor's address
+/// or scalar's bits. Scratch tensors are allocated here.
 void simulate(const Function& function, Level level, std::span<const uint64_t> parameters,
               std::span<const int64_t> symbols, const Hooks& hooks = {});
 

@@ -1,0 +1,324 @@
+#include "sim/matrix.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sim/access.h"
+#include "sim/copies.h"
+#include "sim/faults.h"
+
+namespace tw::sim {
+namespace {
+
+/// Every product spans this much of K.
+constexpr int kDepthBytes = 32;
+constexpr int kChunk = 16;
+constexpr int kRegister = 4;
+constexpr int kWarpRows = 16;
+
+/// The rows of A or the columns of B.
+class Factor {
+ public:
+  Factor(const Turn& turn, DType dtype, int64_t lines)
+      : format_(dtype == DType::F32 ? DType::TF32 : dtype),
+        depth_(kDepthBytes * 8 / format_.width),
+        values_(lines * depth_),
+        undefined_(lines) {
+    if (format_.width > 32 || dtype == DType::Bool || (format_.whole && format_.width > 8)) {
+      fail(turn, 0, fmt::format("bad product: tensor cores do not multiply {}", name_of(dtype)));
+    }
+  }
+
+  void set(int64_t line, int64_t k, Element element) {
+    values_[line * depth_ + k] = to_factor(format_, element.bits);
+    if (element.undefined != 0) undefined_[line] = element.undefined;
+  }
+
+  /// Takes `count` bytes as those of the line from byte `first` of K on.
+  void set_bytes(int64_t line, int first, const Memory& memory, int count) {
+    for (int i = 0; i < count * 8 / format_.width; ++i)
+      set(line, first * 8 / format_.width + i, memory.read(format_, i));
+  }
+
+  [[nodiscard]] double dot(int64_t line, const Factor& other, int64_t other_line) const {
+    const double* mine = &values_[line * depth_];
+    const double* theirs = &other.values_[other_line * depth_];
+    std::array<double, 4> sums{};
+    for (int k = 0; k < depth_; k += 4) {
+      for (int i = 0; i < 4; ++i) sums[i] += mine[k + i] * theirs[k + i];
+    }
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  }
+
+  [[nodiscard]] Origin undefined(int64_t line) const { return undefined_[line]; }
+  [[nodiscard]] const Format& format() const { return format_; }
+
+ private:
+  Format format_;
+  int depth_;
+  std::vector<double> values_;
+  std::vector<Origin> undefined_;
+};
+
+/// The address of a register operand, which has to be the same in all lanes.
+int64_t uniform_address(const Turn& turn, const Access& place, int64_t count, int64_t alignment) {
+  const int64_t address = bytes_at(turn, place, 0, count, alignment).address;
+  for (const Dimension& dimension : place.dimensions) {
+    const Lanes& index = turn.warp[dimension.index];
+    for (int lane = 1; lane < kLanes; ++lane) {
+      if (index.bits[lane] == index.bits[0]) continue;
+      fail(turn, lane, fmt::format("divergent operand: the lanes name different parts of '{}'", place.buffer->name));
+    }
+  }
+  return address;
+}
+
+int64_t ordinary_registers(const Turn& turn, const Access& place, int64_t count, Effect effect) {
+  const int64_t address = uniform_address(turn, place, count, 1);
+  touch_registers(turn, place, address, count, effect);
+  return address;
+}
+
+/// Register r of lane l holds four bytes of row l / 4 + 8 (r % 2), from byte 16 (r / 2) + 4 (l % 4) on.
+Factor rows_from_registers(const Turn& turn, DType dtype, int64_t address) {
+  Factor a(turn, dtype, kWarpRows);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    for (int r = 0; r < 4; ++r) {
+      a.set_bytes(lane / 4 + 8 * (r % 2), kChunk * (r / 2) + kRegister * (lane % 4),
+                  turn.warp.registers(lane) + (address + int64_t{kRegister} * r), kRegister);
+    }
+  }
+  return a;
+}
+
+/// Value v of lane l is at row l / 4 + 8 (v / 2 % 2) and column 8 (v / 4) + 2 (l % 4) + v % 2.
+void accumulate(const Turn& turn, const Factor& a, const Factor& b, int columns, int64_t address, bool keep) {
+  const Format& format = turn.command.places[0].format;
+  const bool halves = a.format().dtype == DType::F16 || a.format().width == 8;
+  const bool sums = a.format().whole ? format.dtype == DType::I32
+                                     : format.dtype == DType::F32 || (format.dtype == DType::F16 && halves);
+  const bool pairs =
+      a.format().dtype == b.format().dtype ||
+      (a.format().width <= 8 && a.format().width == b.format().width && a.format().whole == b.format().whole);
+  if (!sums || !pairs) {
+    fail(turn, 0,
+         fmt::format("bad product: tensor cores do not multiply {} by {} into {}", name_of(a.format().dtype),
+                     name_of(b.format().dtype), name_of(format.dtype)));
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const Memory values = turn.warp.registers(lane) + address;
+    for (int v = 0; v < columns / 2; ++v) {
+      const int row = lane / 4 + 8 * (v / 2 % 2);
+      const int column = 8 * (v / 4) + 2 * (lane % 4) + v % 2;
+      const Element old = keep ? values.read(format, v) : Element{};
+      const double dot = a.dot(row, b, column);
+      const uint64_t sum = format.whole ? format.wrap(old.bits + static_cast<int64_t>(dot))
+                                        : from_double(format, to_double(format, old.bits) + dot);
+      values.write(format, v, {sum, std::max({old.undefined, a.undefined(row), b.undefined(column)})});
+    }
+  }
+}
+
+/// A wgmma operand in shared memory, read through its descriptor.
+class SharedOperand {
+ public:
+  SharedOperand(const Turn& turn, const Access& place, const MatrixOperand& descriptor)
+      : turn_(turn), place_(place), descriptor_(descriptor), start_(uniform_address(turn, place, kChunk, kChunk)) {
+    const int width = descriptor.swizzle_bytes;
+    const auto encodable = [](int64_t offset) { return offset >= 0 && offset % kChunk == 0 && offset < 1 << 18; };
+    if (!encodable(descriptor.leading_offset) || !encodable(descriptor.stride_offset)) {
+      reject("its offsets must be multiples of 16 below 2^18");
+    }
+    if (width != 0 && width != 32 && width != 64 && width != 128) reject("it has no such swizzle");
+    if (descriptor.transposed && place.format.width != 16) reject("only 16-bit operands may be transposed");
+    if (!descriptor.transposed && width != 0 && start_ % width + kDepthBytes > width) {
+      reject("its 32 bytes of K cross the end of a swizzled row");
+    }
+  }
+
+  [[nodiscard]] int64_t start() const { return start_; }
+
+  /// `count` rows of A or columns of B from `first` on, which each of `readers` must be entitled to read.
+  [[nodiscard]] Factor read(int first, int count, std::span<const Turn> readers, const Visit& visit) const {
+    Factor factor(turn_, place_.format.dtype, count);
+    if (!descriptor_.transposed) {
+      for (int line = 0; line < count; ++line) {
+        for (int byte = 0; byte < kDepthBytes; byte += kChunk) {
+          factor.set_bytes(line, byte, chunk(k_major(first + line, byte), readers, visit), kChunk);
+        }
+      }
+      return factor;
+    }
+    for (int line = 0; line < count; line += 8) {
+      for (int k = 0; k < kDepthBytes / 2; ++k) {
+        const Memory memory = chunk(mn_major(int64_t{2} * (first + line), k), readers, visit);
+        for (int i = 0; i < 8; ++i) factor.set(line + i, k, memory.read(place_.format, i));
+      }
+    }
+    return factor;
+  }
+
+ private:
+  [[noreturn]] void reject(std::string_view why) const {
+    fail(turn_, 0, fmt::format("bad wgmma descriptor of '{}': {}", place_.buffer->name, why));
+  }
+
+  // These two are the ISA's canonical layouts, in bytes.
+  [[nodiscard]] int64_t k_major(int64_t line, int64_t byte) const {
+    const int64_t width = descriptor_.swizzle_bytes;
+    const int64_t group = line / 8 * descriptor_.stride_offset;
+    if (width == 0) return group + line % 8 * kChunk + byte / kChunk * descriptor_.leading_offset;
+    return group + line % 8 * width + byte;
+  }
+
+  [[nodiscard]] int64_t mn_major(int64_t byte, int64_t k) const {
+    const int64_t width = descriptor_.swizzle_bytes;
+    if (width == 0)
+      return byte / kChunk * descriptor_.stride_offset + k % 8 * kChunk + k / 8 * descriptor_.leading_offset;
+    return byte % width + byte / width * descriptor_.leading_offset + k % 8 * width + k / 8 * descriptor_.stride_offset;
+  }
+
+  [[nodiscard]] Memory chunk(int64_t offset, std::span<const Turn> readers, const Visit& visit) const {
+    const Storage& storage = turn_.storage(place_);
+    const int64_t address = swizzled(start_ + offset, descriptor_.swizzle_bytes);
+    if (address < storage.offset || address + kChunk > storage.offset + storage.bytes) {
+      fail(turn_, 0,
+           fmt::format("out of range: a wgmma reads byte {} of '{}', which has {}", address - storage.offset,
+                       place_.buffer->name, storage.bytes));
+    }
+    const Memory memory = turn_.block().on_chip.memory() + address;
+    for (const Turn& reader : readers) {
+      Visit own = visit;
+      own.warp = reader.warp.index_in_cluster;
+      watch(reader, reader.block(), storage, place_.buffer, memory.data, kChunk, own);
+    }
+    return memory;
+  }
+
+  const Turn& turn_;
+  const Access& place_;
+  const MatrixOperand& descriptor_;
+  int64_t start_;
+};
+
+/// Hands registers to a wgmma, and returns their address.
+int64_t lend_registers(const Turn& turn, const Access& place, int64_t count, bool accumulator) {
+  WgmmaState& state = turn.warp.wgmma;
+  const int64_t begin = uniform_address(turn, place, count, kRegister);
+  const WgmmaState::Operand lent{begin, begin + count, accumulator, turn.launch().now, &turn.command};
+  const auto first = state.accessed_after.begin() + begin / kRegister;
+  if (std::find(first, first + count / kRegister, state.fences) != first + count / kRegister) {
+    fail(turn, 0,
+         fmt::format("missing wgmma fence: none lies between this wgmma and the last ordinary access of '{}'",
+                     place.buffer->name));
+  }
+  std::erase_if(state.in_flight, [&](const WgmmaState::Operand& other) {
+    if (other.begin == lent.begin && other.end == lent.end && other.accumulator == accumulator) return true;
+    if (other.begin < lent.end && lent.begin < other.end && (accumulator || other.accumulator)) {
+      fail(turn, 0, fmt::format("missing wait: a wgmma uses '{}' while another one in flight does", place.buffer->name),
+           describe_site(turn.launch(), "the other wgmma", *other.command));
+    }
+    return false;
+  });
+  state.in_flight.push_back(lent);
+  return begin;
+}
+
+Agent warpgroup_agent(const Warp& warp) {
+  return warp.knowledge.agent(Channel::Wgmma) - Agent{warp.index % kGroupWarps} * kLanes;
+}
+
+}  // namespace
+
+void move_matrices(const Turn& turn) {
+  const bool loads = turn.command.kind<Instruction>().opcode == Opcode::LoadMatrix;
+  const Access& shared = turn.command.places[1];
+  const auto count = static_cast<int>(turn.integer(0, 0));
+  const bool transposed = turn.integer(1, 0) != 0;
+  if (count != 1 && count != 2 && count != 4) {
+    fail(turn, 0, fmt::format("bad matrix access: it moves 1, 2 or 4 matrices, not {}", count));
+  }
+  const int64_t address = ordinary_registers(turn, turn.command.places[0], int64_t{kRegister} * count,
+                                             loads ? Effect::Write : Effect::Read);
+  // Lane 8 m + r names row r of matrix m. Its element c is half c % 2 of register m in lane 4 r + c / 2.
+  for (int lane = 0; lane < 8 * count; ++lane) {
+    const Memory row = bytes_at(turn, shared, lane, kChunk, kChunk).memory;
+    bool changes = false;
+    for (int element = 0; element < 8; ++element) {
+      const auto [r, c] = transposed ? std::pair(element, lane % 8) : std::pair(lane % 8, element);
+      const Memory held = turn.warp.registers(4 * r + c / 2) + (address + int64_t{2} * (lane / 8 * 2 + c % 2));
+      const Memory stored = row + int64_t{2} * element;
+      if (loads) {
+        held.copy_from(stored, 2);
+      } else {
+        changes |= std::memcmp(stored.data, held.data, 2) != 0 || stored.undefined(2) != held.undefined(2);
+        stored.copy_from(held, 2);
+      }
+    }
+    watch(turn, turn.block(), turn.storage(shared), shared.buffer, row.data, kChunk,
+          turn.visit(lane, Engine::Thread, loads ? Effect::Read : Effect::Write), changes);
+  }
+  turn.converge();
+}
+
+void multiply_in_warp(const Turn& turn) {
+  constexpr int kColumns = 8;
+  const auto& places = turn.command.places;
+  const Factor a = rows_from_registers(turn, places[1].format.dtype,
+                                       ordinary_registers(turn, places[1], int64_t{4} * kRegister, Effect::Read));
+  // Register r of lane l holds four bytes of column l / 4, from byte 16 r + 4 (l % 4) on.
+  Factor b(turn, places[2].format.dtype, kColumns);
+  const int64_t address = ordinary_registers(turn, places[2], int64_t{2} * kRegister, Effect::Read);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    for (int r = 0; r < 2; ++r) {
+      b.set_bytes(lane / 4, kChunk * r + kRegister * (lane % 4),
+                  turn.warp.registers(lane) + (address + int64_t{kRegister} * r), kRegister);
+    }
+  }
+  const int64_t sums = ordinary_registers(turn, places[0], bytes(places[0].format.dtype, kColumns / 2), Effect::Write);
+  accumulate(turn, a, b, kColumns, sums, true);
+}
+
+void multiply_in_warpgroup(const Turn& turn) {
+  const auto& wgmma = turn.command.kind<Wgmma>();
+  const auto& places = turn.command.places;
+  const int step = places[2].format.whole && wgmma.n > 24 ? 16 : 8;
+  if (wgmma.n < 8 || wgmma.n > 256 || wgmma.n % step != 0 || places[2].format.width < 8) {
+    fail(turn, 0, fmt::format("bad product: no wgmma has {} columns of {}", wgmma.n, name_of(places[2].format.dtype)));
+  }
+  std::vector<Turn> group;
+  group.reserve(kGroupWarps);
+  for (int i = 0; i < kGroupWarps; ++i) {
+    group.push_back({turn.block().warps[turn.warp.index / kGroupWarps * kGroupWarps + i], turn.command, kAllLanes});
+  }
+  Visit visit = turn.visit(0, Engine::Wgmma, Effect::Read);
+  visit.agent = warpgroup_agent(turn.warp);
+  const auto operand = [&](const Turn& member, const Access& place, const MatrixOperand& descriptor) {
+    SharedOperand own(member, place, descriptor);
+    if (own.start() != SharedOperand(group[0], place, descriptor).start()) {
+      fail(member, 0, fmt::format("divergent operand: the warps name different parts of '{}'", place.buffer->name));
+    }
+    return own;
+  };
+  const Factor b = operand(group[0], places[2], wgmma.b).read(0, wgmma.n, group, visit);
+  for (const Turn& member : group) {
+    operand(member, places[2], wgmma.b);
+    const int first_row = member.warp.index % kGroupWarps * kWarpRows;
+    const Factor a = places[1].buffer->scope == Scope::Local
+                         ? rows_from_registers(member, places[1].format.dtype,
+                                               lend_registers(member, places[1], int64_t{4} * kRegister, false))
+                         : operand(member, places[1], wgmma.a).read(first_row, kWarpRows, {&member, 1}, visit);
+    const int64_t sums = lend_registers(member, places[0], bytes(places[0].format.dtype, wgmma.n / 2), true);
+    accumulate(member, a, b, wgmma.n, sums, member.integer(0, 0) != 0);
+  }
+}
+
+void wait_for_wgmma(const Turn& turn) {
+  WgmmaState& state = turn.warp.wgmma;
+  const Time retired = state.batches.retire(turn.integer(0, 0));
+  std::erase_if(state.in_flight, [&](const WgmmaState::Operand& operand) { return operand.issued <= retired; });
+  turn.warp.knowledge.learn(kAllLanes, warpgroup_agent(turn.warp), retired);
+}
+
+}  // namespace tw::sim
