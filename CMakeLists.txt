@@ -49,7 +49,7 @@ add_library(tilewright_runtime SHARED ${runtime_sources})
 target_link_libraries(tilewright_runtime PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS} PRIVATE cuda_headers)
 target_include_directories(tilewright_runtime SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
 
-tilewright_sources(llvm_sources src/targets/llvm)
+tilewright_sources(llvm_sources src/targets/llvm/module)
 tilewright_sources(compiler_sources src)
 list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources})
 add_library(tilewright SHARED ${compiler_sources})

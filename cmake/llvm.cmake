@@ -1,1 +1,25 @@
-# The LLVM back end is a module of its own, loaded on first use, so that CUDA work never needs it.
+# LLVM's optimiser and JIT are a module of their own, loaded on first use, so that CUDA work never needs them.
+find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config-22 llvm-config REQUIRED)
+
+function(llvm_config result)
+  execute_process(COMMAND ${LLVM_CONFIG} --link-static ${ARGN}
+    OUTPUT_VARIABLE output OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  separate_arguments(output UNIX_COMMAND "${output}")
+  set(${result} ${output} PARENT_SCOPE)
+endfunction()
+
+llvm_config(llvm_version --version)
+if(llvm_version VERSION_LESS 19)
+  message(FATAL_ERROR "${LLVM_CONFIG} is LLVM ${llvm_version}. Install llvm-19-dev, or set LLVM_CONFIG to version 19 or newer.")
+endif()
+llvm_config(llvm_headers --includedir)
+llvm_config(llvm_archives --libfiles orcjit passes irreader native)
+llvm_config(llvm_system_libraries --system-libs)
+
+add_library(tilewright_llvm MODULE ${llvm_sources})
+target_include_directories(tilewright_llvm SYSTEM PRIVATE ${llvm_headers})
+target_link_libraries(tilewright_llvm PRIVATE tilewright_runtime ${llvm_archives} ${llvm_system_libraries})
+# The archives' symbols stay inside the module, so that another LLVM in the process never meets this one.
+target_link_options(tilewright_llvm PRIVATE
+  LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed LINKER:--strip-all)
+install(TARGETS tilewright_llvm LIBRARY DESTINATION tilewright)

@@ -19,10 +19,13 @@ constexpr size_t kWorkspaceAlignment = 4096;
 using HostEntry = const char* (*)(const uint64_t* arguments, const int64_t* grid, int64_t first, int64_t last,
                                   void* workspace);
 
-/// The machine code of one kernel. A kernel with grid barriers is cut into several, which are launched in order.
+/// The machine code of one kernel.
 struct HostKernel {
   HostEntry entry = nullptr;
   int64_t workspace_bytes = 0;
+  /// Its blocks pause at each grid barrier. All threads then share one workspace, zeroed at first, with
+  /// `workspace_bytes` for each block. The entry returns "" if a block paused, and the launch repeats until none does.
+  bool has_grid_barriers = false;
 };
 
 }  // namespace tw::runtime

@@ -12,9 +12,6 @@ namespace {
 using Offsets = std::vector<Expr>;
 using BodyMaker = std::function<Block(const Offsets&)>;
 
-/// Floats narrower than F32 are summed in F32 and rounded once.
-DType accumulator_type(DType dtype) { return is_float(dtype) && dtype != DType::F64 ? DType::F32 : dtype; }
-
 /// The offset in each dimension: `along` in dimension `axis`, and `others` in turn wherever the extent is not 1.
 Offsets around_axis(const Region& region, int axis, const Expr& along, const Offsets& others) {
   Offsets offsets;

@@ -4,6 +4,9 @@
 
 namespace tw {
 
+/// Floats narrower than F32 are summed in F32 and rounded once.
+inline DType accumulator_type(DType dtype) { return is_float(dtype) && dtype != DType::F64 ? DType::F32 : dtype; }
+
 /// The general lowering of a tile operation: parallel loops, with serial loops inside them, that are right for any
 /// shape, type and scope. Masks are simplified under `facts`. A copy or fill is one loop over its squeezed extents (one
 /// of extent 1 if there are none), or two with a fragment between them if its regions may overlap.

@@ -1,0 +1,50 @@
+#include "ir/walk.h"
+#include "support/error.h"
+#include "targets/cpu/passes.h"
+#include "targets/llvm/intrinsics.h"
+
+namespace tw::cpu {
+namespace {
+
+void check_call(const Kernel& kernel, const Stmt& stmt, const Expr& call) {
+  const bool imported = kernel.imported_source.find(call->name) != std::string::npos;
+  if (!imported && llvm::math_function_type(call->name, call->args.size())) return;
+  refuse(
+      stmt->span,
+      "the CPU cannot call the extern function '{}'{}; it has only the C library's mathematics, such as 'erff'. Write "
+      "the function in the tile language, or compile for CUDA",
+      call->name, imported ? ", which is imported CUDA source" : "");
+}
+
+void check_barriers(const Role& role) {
+  visit(role.body, [&](const Stmt& stmt) {
+    const auto* barrier = as<Barrier>(stmt);
+    if (barrier == nullptr || !barrier->id || as_int(barrier->count).value_or(INT32_MAX) <= role.count) return;
+    refuse(
+        stmt->span,
+        "this barrier waits for threads outside its group of {}, but the CPU runs such groups one after another; end "
+        "the group and use T.sync_threads(), or compile for CUDA",
+        role.count);
+  });
+}
+
+}  // namespace
+
+Kernel admit(const Kernel& kernel, const Job& /*job*/) {
+  Kernel result = kernel;
+  result.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+    for_each_expr(stmt, [&](const Expr& expr) {
+      visit(expr, [&](const Expr& part) {
+        if (part->op == Op::Extern) check_call(kernel, stmt, part);
+      });
+    });
+    const auto* role = as<Role>(stmt);
+    if (role == nullptr) return std::nullopt;
+    check_barriers(*role);
+    const Expr inside = both(le(role->first, kernel.thread), lt(kernel.thread, role->first + role->count));
+    return Block{make_stmt(If{inside, role->body, {}}, stmt->span)};
+  });
+  return result;
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "analysis/facts.h"
+#include "analysis/linear.h"
+#include "ir/walk.h"
+#include "targets/cpu/passes.h"
+
+namespace tw::cpu {
+namespace {
+
+/// An integer that is affine in a parallel loop's indices, with I64 parts that cannot wrap.
+struct Plane {
+  Expr base;
+  std::vector<int64_t> slopes;
+};
+
+std::optional<Plane> plane_of(Expr expr, const Parallel& loop) {
+  constexpr int64_t kSteepest = int64_t{1} << 20;
+  if (expr->dtype != DType::I32 && expr->dtype != DType::I64) return std::nullopt;
+  Plane plane;
+  for (const Var& var : loop.vars) {
+    const std::optional<Affine> affine = affine_in(expr, var);
+    if (!affine || affine->coefficient > kSteepest || affine->coefficient < -kSteepest) return std::nullopt;
+    plane.slopes.push_back(affine->coefficient);
+    expr = affine->base;
+  }
+  plane.base = cast(DType::I64, expr);
+  return plane;
+}
+
+/// The plane's highest value over the box, or its lowest.
+Expr extreme(const Plane& plane, const Parallel& loop, bool highest) {
+  Expr value = plane.base;
+  for (size_t i = 0; i < plane.slopes.size(); ++i) {
+    if ((plane.slopes[i] > 0) == highest) value = value + (cast(DType::I64, loop.extents[i]) - 1) * plane.slopes[i];
+  }
+  return value;
+}
+
+/// A condition under which the comparison holds all over the box; null if there is no simple one.
+Expr holds_throughout(const Expr& comparison, const Parallel& loop) {
+  if (std::none_of(loop.vars.begin(), loop.vars.end(), [&](const Var& var) { return uses(comparison, var); }))
+    return comparison;
+  if (comparison->op != Op::Lt && comparison->op != Op::Le) return {};
+  const std::optional<Plane> left = plane_of(comparison->args[0], loop);
+  const std::optional<Plane> right = plane_of(comparison->args[1], loop);
+  if (!left || !right) return {};
+  Expr condition = make(comparison->op, {extreme(*left, loop, true), extreme(*right, loop, false)});
+  // With both sides between these limits, neither wraps.
+  const bool wide = comparison->args[0]->dtype == DType::I64;
+  const int64_t limit = wide ? int64_t{1} << 62 : INT32_MAX;
+  condition = both(condition, both(le(-limit, extreme(*left, loop, false)), le(extreme(*right, loop, true), limit)));
+  return wide ? both(condition, both(le(left->base, limit), le(-limit, right->base))) : condition;
+}
+
+std::optional<Block> split(const Stmt& stmt, const Facts& facts) {
+  const auto* loop = as<Parallel>(stmt);
+  if (loop == nullptr) return std::nullopt;
+  for (const Expr& extent : loop->extents) {
+    if (extent->reads_memory || bits(extent->dtype) > 32) return Block{stmt};
+  }
+  std::unordered_set<Expr, ExprHash> inner_vars;
+  visit(loop->body, [&](const Stmt& inner) {
+    for (const Var& var : defined_vars(inner)) inner_vars.insert(var);
+  });
+
+  Expr interior = boolean(true);
+  std::unordered_set<Expr, ExprHash> settled;
+  const auto is_settled = [&](const Expr& term) {
+    if (settled.contains(term)) return true;
+    if (term->reads_memory || any_of(term, [&](const Expr& part) { return inner_vars.contains(part); })) return false;
+    const Expr condition = holds_throughout(term, *loop);
+    // A term that always fails somewhere would make the copy dead code.
+    if (!condition || is_false(facts.simplify(condition))) return false;
+    interior = both(interior, condition);
+    return settled.insert(term).second;
+  };
+  Parallel unmasked = *loop;
+  unmasked.body = rewrite_exprs(loop->body, [&](const Expr& expr) {
+    if (expr->op != Op::Place) return expr;
+    Expr mask = boolean(true);
+    for (const Expr& term : conjuncts(mask_of(expr))) {
+      if (!is_settled(term)) mask = both(mask, term);
+    }
+    return place(expr->buffer, indices_of(expr), mask);
+  });
+  if (settled.empty()) return Block{stmt};
+  interior = facts.simplify(interior);
+  if (is_false(interior)) return Block{stmt};
+  const Stmt fast = make_stmt(unmasked, stmt->span);
+  return Block{is_true(interior) ? fast : make_stmt(If{interior, {fast}, {stmt}}, stmt->span)};
+}
+
+}  // namespace
+
+Kernel split_interior(const Kernel& kernel, const Job& job) {
+  Kernel result = kernel;
+  result.body = rewrite_with_facts(kernel.body, Facts(job.function, kernel), split);
+  return result;
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/stmt.h"
+
+// Shorthand for the statements that the CPU's passes build.
+
+namespace tw::cpu {
+
+using LoopBody = std::function<Block(const Expr& index)>;
+
+inline Stmt assign(const Expr& place, const Expr& value) { return make_stmt(Store{place, value}); }
+/// Nothing is wrapped around the body if the condition is true.
+Block when(const Expr& condition, Block body);
+/// A serial loop from zero. A constant count of zero or one needs no loop.
+Block repeat(const std::string& name, const Expr& count, const LoopBody& body);
+Stmt in_parallel(const std::string& name, int64_t count, const LoopBody& body);
+/// Serial loops over the box, around `body`.
+Block nest(const std::vector<Var>& vars, const std::vector<Expr>& extents, Block body);
+/// Moves the buffer and its views to a new buffer in `scope`. If `index` is not null, there are `copies` of it, and
+/// `index` picks one.
+Block relocate(const Block& block, const Buffer& buffer, Scope scope, const Expr& index = {}, int64_t copies = 1);
+
+}  // namespace tw::cpu

@@ -1,0 +1,48 @@
+#include "targets/cpu/passes.h"
+#include "transform/expand_tiles.h"
+#include "transform/flatten.h"
+#include "transform/simplify.h"
+
+namespace tw::cpu {
+namespace {
+
+template <Kernel (*pass)(const Function&, const Kernel&)>
+Kernel shared(const Kernel& kernel, const Job& job) {
+  return pass(job.function, kernel);
+}
+
+struct Pass {
+  std::string_view name;
+  Kernel (*run)(const Kernel&, const Job&);
+  Level yields;
+};
+
+constexpr Pass kPasses[] = {
+    {"simplify", shared<simplify>, Level::Tile},
+    {"admit", admit, Level::Tile},
+    {"expand-thread-tiles", expand_thread_tiles, Level::Tile},
+    {"loop-over-threads", loop_over_threads, Level::Tile},
+    // As copies, a pipelined loop's loads can be prefetched.
+    {"recognize-copies", shared<recognize_copies>, Level::Tile},
+    {"lower-tiles", lower_tiles, Level::Mixed},
+    {"simplify-loops", shared<simplify>, Level::Mixed},
+    {"split-interior", split_interior, Level::Mixed},
+    {"flatten", shared<flatten>, Level::Mixed},
+    {"vectorize", vectorize, Level::Thread},
+};
+
+}  // namespace
+
+Function lower(const Function& function, const llvm::Machine& machine, Context& context) {
+  Function lowered = function;
+  const Job job{function, machine, context};
+  for (Kernel& kernel : lowered.kernels) {
+    for (const Pass& pass : kPasses) {
+      kernel = pass.run(kernel, job);
+      context.after_pass(pass.name, function, kernel, pass.yields);
+    }
+  }
+  return lowered;
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "targets/llvm/machine.h"
+#include "transform/context.h"
+
+// The CPU's own passes. lower.cpp has their order.
+
+namespace tw::cpu {
+
+/// What every pass is given beside its kernel.
+struct Job {
+  const Function& function;
+  const llvm::Machine& machine;
+  Context& context;
+};
+
+/// Refuses what only a GPU can run: extern calls outside the C mathematics library, and roles that wait for each other.
+/// Ensures: each role has become a branch on the thread index.
+[[nodiscard]] Kernel admit(const Kernel& kernel, const Job& job);
+
+/// Ensures: a tile operation that each thread does for itself has become serial loops.
+[[nodiscard]] Kernel expand_thread_tiles(const Kernel& kernel, const Job& job);
+
+/// Gives the lock-step meaning to one thread. Ensures: nothing uses the thread index, and no block barrier or shuffle
+/// is left. What differed between threads runs in parallel loops over them.
+[[nodiscard]] Kernel loop_over_threads(const Kernel& kernel, const Job& job);
+
+/// Ensures: no tile operation or fragment is left. Products have become micro-kernels, and the rest parallel loops.
+[[nodiscard]] Kernel lower_tiles(const Kernel& kernel, const Job& job);
+
+/// Gives each parallel loop with masked accesses a copy without masks, which runs when its whole box is in bounds.
+[[nodiscard]] Kernel split_interior(const Kernel& kernel, const Job& job);
+
+/// Requires: places are flat. Ensures: parallel loops have become serial ones, over vectors where that pays.
+[[nodiscard]] Kernel vectorize(const Kernel& kernel, const Job& job);
+
+/// Takes every kernel from `Level::Tile` to `Level::Thread`, with one thread to a block.
+[[nodiscard]] Function lower(const Function& function, const llvm::Machine& machine, Context& context);
+
+}  // namespace tw::cpu

@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "ir/walk.h"
+#include "support/error.h"
+#include "targets/cpu/loops.h"
+#include "targets/cpu/passes.h"
+#include "targets/cpu/widen.h"
+
+namespace tw::cpu {
+namespace {
+
+/// A loop of up to this many vectors is unrolled if its body is short, so that the locals it indexes can be registers.
+constexpr int64_t kMostUnrolled = 8;
+constexpr int64_t kUnrolledNodes = 160;
+
+/// One way to run a parallel loop as vectors.
+struct Choice {
+  size_t axis = 0;
+  int lanes = 1;
+  /// Rough cycles for each iteration.
+  double cost = 0;
+  std::string obstacle;
+};
+
+int64_t count_nodes(const Block& body) {
+  int64_t nodes = 0;
+  visit(body, [&](const Stmt& stmt) { for_each_expr(stmt, [&](const Expr& expr) { nodes += expr->size; }); });
+  return nodes;
+}
+
+/// As many as fill a register with the widest type that is accessed or computed in floating point.
+int full_lanes(const Block& body, const llvm::Machine& machine) {
+  int lanes = machine.vector_bytes() / 2;
+  visit_exprs(body, [&](const Expr& expr) {
+    if (expr->op == Op::Place) lanes = std::min(lanes, machine.lanes(expr->buffer->dtype));
+    if (is_float(expr->dtype) && expr->op > Op::Extern) lanes = std::min(lanes, machine.lanes(DType::F32));
+  });
+  return lanes;
+}
+
+Choice choose(const Parallel& loop, const Facts& inside, const llvm::Machine& machine) {
+  Choice best{.obstacle = "it has one iteration"};
+  const int widest = full_lanes(loop.body, machine);
+  for (size_t axis = loop.vars.size(); axis-- > 0;) {
+    const Var& var = loop.vars[axis];
+    const int64_t used = std::min<int64_t>(as_int(loop.extents[axis]).value_or(widest), widest);
+    if (used <= 1) continue;
+    const int lanes = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(used)));
+    Widened trial = widen(loop.body, {var, make_var("first", var->dtype), lanes, boolean(true)}, inside);
+    if (bits(var->dtype) < 32) trial.obstacle = "its index is narrower than 32 bits";
+    // Gathers and scatters are no faster than the scalar accesses that they stand for.
+    if (trial.obstacle.empty() && trial.scattered >= trial.contiguous)
+      trial.obstacle = "most accesses are not contiguous";
+    const double cost = static_cast<double>(trial.contiguous + trial.scattered * lanes) / static_cast<double>(used);
+    if (trial.obstacle.empty() && (best.lanes == 1 || cost < best.cost)) best = {axis, lanes, cost, ""};
+    if (best.lanes == 1 && axis + 1 == loop.vars.size()) best.obstacle = trial.obstacle;
+    if (best.lanes == widest && trial.scattered == 0) break;
+  }
+  return best;
+}
+
+/// Whole vectors, and then a masked one for what is left.
+Block vector_loop(const Block& body, const Var& var, const Expr& extent, int lanes, const Facts& inside) {
+  const auto at = [&](const Expr& first, const Expr& mask) {
+    return widen(body, {var, first, lanes, mask}, inside).body;
+  };
+  const Expr vectors = extent / lanes;
+  const int64_t known = as_int(vectors).value_or(INT32_MAX);
+  Block result;
+  if (known <= kMostUnrolled && known * count_nodes(body) <= kUnrolledNodes) {
+    for (int64_t i = 0; i < known; ++i) append(result, at(integer(i * lanes, var->dtype), boolean(true)));
+  } else {
+    result = repeat(var->name, vectors, [&](const Expr& i) { return at(i * lanes, boolean(true)); });
+  }
+  const Expr rest = extent % lanes;
+  if (is_int(rest, 0)) return result;
+  const Expr tail = lt(ramp(integer(0), integer(1), lanes), cast(DType::I32, rest));
+  append(result, when(both(lt(0, extent), lt(0, rest)), at(extent - rest, tail)));
+  return result;
+}
+
+Block lower_loop(const Stmt& stmt, const Facts& facts, const Job& job) {
+  const Parallel& loop = *as<Parallel>(stmt);
+  Block result;
+  std::vector<Var> vars = loop.vars;
+  std::vector<Expr> extents = loop.extents;
+  for (size_t i = 0; i < vars.size(); ++i) {
+    extents[i] = cast(vars[i]->dtype, extents[i]);
+    if (!extents[i]->reads_memory) continue;
+    const Var read_once = make_var("extent", vars[i]->dtype);
+    result.push_back(make_stmt(Let{read_once, std::exchange(extents[i], read_once)}));
+  }
+
+  const Facts inside = facts.inside(stmt, loop.body);
+  const Choice choice = choose(loop, inside, job.machine);
+  Block body = loop.body;
+  if (choice.lanes > 1) {
+    body = vector_loop(loop.body, vars[choice.axis], extents[choice.axis], choice.lanes, inside);
+    vars.erase(vars.begin() + static_cast<ptrdiff_t>(choice.axis));
+    extents.erase(extents.begin() + static_cast<ptrdiff_t>(choice.axis));
+  }
+  if (stmt->span) {
+    const std::string text = choice.lanes > 1 ? fmt::format("runs as vectors of {} lanes", choice.lanes)
+                                              : "runs one element at a time, because " + choice.obstacle;
+    const std::vector<Note>& notes = job.context.notes;
+    // A loop's copy for the interior says the same as the loop.
+    if (notes.empty() || notes.back().span != stmt->span || notes.back().text != text)
+      job.context.note(stmt->span, "vectors", text);
+  }
+  append(result, nest(vars, extents, body));
+  return result;
+}
+
+}  // namespace
+
+Kernel vectorize(const Kernel& kernel, const Job& job) {
+  Kernel result = kernel;
+  result.body = rewrite_with_facts(kernel.body, Facts(job.function, kernel),
+                                   [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
+                                     if (as<Parallel>(stmt) == nullptr) return std::nullopt;
+                                     return lower_loop(stmt, facts, job);
+                                   });
+  return result;
+}
+
+}  // namespace tw::cpu

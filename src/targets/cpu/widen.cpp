@@ -1,0 +1,205 @@
+#include "targets/cpu/widen.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/effects.h"
+#include "ir/walk.h"
+#include "support/arithmetic.h"
+#include "targets/cpu/loops.h"
+#include "targets/llvm/intrinsics.h"
+
+namespace tw::cpu {
+namespace {
+
+bool is_ramp(const Expr& expr) { return expr->op == Op::Ramp; }
+
+/// Sums and multiples of ramps stay ramps, which is how a contiguous access is known. Null if the result is no ramp.
+Expr combine_ramps(Op op, const std::vector<Expr>& args, int lanes) {
+  if (op != Op::Add && op != Op::Sub && op != Op::Mul) return {};
+  if (!std::all_of(args.begin(), args.end(), [](const Expr& arg) { return arg->lanes == 1 || is_ramp(arg); }))
+    return {};
+  const auto base = [](const Expr& arg) { return is_ramp(arg) ? arg->args[0] : arg; };
+  const auto stride = [](const Expr& arg) { return is_ramp(arg) ? arg->args[1] : integer(0, arg->dtype); };
+  const Expr& a = args[0];
+  const Expr& b = args[1];
+  if (op != Op::Mul) return ramp(make(op, {base(a), base(b)}), make(op, {stride(a), stride(b)}), lanes);
+  if (is_ramp(a) && is_ramp(b)) return {};
+  return ramp(base(a) * base(b), is_ramp(a) ? stride(a) * b : a * stride(b), lanes);
+}
+
+class Widener {
+ public:
+  Widener(const Block& body, const Lanes& lanes, const Facts& facts)
+      : body_(body), count_(lanes.count), facts_(facts), mask_(lanes.mask), reads_(effects_of(body).reads) {
+    values_[lanes.var] = ramp(lanes.first, integer(1, lanes.var->dtype), count_);
+  }
+
+  Widened run() {
+    result_.body = widen(body_, mask_);
+    return result_;
+  }
+
+ private:
+  void give_up(const char* reason) {
+    if (result_.obstacle.empty()) result_.obstacle = reason;
+  }
+
+  /// A scalar if the value is the same in all lanes.
+  Expr widen(const Expr& expr) {
+    if (expr->op == Op::Var) return values_.contains(expr) ? values_.at(expr) : expr;
+    if (expr->args.empty()) return expr;
+    if (const auto found = known_.find(expr); found != known_.end()) return found->second;
+    const Expr result = compute(expr);
+    return known_[expr] = result->op == Op::Broadcast ? result->args[0] : result;
+  }
+
+  Expr compute(const Expr& expr) {
+    if (expr->op == Op::Place || expr->op == Op::Extern) {
+      give_up("it takes an address or calls an extern function");
+      return expr;
+    }
+    if (expr->op == Op::Load) {
+      const Expr source = widen_place(expr->args[0], false);
+      const Expr fallback = widen(expr->args[1]);
+      if (source->lanes > 1) return load(source, broadcast(fallback, count_));
+      if (fallback->lanes == 1 && widen(mask_of(expr->args[0]))->lanes == 1) return load(source, fallback);
+      // One element, which only some lanes ask for.
+      return select(widen(mask_of(expr->args[0])), load(source), fallback);
+    }
+    std::vector<Expr> args = expr->args;
+    for (Expr& arg : args) arg = widen(arg);
+    if (std::any_of(args.begin(), args.end(), is_ramp)) {
+      if (Expr combined = combine_ramps(expr->op, args, count_)) return combined;
+      if (expr->op == Op::Cast && extends_evenly(expr, args[0])) {
+        return ramp(cast(expr->dtype, args[0]->args[0]), cast(expr->dtype, args[0]->args[1]), count_);
+      }
+    }
+    return with_args(expr, args);
+  }
+
+  /// Whether a cast keeps a ramp's steps: it narrows, or the ramp cannot wrap.
+  [[nodiscard]] bool extends_evenly(const Expr& conversion, const Expr& steps) const {
+    if (!is_integer(conversion->dtype)) return false;
+    if (bits(conversion->dtype) <= bits(steps->dtype)) return true;
+    const int64_t stride = as_int(steps->args[1]).value_or(INT32_MAX);
+    if (steps->dtype != DType::I32) return false;
+    const Interval range = facts_.range(conversion->args[0]);
+    return as_int(steps->args[1]) && range.high - range.low + std::abs(stride) < (int64_t{1} << 32);
+  }
+
+  /// A scalar place, without a mask that varies, if it is only read and all lanes have the same offset.
+  Expr widen_place(const Expr& original, bool writes) {
+    Buffer buffer = original->buffer;
+    Expr offset = widen(original->args[0]);
+    const Expr mask = widen(mask_of(original));
+    if (const auto found = locals_.find(root(buffer)); found != locals_.end()) {
+      if (buffer->dtype != found->second->dtype) give_up("it views a local as another type");
+      buffer = found->second;
+      const Expr lanes = ramp(integer(0, offset->dtype), integer(1, offset->dtype), count_);
+      offset = offset->lanes == 1 ? ramp(offset * count_, integer(1), count_) : offset * count_ + lanes;
+    } else if (writes) {
+      // Iterations that meet in one element must still take effect one after another.
+      if (offset->lanes == 1) give_up("its iterations write the same element");
+      const bool distinct = is_ramp(offset) && as_int(offset->args[1]);
+      if (!distinct && reads_.contains(root(buffer))) give_up("its iterations may update the same element");
+    }
+    if (writes && bits(buffer->dtype) < 8) give_up("it stores 4-bit elements");
+    if (!result_.obstacle.empty()) return original;
+    if (offset->lanes == 1) return place(buffer, {offset}, mask->lanes == 1 ? mask : Expr());
+    ++(is_ramp(offset) && is_int(offset->args[1], 1) && bits(buffer->dtype) >= 8 ? result_.contiguous
+                                                                                 : result_.scattered);
+    return place(buffer, {offset}, both(mask_, mask));
+  }
+
+  Expr define(Block& out, const std::string& name, const Expr& value) {
+    if (value->op == Op::Const) return value;
+    if (is_ramp(value)) {
+      const Expr base = define(out, name, value->args[0]);
+      return ramp(base, define(out, name, value->args[1]), count_);
+    }
+    const Var var = make_var(name, value->dtype, value->lanes);
+    out.push_back(make_stmt(Let{var, value}));
+    return var;
+  }
+
+  /// Requires: some lane of the mask is true, so what is the same in all lanes may be done unmasked.
+  Block widen(const Block& block, const Expr& mask) {
+    const Facts outer = facts_;
+    Block out;
+    for (const Stmt& stmt : block) {
+      if (!result_.obstacle.empty()) break;
+      mask_ = mask;
+      known_.clear();
+      widen(out, stmt);
+      facts_.step_over(stmt);
+    }
+    facts_ = outer;
+    return out;
+  }
+
+  Block widen_inside(const Stmt& stmt, const Block& block, const Expr& mask) {
+    const Facts outer = facts_;
+    // What a condition says of the active lanes does not hold for the first lane, from which ramps start.
+    if (as<For>(stmt) != nullptr) facts_ = facts_.inside(stmt, block);
+    Block result = widen(block, mask);
+    facts_ = outer;
+    return result;
+  }
+
+  void widen(Block& out, const Stmt& stmt) {
+    const Expr mask = mask_;
+    if (const auto* let = as<Let>(stmt)) {
+      const Expr value = widen(let->value);
+      values_[let->var] = define(out, let->var->name, value);
+    } else if (const auto* store = as<Store>(stmt)) {
+      const Expr target = widen_place(store->place, true);
+      const Expr value = widen(store->value);
+      out.push_back(make_stmt(Store{target, broadcast(value, count_)}, stmt->span));
+    } else if (const auto* allocation = as<Allocate>(stmt)) {
+      const Buffer& local = allocation->buffer;
+      locals_[local] = make_tile(local->name, local->dtype, local->scope, {product(tile_shape(local)) * count_});
+      out.push_back(make_stmt(Allocate{locals_[local]}, stmt->span));
+    } else if (const auto* branch = as<If>(stmt)) {
+      const Expr condition = define(out, "condition", widen(branch->condition));
+      if (condition->lanes == 1) {
+        Block then = widen_inside(stmt, branch->then, mask);
+        out.push_back(
+            make_stmt(If{condition, std::move(then), widen_inside(stmt, branch->otherwise, mask)}, stmt->span));
+        return;
+      }
+      const auto side = [&](const Block& block, const Expr& taken) {
+        append(out, when(llvm::any_lane(both(mask, taken)), widen_inside(stmt, block, both(mask, taken))));
+      };
+      side(branch->then, condition);
+      side(branch->otherwise, negation(condition));
+    } else if (const auto* loop = as<For>(stmt)) {
+      const Expr begin = widen(loop->begin);
+      const Expr end = widen(loop->end);
+      if (begin->lanes > 1 || end->lanes > 1) return give_up("a loop inside it has bounds that vary");
+      values_.erase(loop->var);
+      out.push_back(
+          make_stmt(For{loop->var, begin, end, widen_inside(stmt, loop->body, mask), loop->kind}, stmt->span));
+    } else {
+      give_up("it holds more than stores, branches and counted loops");
+    }
+  }
+
+  const Block& body_;
+  int count_;
+  Facts facts_;
+  Expr mask_;
+  BufferSet reads_;
+  Substitution values_;
+  /// The current statement's expressions, widened.
+  Substitution known_;
+  /// Each lane has its own copy of a local that the body allocates. The copies are interleaved.
+  std::map<Buffer, Buffer, ByCreation> locals_;
+  Widened result_;
+};
+
+}  // namespace
+
+Widened widen(const Block& body, const Lanes& lanes, const Facts& facts) { return Widener(body, lanes, facts).run(); }
+
+}  // namespace tw::cpu

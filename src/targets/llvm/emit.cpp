@@ -1,0 +1,330 @@
+#include "targets/llvm/emit.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/walk.h"
+#include "support/arithmetic.h"
+#include "support/error.h"
+#include "targets/llvm/values.h"
+
+namespace tw::llvm {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+/// Small buffers go on the stack, from where LLVM can move them to registers.
+constexpr int64_t kLargestOnStack = 2048;
+constexpr int64_t kStackBudget = 64 << 10;
+
+Value pointer(std::string name) { return {{"ptr"}, std::move(name)}; }
+
+bool has_grid_barrier(const Block& block) {
+  return any_of(block, [](const Stmt& stmt) { return as<GridBarrier>(stmt) != nullptr; });
+}
+
+std::string attributes(const Machine& machine) {
+  return fmt::format(R"(nounwind "no-builtins" "min-legal-vector-width"="{0}" "prefer-vector-width"="{0}")",
+                     8 * machine.vector_bytes());
+}
+
+/// Writes the function that runs one block. It returns what a `runtime::HostEntry` does.
+class BlockEmitter {
+ public:
+  BlockEmitter(Writer& out, const Machine& machine, const Function& function, const Kernel& kernel)
+      : out_(out),
+        values_(out, machine),
+        function_(function),
+        kernel_(kernel),
+        resumable_(has_grid_barrier(kernel.body)) {}
+
+  void emit_body() {
+    bind_arguments();
+    const Label begin = out_.label();
+    const Label dispatch = out_.label();
+    const Label finish = out_.label();
+    if (resumable_) position_ = in_workspace(sizeof(int32_t));
+    out_.jump(resumable_ ? dispatch : begin);
+    out_.start(begin);
+    emit(kernel_.body);
+    if (resumable_) out_.store(int32(-1), position_, 4);
+    out_.jump(finish);
+    if (resumable_) {
+      out_.start(dispatch);
+      out_.line("switch {}, label %{} [ i32 0, label %{}{} ]", out_.load({"i32"}, position_, 4), finish, begin,
+                resumes_);
+    }
+    out_.start(finish);
+    out_.line("ret ptr null");
+  }
+
+  [[nodiscard]] int64_t workspace_bytes() const { return workspace_bytes_; }
+  [[nodiscard]] bool resumable() const { return resumable_; }
+
+ private:
+  struct Loop {
+    Label next;
+    Label done;
+  };
+
+  void bind_arguments() {
+    int64_t slot = 0;
+    const auto next = [&](const Type& type) {
+      return out_.load(type, out_.offset("i64", pointer("%arguments"), int64(slot++)), 8);
+    };
+    const auto bind_scalar = [&](const Var& var) {
+      Value value = next(memory_type(var->dtype));
+      if (var->dtype == DType::Bool) value = values_.operations().cast(DType::Bool, DType::U8, value);
+      values_.bind(var, value);
+    };
+    for (const Parameter& parameter : function_.parameters) {
+      if (const Buffer* tensor = std::get_if<Buffer>(&parameter)) {
+        values_.bind(pointer_var(*tensor), next({"ptr"}));
+      } else {
+        bind_scalar(std::get<Var>(parameter));
+      }
+    }
+    for (const Buffer& tensor : function_.scratch) values_.bind(pointer_var(tensor), next({"ptr"}));
+    for (const Var& symbol : function_.symbols) bind_scalar(symbol);
+    for (size_t i = 0; i < kernel_.block_vars.size(); ++i) {
+      values_.bind(kernel_.block_vars[i], {{"i32"}, fmt::format("%{}", "xyz"[i])});
+    }
+  }
+
+  Var pointer_var(const Buffer& buffer) {
+    Var var = make_var(buffer->name, DType::U64);
+    values_.bind(buffer, var);
+    return var;
+  }
+
+  Value in_workspace(int64_t size) {
+    const int64_t offset = std::exchange(workspace_top_, workspace_top_ + round_up(size, kCacheLine));
+    workspace_bytes_ = std::max(workspace_bytes_, workspace_top_);
+    return out_.at_entry([&] { return out_.offset("i8", pointer("%workspace"), int64(offset)); });
+  }
+
+  /// Memory that lasts to the end of the current block.
+  Value allocate(int64_t size) {
+    if (crosses_barrier_ || size > kLargestOnStack || stack_bytes_ + size > kStackBudget) return in_workspace(size);
+    stack_bytes_ += size;
+    return out_.at_entry(
+        [&] { return out_.define({"ptr"}, "alloca [{} x i8], align {}", size, size < kCacheLine ? 8 : kCacheLine); });
+  }
+
+  void define(const Var& var, const Value& value) {
+    if (!crosses_barrier_) return values_.bind(var, value);
+    const Value slot = allocate(bytes(var->dtype) * var->lanes);
+    out_.store(value, slot, 1);
+    values_.bind_in_memory(var, slot);
+  }
+
+  void emit(const Block& block) {
+    const int64_t top = workspace_top_;
+    const bool outer = std::exchange(crosses_barrier_, resumable_ && has_grid_barrier(block));
+    for (const Stmt& stmt : block) {
+      span_ = stmt->span;
+      std::visit([&](const auto& kind) { emit(kind); }, stmt->kind);
+    }
+    crosses_barrier_ = outer;
+    workspace_top_ = top;
+  }
+
+  void emit(const Allocate& allocation) {
+    values_.bind(pointer_var(allocation.buffer), allocate(tile_bytes(allocation.buffer)));
+  }
+
+  void emit(const Bind& bind) {
+    define(pointer_var(bind.buffer), out_.convert("inttoptr", values_.evaluate(bind.address), "ptr"));
+    for (size_t i = 0; i < bind.sizes.size(); ++i) define(bind.sizes[i], values_.evaluate(bind.values[i]));
+  }
+
+  void emit(const Let& let) { define(let.var, values_.evaluate(let.value)); }
+  void emit(const Store& store) { values_.store(store); }
+  void emit(const Evaluate& evaluate) { values_.evaluate(evaluate.value); }
+
+  void emit(const Atomic& atomic) {
+    const Value old = values_.update(atomic);
+    if (atomic.previous) define(atomic.previous, old);
+  }
+
+  void emit(const If& branch) {
+    std::function<void()> otherwise;
+    if (!branch.otherwise.empty()) otherwise = [&] { emit(branch.otherwise); };
+    out_.when(values_.evaluate(branch.condition), [&] { emit(branch.then); }, otherwise);
+  }
+
+  /// `step` runs at the end of each iteration, continued or not.
+  void emit_loop(const std::function<Value()>& condition, const Block& body, const std::function<void()>& step) {
+    const Label test = out_.label();
+    const Label inside = out_.label();
+    const Loop loop{out_.label(), out_.label()};
+    out_.jump(test);
+    out_.start(test);
+    out_.branch(condition(), inside, loop.done);
+    out_.start(inside);
+    loops_.push_back(loop);
+    emit(body);
+    loops_.pop_back();
+    out_.jump(loop.next);
+    out_.start(loop.next);
+    step();
+    out_.jump(test);
+    out_.start(loop.done);
+  }
+
+  void emit(const For& loop) {
+    const DType dtype = loop.var->dtype;
+    const Var end = make_var("end", dtype);
+    define(end, values_.evaluate(loop.end));
+    const Value counter = allocate(bytes(dtype));
+    out_.store(values_.evaluate(loop.begin), counter, 1);
+    values_.bind_in_memory(loop.var, counter);
+    emit_loop([&] { return values_.evaluate(lt(loop.var, end)); }, loop.body,
+              [&] {
+                const Value index = values_.evaluate(loop.var);
+                out_.store(
+                    out_.binary(is_signed_integer(dtype) ? "add nsw" : "add nuw", index, constant_bits(index.type, 1)),
+                    counter, 1);
+              });
+  }
+
+  void emit(const While& loop) {
+    const bool outer = values_.set_polling(true);
+    emit_loop([&] { return values_.evaluate(loop.condition); }, loop.body, [] {});
+    values_.set_polling(outer);
+  }
+
+  void leave_to(const Label& target) {
+    out_.jump(target);
+    out_.start(out_.label());
+  }
+  void emit(const Break& /*jump*/) { leave_to(loops_.back().done); }
+  void emit(const Continue& /*jump*/) { leave_to(loops_.back().next); }
+
+  void return_text(const std::string& text, const Label& after) {
+    out_.line("ret {}", out_.string(text));
+    out_.start(after);
+  }
+
+  void emit(const Assert& check) {
+    const std::string place = span_ ? fmt::format("{}:{}: ", span_->file, span_->line) : "";
+    const std::string text = place + "assertion failed" + (check.message.empty() ? "" : ": ") + check.message;
+    out_.when(values_.evaluate(negation(check.condition)), [&] { return_text(text, out_.label()); });
+  }
+
+  void emit(const Print& print) {
+    std::string format = "%s";
+    std::vector<Value> args = {{}, out_.string(print.pieces[0])};
+    for (size_t i = 0; i < print.values.size(); ++i) {
+      const DType dtype = print.values[i]->dtype;
+      const bool is_signed = is_signed_integer(dtype);
+      format += is_float(dtype) ? "%g%s" : is_signed ? "%lld%s" : "%llu%s";
+      args.push_back(values_.evaluate(cast(is_float(dtype) ? DType::F64 : DType::I64, print.values[i])));
+      args.push_back(out_.string(print.pieces[i + 1]));
+    }
+    args[0] = out_.string(format + "\n");
+    out_.call({"i32"}, "printf", args);
+    out_.call({"i32"}, "fflush", {pointer("null")});
+  }
+
+  void emit(const GridBarrier& /*barrier*/) {
+    const Label resume = out_.label();
+    const Value number = int32(++barriers_);
+    resumes_ += fmt::format(" {}, label %{}", number, resume);
+    out_.store(number, position_, 4);
+    return_text("", resume);
+  }
+
+  template <class Other>
+  void emit(const Other& /*statement*/) {
+    internal_error("a statement that has no CPU code reached the emitter");
+  }
+
+  Writer& out_;
+  Values values_;
+  const Function& function_;
+  const Kernel& kernel_;
+  Span span_;
+  std::vector<Loop> loops_;
+  int64_t stack_bytes_ = 0;
+  int64_t workspace_top_ = 0;
+  int64_t workspace_bytes_ = 0;
+
+  bool resumable_;
+  /// The current block holds a grid barrier, so what it defines has to outlive a return.
+  bool crosses_barrier_ = false;
+  /// Points to 0 before the block starts, to the number of the barrier that it waits at, or to -1 once it has ended.
+  Value position_;
+  int barriers_ = 0;
+  /// The cases of the switch on the position.
+  std::string resumes_;
+};
+
+/// Writes the `runtime::HostEntry` that calls `block` for each block of a range.
+void emit_entry(Writer& out, const Machine& machine, const EmittedKernel& kernel, const std::string& block) {
+  out.begin_function(fmt::format("ptr @{}(ptr %arguments, ptr %grid, i64 %first, i64 %last, ptr %workspace) {}",
+                                 kernel.symbol, attributes(machine)));
+  const Value width = out.load({"i64"}, pointer("%grid"), 8);
+  const Value height = out.load({"i64"}, out.offset("i64", pointer("%grid"), int64(1)), 8);
+  const Label test = out.label();
+  const Label run = out.label();
+  const Label next = out.label();
+  const Label done = out.label();
+  out.jump(test);
+
+  out.start(test);
+  const Value number = out.define({"i64"}, "phi i64 [ %first, %entry ], [ %following, %{} ]", next);
+  const Value waiting = out.define({"ptr"}, "phi ptr [ null, %entry ], [ %waiting, %{} ]", next);
+  out.branch(out.compare("icmp slt", number, {{"i64"}, "%last"}), run, done);
+
+  out.start(run);
+  const Value row = out.binary("udiv", number, width);
+  const Value x = out.convert("trunc", out.binary("urem", number, width), "i32");
+  const Value y = out.convert("trunc", out.binary("urem", row, height), "i32");
+  const Value z = out.convert("trunc", out.binary("udiv", row, height), "i32");
+  Value workspace = pointer("%workspace");
+  if (kernel.has_grid_barriers) {
+    workspace = out.offset("i8", workspace, out.binary("mul", number, int64(kernel.workspace_bytes)));
+  }
+  const Value status = out.define({"ptr"}, "call ptr @{}(ptr %arguments, {}, {}, {}, {})", block, x, y, z, workspace);
+  const Value stopped = out.compare("icmp ne", status, pointer("null"));
+  out.when(stopped, [&] {
+    out.when(out.compare("icmp ne", out.load({"i8"}, status, 1), constant_bits({"i8"}, 0)), [&] {
+      out.line("ret {}", status);
+      out.start(out.label());
+    });
+  });
+  out.jump(next);
+
+  out.start(next);
+  out.line("%waiting = select {}, {}, {}", stopped, status, waiting);
+  out.line("%following = add {}, 1", number);
+  out.jump(test);
+
+  out.start(done);
+  out.line("ret {}", waiting);
+  out.end_function();
+}
+
+}  // namespace
+
+Module emit(const Function& function, const Machine& machine) {
+  Writer out;
+  Module module;
+  for (const Kernel& kernel : function.kernels) {
+    // The prefix keeps a kernel called "exp" apart from the C library's function.
+    const std::string symbol = "tw." + kernel.name;
+    const std::string block = symbol + ".block";
+    out.begin_function(fmt::format(
+        "internal ptr @{}(ptr noalias readonly %arguments, i32 %x, i32 %y, i32 %z, ptr noalias align {} %workspace) {}",
+        block, kCacheLine, attributes(machine)));
+    BlockEmitter emitter(out, machine, function, kernel);
+    emitter.emit_body();
+    out.end_function();
+    module.kernels.push_back({symbol, emitter.workspace_bytes(), emitter.resumable()});
+    emit_entry(out, machine, module.kernels.back(), block);
+  }
+  module.source = fmt::format("target triple = \"{}\"\n\n{}", machine.triple, out.finish());
+  return module;
+}
+
+}  // namespace tw::llvm

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/function.h"
+#include "targets/llvm/machine.h"
+
+namespace tw::llvm {
+
+struct EmittedKernel {
+  /// Of a `runtime::HostEntry`.
+  std::string symbol;
+  int64_t workspace_bytes = 0;
+  bool has_grid_barriers = false;
+};
+
+struct Module {
+  std::string source;
+  std::vector<EmittedKernel> kernels;
+};
+
+/// LLVM IR for a CPU. Requires: the function is at `Level::Thread`, each block has one thread, and there are no roles,
+/// block barriers or GPU instructions.
+///
+/// A kernel with grid barriers returns at each one, and carries on from there when it is next called. What lives across
+/// a barrier, and where to carry on, is kept in the block's workspace.
+[[nodiscard]] Module emit(const Function& function, const Machine& machine);
+
+}  // namespace tw::llvm

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/expr.h"
+
+// The extern functions that the LLVM emitter knows.
+
+namespace tw::llvm {
+
+inline constexpr const char* kPrefetch = "llvm.prefetch";
+inline constexpr const char* kAnyLane = "llvm.vector.reduce.or";
+
+/// Starts to bring the place into the second-level cache. It never faults, wherever the place is.
+inline Expr prefetch(const Expr& place) { return call_extern(DType::I32, kPrefetch, {place}); }
+/// A scalar: whether any lane of the mask is true.
+inline Expr any_lane(const Expr& mask) { return call_extern(DType::Bool, kAnyLane, {mask}); }
+
+/// The type, F32 or F64, that the C mathematics function `name` takes and returns, if it is one with that many
+/// operands.
+std::optional<DType> math_function_type(std::string_view name, size_t operands);
+
+}  // namespace tw::llvm

@@ -1,0 +1,123 @@
+// The only file that includes LLVM. It keeps to the C interface, which is stable across versions and quick to compile.
+
+#include "targets/llvm/toolchain.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/ErrorHandling.h>
+#include <llvm-c/IRReader.h>
+#include <llvm-c/LLJIT.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+
+#include <type_traits>
+
+#include "support/error.h"
+
+namespace tw::llvm {
+namespace {
+
+// Vectors and unrolling are explicit by now, so LLVM has only to promote locals, tidy up and hoist.
+constexpr const char* kPipeline =
+    "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
+    "loop(indvars),simplifycfg)";
+
+template <class Handle, class Result>
+auto own(Handle handle, Result (*dispose)(Handle)) {
+  return std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>(handle, dispose);
+}
+
+std::string take(char* message) { return message != nullptr ? own(message, LLVMDisposeMessage).get() : ""; }
+
+[[noreturn]] void fail(const std::string& reason) { internal_error("LLVM failed: " + reason); }
+
+void check(LLVMErrorRef error) {
+  if (error != nullptr) fail(own(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage).get());
+}
+
+/// Runs a call that returns true, with a message, if it fails.
+template <class Call>
+void check_message(const Call& call) {
+  char* message = nullptr;
+  const bool failed = call(&message) != 0;
+  const std::string text = take(message);
+  if (failed) fail(text);
+}
+
+void collect_error(LLVMDiagnosticInfoRef diagnostic, void* errors) {
+  if (LLVMGetDiagInfoSeverity(diagnostic) != LLVMDSError) return;
+  *static_cast<std::string*>(errors) += take(LLVMGetDiagInfoDescription(diagnostic));
+}
+
+LLVMMemoryBufferRef copy_to_buffer(const std::string& bytes) {
+  return LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.data(), bytes.size(), "tilewright");
+}
+
+std::string compile_in(LLVMContextRef context, const std::string& source, const Machine& machine) {
+  std::string errors;
+  LLVMContextSetDiagnosticHandler(context, collect_error, &errors);
+  LLVMModuleRef module = nullptr;  // The context owns it.
+  check_message([&](char** why) { return LLVMParseIRInContext(context, copy_to_buffer(source), &module, why); });
+  check_message([&](char** why) { return LLVMVerifyModule(module, LLVMReturnStatusAction, why); });
+
+  LLVMTargetRef target = nullptr;
+  check_message([&](char** why) { return LLVMGetTargetFromTriple(machine.triple.c_str(), &target, why); });
+  const auto generator =
+      own(LLVMCreateTargetMachine(target, machine.triple.c_str(), machine.cpu.c_str(), machine.features.c_str(),
+                                  LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelJITDefault),
+          LLVMDisposeTargetMachine);
+  LLVMSetModuleDataLayout(module, own(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
+  const auto options = own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+  check(LLVMRunPasses(module, kPipeline, generator.get(), options.get()));
+
+  LLVMMemoryBufferRef buffer = nullptr;
+  check_message([&](char** why) {
+    return LLVMTargetMachineEmitToMemoryBuffer(generator.get(), module, LLVMObjectFile, why, &buffer);
+  });
+  const auto object = own(buffer, LLVMDisposeMemoryBuffer);
+  if (!errors.empty()) fail(errors);
+  return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+}
+
+class LinkedToolchain final : public Toolchain {
+ public:
+  LinkedToolchain() {
+    // LLVM ends the process if this handler returns. Its code has unwind tables, so an exception gets through.
+    LLVMInstallFatalErrorHandler([](const char* reason) { fail(reason); });
+    LLVMInitializeNativeTarget();
+    LLVMInitializeNativeAsmPrinter();
+  }
+
+  [[nodiscard]] Machine host() const override {
+    return {take(LLVMGetDefaultTargetTriple()), take(LLVMGetHostCPUName()), take(LLVMGetHostCPUFeatures())};
+  }
+
+  [[nodiscard]] std::string compile(const std::string& source, const Machine& machine) const override {
+    // After an error the context is leaked on purpose: LLVM cleans nothing up while unwinding, so objects that it has
+    // abandoned may still point into it.
+    LLVMContextRef context = LLVMContextCreate();
+    std::string object = compile_in(context, source, machine);
+    LLVMContextDispose(context);
+    return object;
+  }
+
+  [[nodiscard]] LoadedCode load(const std::string& object, const std::vector<std::string>& symbols) const override {
+    LLVMOrcLLJITRef jit = nullptr;
+    check(LLVMOrcCreateLLJIT(&jit, nullptr));
+    LoadedCode code{{}, {jit, [](LLVMOrcLLJITRef dead) { LLVMConsumeError(LLVMOrcDisposeLLJIT(dead)); }}};
+    check(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), copy_to_buffer(object)));
+    for (const std::string& symbol : symbols) {
+      LLVMOrcExecutorAddress address = 0;
+      check(LLVMOrcLLJITLookup(jit, &address, symbol.c_str()));
+      code.addresses.push_back(reinterpret_cast<void*>(address));
+    }
+    return code;
+  }
+};
+
+}  // namespace
+}  // namespace tw::llvm
+
+const tw::llvm::Toolchain* tilewright_llvm_toolchain() {
+  static const tw::llvm::LinkedToolchain toolchain;
+  return &toolchain;
+}

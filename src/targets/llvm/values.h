@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/stmt.h"
+#include "targets/llvm/operations.h"
+
+namespace tw::llvm {
+
+/// Writes the instructions for expressions and for accesses of memory, within one function.
+class Values {
+ public:
+  Values(Writer& out, const Machine& machine) : out_(out), operations_(out, machine) {}
+
+  void bind(const Var& var, const Value& value) { variables_[var] = {value, false}; }
+  /// The variable's value is read from `pointer` at each use.
+  void bind_in_memory(const Var& var, const Value& pointer) { variables_[var] = {pointer, true}; }
+  /// `pointer` is a U64 variable bound to a `ptr`.
+  void bind(const Buffer& buffer, const Var& pointer) { buffers_[buffer] = pointer; }
+
+  /// Each of these is one statement's worth: nothing that an earlier call read is used again.
+  Value evaluate(const Expr& expr);
+  void store(const Store& store);
+  /// Gives the old value.
+  Value update(const Atomic& atomic);
+
+  /// While this is set, scalars in global memory are read afresh, as another block may change them. Gives the old
+  /// setting.
+  bool set_polling(bool polling) { return std::exchange(polling_, polling); }
+  Operations& operations() { return operations_; }
+
+ private:
+  struct Binding {
+    Value value;
+    bool in_memory = false;
+  };
+
+  Value value_of(const Expr& expr);
+  Value compute(const Expr& expr);
+  Value variable(const Var& var, const Type& type);
+  Value lazy_select(const Value& condition, const Expr& a, const Expr& b);
+  Value call_extern(const Expr& call);
+  /// Runs `write` for the lanes of `condition` only. A scalar condition has been branched on already.
+  Value under(const Value& condition, const std::function<Value()>& write);
+
+  /// The address of the place's element, or of its byte if the element is smaller. With `contiguous`, of its first
+  /// lane.
+  Value address(const Expr& place, bool contiguous);
+  /// The mask that applies to an access, if any: the place's own and that of enclosing vector selects.
+  std::optional<Value> mask_for(const Expr& place, int lanes);
+  /// Runs `access`, in a branch if the mask is a scalar, and passes it the mask if that is a vector.
+  Value masked(const Expr& place, int lanes, const std::function<Value(const std::optional<Value>&)>& access,
+               const std::function<Value()>& otherwise);
+  Value load(const Expr& load);
+  Value read(const Expr& place, int lanes, const std::optional<Value>& mask);
+  std::optional<Value> read_every_other(const Expr& place);
+  void write(const Expr& place, const Value& value, const std::optional<Value>& mask);
+  Value nibble_shift(const Expr& place, int lanes);
+  /// Replaces a scalar by `change` of it, atomically if it is global, and gives the old value.
+  Value modify(const Expr& place, MemoryOrder order, const std::function<Value(const Value&)>& change);
+
+  Writer& out_;
+  Operations operations_;
+  std::unordered_map<Expr, Binding, ExprHash> variables_;
+  std::map<Buffer, Var, ByCreation> buffers_;
+  /// What the current statement has computed on every path to here, in order.
+  std::unordered_map<Expr, Value, ExprHash> known_;
+  std::vector<Expr> learned_;
+  /// The lanes that enclosing vector selects evaluate.
+  std::optional<Value> guard_;
+  bool polling_ = false;
+};
+
+}  // namespace tw::llvm
