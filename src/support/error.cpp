@@ -5,15 +5,18 @@ namespace {
 
 std::string located(const Span& span, const std::string& message) {
   if (!span) return message;
-  std::string headline = fmt::format("{}:{}: {}", span->file, span->line, message);
-  constexpr std::string_view kBlank = " \t\r\n";
-  const size_t first = span->text.find_first_not_of(kBlank);
-  if (first == std::string::npos) return headline;
-  const size_t last = span->text.find_last_not_of(kBlank);
-  return fmt::format("{}\n    {}", headline, span->text.substr(first, last - first + 1));
+  const std::string_view source = trimmed_text(*span);
+  return fmt::format("{}:{}: {}{}{}", span->file, span->line, message, source.empty() ? "" : "\n    ", source);
 }
 
 }  // namespace
+
+std::string_view trimmed_text(const SourceLine& line) {
+  constexpr std::string_view kBlank = " \t\r\n";
+  const size_t first = line.text.find_first_not_of(kBlank);
+  if (first == std::string::npos) return {};
+  return std::string_view(line.text).substr(first, line.text.find_last_not_of(kBlank) - first + 1);
+}
 
 CompileError::CompileError(const Span& span, const std::string& message) : runtime_error(located(span, message)) {}
 

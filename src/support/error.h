@@ -11,6 +11,9 @@
 
 namespace tw {
 
+/// A source line without the blanks around it, as messages quote it.
+std::string_view trimmed_text(const SourceLine& line);
+
 /// The program cannot be compiled. The message starts with the file and line, and ends with the source line.
 class CompileError : public std::runtime_error {
  public:

@@ -1,0 +1,255 @@
+#include "runtime/cuda_launcher.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "runtime/cuda_device.h"
+#include "runtime/cuda_driver.h"
+#include "support/arithmetic.h"
+#include "support/error.h"
+
+namespace tw::runtime {
+namespace {
+
+constexpr Grid kMaxGrid = {(int64_t{1} << 31) - 1, 65535, 65535};
+constexpr int kMaxPortableCluster = 8;
+constexpr size_t kMaxMapRank = 5;
+
+/// A `CUlaunchConfig` with the attributes that it points to.
+class LaunchConfig {
+ public:
+  LaunchConfig(const KernelPlan& kernel, const Grid& grid, CUstream stream) {
+    config_.gridDimX = grid[0];
+    config_.gridDimY = grid[1];
+    config_.gridDimZ = grid[2];
+    config_.blockDimX = kernel.threads;
+    config_.blockDimY = config_.blockDimZ = 1;
+    config_.sharedMemBytes = kernel.shared_bytes;
+    config_.hStream = stream;
+    config_.attrs = attributes_.data();
+    if (kernel.cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {unsigned(kernel.cluster), 1, 1};
+    if (kernel.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+  LaunchConfig& operator=(const LaunchConfig&) = delete;
+
+  [[nodiscard]] const CUlaunchConfig* get() const { return &config_; }
+
+ private:
+  CUlaunchAttributeValue& add(CUlaunchAttributeID id) {
+    CUlaunchAttribute& attribute = attributes_[config_.numAttrs++];
+    attribute.id = id;
+    return attribute.value;
+  }
+
+  CUlaunchConfig config_{};
+  std::array<CUlaunchAttribute, 2> attributes_{};
+};
+
+/// Copies move bits, so only the size of an element matters.
+CUtensorMapDataType map_type(DType dtype) {
+  switch (bits(dtype)) {
+    case 8:
+      return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 16:
+      return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    case 32:
+      return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    case 64:
+      return CU_TENSOR_MAP_DATA_TYPE_UINT64;
+    default:
+      internal_error("a tensor map needs elements of whole bytes");
+  }
+}
+
+CUtensorMapSwizzle map_swizzle(int swizzle_bytes) {
+  switch (swizzle_bytes) {
+    case 0:
+      return CU_TENSOR_MAP_SWIZZLE_NONE;
+    case 32:
+      return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64:
+      return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128:
+      return CU_TENSOR_MAP_SWIZZLE_128B;
+    default:
+      internal_error("a tensor map swizzles 0, 32, 64 or 128 bytes");
+  }
+}
+
+void encode(const TensorMapPlan& plan, uint64_t address, const Call& call, CUtensorMap& map) {
+  const size_t rank = plan.extents.size();
+  ensure(rank >= 1 && rank <= kMaxMapRank, "a tensor map has one to five dimensions");
+  std::array<cuuint64_t, kMaxMapRank> extents{};
+  std::array<cuuint64_t, kMaxMapRank> outer_strides{};
+  std::array<cuuint32_t, kMaxMapRank> box{};
+  constexpr std::array<cuuint32_t, kMaxMapRank> kSteps = {1, 1, 1, 1, 1};
+  for (size_t axis = 0; axis < rank; ++axis) {
+    extents[axis] = plan.extents[axis].evaluate(call.slots());
+    box[axis] = plan.box[axis];
+    if (axis > 0) outer_strides[axis - 1] = bytes(plan.dtype, plan.strides[axis].evaluate(call.slots()));
+  }
+  const CudaDriver& driver = cuda_driver();
+  driver.check(driver.cuTensorMapEncodeTiled(&map, map_type(plan.dtype), rank, reinterpret_cast<void*>(address),
+                                             extents.data(), outer_strides.data(), box.data(), kSteps.data(),
+                                             CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(plan.swizzle_bytes),
+                                             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+               "encoding a tensor map");
+}
+
+/// Device memory that is allocated and freed in the order of a stream.
+class StreamMemory {
+ public:
+  StreamMemory(int64_t bytes, CUstream stream) : stream_(stream) {
+    if (bytes > 0) driver_.check(driver_.cuMemAllocAsync(&address_, bytes, stream), "allocating scratch tensors");
+  }
+  StreamMemory(const StreamMemory&) = delete;
+  StreamMemory& operator=(const StreamMemory&) = delete;
+  ~StreamMemory() {
+    if (address_ != 0) driver_.cuMemFreeAsync(address_, stream_);
+  }
+
+  [[nodiscard]] uint64_t address() const { return address_; }
+
+ private:
+  const CudaDriver& driver_ = cuda_driver();
+  CUstream stream_;
+  CUdeviceptr address_ = 0;
+};
+
+struct LoadedKernel {
+  CUfunction function = nullptr;
+  /// How many blocks the device holds at once, in whole clusters.
+  int64_t resident_blocks = 0;
+};
+
+/// An artifact's code on one device. Requires, to be made: that device's context is current.
+/// The code is never unloaded, since a captured graph may launch it after the kernel object has gone.
+class Module {
+ public:
+  Module(const CudaArtifact& artifact, int ordinal) {
+    const CudaDevice device = query_cuda_device(ordinal);
+    driver_.check(driver_.cuModuleLoadData(&module_, artifact.cubin.data()),
+                  fmt::format("loading code for {} onto cuda:{}, which is {} (sm_{})", artifact.architecture, ordinal,
+                              device.name, device.capability));
+    for (const KernelPlan& kernel : artifact.plan.kernels) kernels_.push_back(prepare(kernel, device));
+  }
+
+  [[nodiscard]] const LoadedKernel& kernel(size_t index) const { return kernels_[index]; }
+
+ private:
+  [[nodiscard]] LoadedKernel prepare(const KernelPlan& kernel, const CudaDevice& device) const {
+    const std::string doing = fmt::format("preparing {}, with {} threads and {} bytes of shared memory", kernel.name,
+                                          kernel.threads, kernel.shared_bytes);
+    CUfunction function = nullptr;
+    driver_.check(driver_.cuModuleGetFunction(&function, module_, kernel.name.c_str()), doing);
+    driver_.check(
+        driver_.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes),
+        doing);
+    if (kernel.cluster > kMaxPortableCluster) {
+      driver_.check(driver_.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+                    doing);
+    }
+    int count = 0;
+    if (kernel.cluster > 1) {
+      const LaunchConfig config(kernel, {int64_t{kernel.cluster} * device.multiprocessors, 1, 1}, nullptr);
+      driver_.check(driver_.cuOccupancyMaxActiveClusters(&count, function, config.get()), doing);
+    } else {
+      driver_.check(
+          driver_.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function, kernel.threads, kernel.shared_bytes),
+          doing);
+    }
+    if (count == 0) throw DeviceError(fmt::format("{} has no room for a block, while {}", device.name, doing));
+    return {function, int64_t{count} * (kernel.cluster > 1 ? kernel.cluster : device.multiprocessors)};
+  }
+
+  const CudaDriver& driver_ = cuda_driver();
+  CUmodule module_ = nullptr;
+  std::vector<LoadedKernel> kernels_;
+};
+
+/// The blocks to launch, or nothing for an empty grid.
+std::optional<Grid> launch_grid(const KernelPlan& kernel, const LoadedKernel& loaded, const Call& call) {
+  std::optional<Grid> grid = grid_of(kernel, call);
+  if (!grid) return grid;
+  auto& [x, y, z] = *grid;
+  if (kernel.persistent) x = std::min(round_up(x, kernel.cluster), loaded.resident_blocks);
+  if (x > kMaxGrid[0] || y > kMaxGrid[1] || z > kMaxGrid[2]) {
+    throw ArgumentError(fmt::format("{}: the grid is {}, but CUDA allows at most {}; put the long extent first",
+                                    call.signature().name, describe(*grid), describe(kMaxGrid)));
+  }
+  if (kernel.cooperative && x * y * z > loaded.resident_blocks) {
+    throw ArgumentError(
+        fmt::format("{}: a grid barrier needs all {} blocks to run at once, but this device holds {}; use "
+                    "fewer blocks, or two launches",
+                    call.signature().name, x * y * z, loaded.resident_blocks));
+  }
+  return grid;
+}
+
+class CudaExecutable final : public Executable {
+ public:
+  explicit CudaExecutable(CudaArtifact artifact) : artifact_(std::move(artifact)) {}
+
+  void launch(Call& call, void* stream) const override {
+    const int ordinal = call.device() ? call.device()->device_id : current_cuda_device();
+    const ContextScope scope(primary_context(ordinal));
+    const Module& module = module_on(ordinal);
+    const auto& kernels = artifact_.plan.kernels;
+
+    // A call that is refused must not have run any of its kernels.
+    std::pmr::vector<std::optional<Grid>> grids(kernels.size(), call.arena());
+    for (size_t index = 0; index < kernels.size(); ++index) {
+      grids[index] = launch_grid(kernels[index], module.kernel(index), call);
+    }
+
+    KernelArguments arguments(artifact_.plan, call);
+    const StreamMemory scratch(arguments.scratch_bytes(), static_cast<CUstream>(stream));
+    arguments.place_scratch(scratch.address());
+    for (size_t index = 0; index < kernels.size(); ++index) {
+      if (!grids[index]) continue;
+      const LaunchConfig config(kernels[index], *grids[index], static_cast<CUstream>(stream));
+      void** const pointers = point_to_arguments(kernels[index], arguments.slots(), call);
+      const CudaDriver& driver = cuda_driver();
+      const CUresult result = driver.cuLaunchKernelEx(config.get(), module.kernel(index).function, pointers, nullptr);
+      if (result != CUDA_SUCCESS) driver.check(result, "launching " + kernels[index].name);
+    }
+  }
+
+ private:
+  /// Encodes the tensor maps, which come first. The driver reads each scalar from the low bytes of its slot.
+  static void** point_to_arguments(const KernelPlan& kernel, std::span<uint64_t> slots, Call& call) {
+    const auto maps = call.allocate<CUtensorMap>(kernel.tensor_maps.size());
+    const auto pointers = call.allocate<void*>(maps.size() + slots.size());
+    for (size_t index = 0; index < maps.size(); ++index) {
+      const TensorMapPlan& plan = kernel.tensor_maps[index];
+      encode(plan, slots[plan.tensor], call, maps[index]);
+      pointers[index] = &maps[index];
+    }
+    for (size_t index = 0; index < slots.size(); ++index) pointers[maps.size() + index] = &slots[index];
+    return pointers.data();
+  }
+
+  const Module& module_on(int ordinal) const {
+    if (!loaded_[ordinal].load(std::memory_order_acquire)) {
+      const std::lock_guard lock(loading_);
+      if (!modules_[ordinal]) modules_[ordinal] = std::make_unique<Module>(artifact_, ordinal);
+      loaded_[ordinal].store(true, std::memory_order_release);
+    }
+    return *modules_[ordinal];
+  }
+
+  CudaArtifact artifact_;
+  mutable std::mutex loading_;
+  mutable std::array<std::atomic<bool>, kMaxCudaDevices> loaded_{};
+  mutable std::array<std::unique_ptr<Module>, kMaxCudaDevices> modules_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> load_cuda_code(CudaArtifact artifact) {
+  return std::make_unique<CudaExecutable>(std::move(artifact));
+}
+
+}  // namespace tw::runtime
