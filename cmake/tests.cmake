@@ -22,3 +22,12 @@ foreach(source IN LISTS test_sources)
   target_link_libraries(${name} PRIVATE ${test_libraries})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# The launcher's test is linked to a stand-in for the driver, which the runtime then finds already loaded.
+add_library(fake_cuda SHARED tests/fake_cuda/fake_cuda.cpp)
+target_include_directories(fake_cuda PUBLIC tests/fake_cuda)
+target_link_libraries(fake_cuda PUBLIC tilewright_settings cuda_headers)
+set_target_properties(fake_cuda PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_cuda)
+target_link_libraries(cuda_launcher_test PRIVATE fake_cuda)
+set_property(TARGET cuda_launcher_test APPEND PROPERTY INSTALL_RPATH ${PROJECT_BINARY_DIR}/fake_cuda)

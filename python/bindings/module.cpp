@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "sim/simulate.h"
 #include "support/error.h"
 
 namespace nb = nanobind;
@@ -20,5 +21,7 @@ NB_MODULE(_core, module) {
                                 nb::make_tuple(nb::handle(PyExc_TypeError), nb::handle(PyExc_ValueError)));
   bind_error<tw::DeviceError>(module, "DeviceError", PyExc_RuntimeError);
   bind_error<tw::InternalError>(module, "InternalError", PyExc_RuntimeError);
+  bind_error<tw::sim::SimulationError>(module, "SimulationError", PyExc_RuntimeError);
   bind_ir(module);
+  bind_kernels(module);
 }

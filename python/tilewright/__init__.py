@@ -1,7 +1,18 @@
 """Tilewright compiles tile programs into kernels for NVIDIA GPUs and CPUs."""
 
-from ._core import ArgumentError, CompileError, DeviceError, InternalError
+from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError
+from .kernel import JITKernel, PassConfigKey, compile, lower
 
 __version__ = "0.1.0"
 
-__all__ = ["ArgumentError", "CompileError", "DeviceError", "InternalError"]
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "DeviceError",
+    "InternalError",
+    "JITKernel",
+    "PassConfigKey",
+    "SimulationError",
+    "compile",
+    "lower",
+]

@@ -1,0 +1,150 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "invoke.h"
+#include "runtime/cuda_device.h"
+#include "runtime/thread_pool.h"
+#include "support/error.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tw::python {
+namespace {
+
+using driver::Settings;
+using driver::Target;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// The simulator prints to `sys.stdout`, and stops at Ctrl-C.
+Settings with_python_hooks(Settings settings) {
+  settings.simulator_hooks.print = [](std::string_view line) {
+    const nb::gil_scoped_acquire locked;
+    nb::print(nb::str(line.data(), line.size()));
+  };
+  settings.simulator_hooks.poll = [] {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  return settings;
+}
+
+std::vector<size_t> output_positions(const Function& function, const std::vector<int64_t>& out_idx) {
+  const auto count = static_cast<int64_t>(function.parameters.size());
+  std::vector<size_t> positions;
+  for (const int64_t index : out_idx) {
+    if (index < -count || index >= count) {
+      refuse(function.span, "out_idx has {}, but {} has {} parameters", index, function.name, count);
+    }
+    const size_t position = index < 0 ? index + count : index;
+    if (const Var* scalar = std::get_if<Var>(&function.parameters[position])) {
+      refuse(function.span, "out_idx has {}, but '{}' is a scalar; only tensors can be outputs", index,
+             (*scalar)->name);
+    }
+    if (std::ranges::find(positions, position) != positions.end()) {
+      refuse(function.span, "out_idx names parameter {} twice", position);
+    }
+    positions.push_back(position);
+  }
+  return positions;
+}
+
+struct BoundKernel {
+  BoundKernel(const Function& function, const std::vector<int64_t>& out_idx, const Target& target,
+              const Settings& settings, bool source_only)
+      : outputs(output_positions(function, out_idx)),
+        compiled(function, target, with_python_hooks(settings),
+                 source_only ? driver::Goal::Source : driver::Goal::Executable) {}
+
+  std::vector<size_t> outputs;
+  driver::CompiledFunction compiled;
+};
+
+/// (name, dtype, shape) for each parameter. A scalar has no shape, and a dynamic size is its text.
+nb::list describe_parameters(const BoundKernel& kernel) {
+  nb::list parameters;
+  for (const runtime::ParameterSpec& spec : kernel.compiled.signature().parameters) {
+    nb::list shape;
+    for (const runtime::Formula& size : spec.shape) {
+      shape.append(size.kind == runtime::Formula::Kind::Constant ? nb::cast(size.value) : nb::cast(size.text));
+    }
+    parameters.append(
+        nb::make_tuple(spec.name, name_of(spec.dtype), spec.is_tensor ? nb::object(nb::tuple(shape)) : nb::none()));
+  }
+  return parameters;
+}
+
+nb::list dump_passes(const BoundKernel& kernel) {
+  nb::list dumps;
+  for (const auto& dump : kernel.compiled.dump_passes())
+    dumps.append(nb::make_tuple(dump.pass, dump.kernel, dump.text));
+  return dumps;
+}
+
+void bind_devices(nb::module_& module) {
+  using runtime::CudaDevice;
+  nb::class_<CudaDevice>(module, "CudaDevice")
+      .def_ro("name", &CudaDevice::name)
+      .def_ro("capability", &CudaDevice::capability)
+      .def_ro("multiprocessors", &CudaDevice::multiprocessors)
+      .def_ro("shared_bytes", &CudaDevice::shared_bytes);
+  module.def("has_cuda_device", runtime::has_cuda_device);
+  module.def("cuda_device", [] { return runtime::query_cuda_device(runtime::current_cuda_device()); });
+  module.def("cpu_thread_count", runtime::thread_count);
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Target>(module, "Target")
+      .def(nb::new_([](std::string_view text) { return driver::parse_target(text); }))
+      .def(nb::new_([](std::map<std::string, std::string> keys) { return driver::parse_target(std::move(keys)); }))
+      .def_prop_ro("kind", &Target::kind_name)
+      .def_ro("arch", &Target::architecture)
+      .def("__repr__", &Target::to_string);
+  nb::class_<Settings>(module, "Settings")
+      .def(nb::init<>())
+      .def("set", &Settings::set)
+      .def_rw("cuda_flags", &Settings::cuda_flags)
+      .def_rw("cuda_toolkits", &Settings::cuda_toolkits);
+}
+
+void bind_kernel(nb::module_& module) {
+  using Self = const BoundKernel&;
+  nb::class_<BoundKernel>(module, "Kernel")
+      .def(nb::init<const Function&, const std::vector<int64_t>&, const Target&, const Settings&, bool>(), "function"_a,
+           "out_idx"_a, "target"_a, "settings"_a, "source_only"_a = false, WithoutGil())
+      .def("__call__",
+           [](Self self, const nb::args& arguments) { return invoke(self.compiled, self.outputs, arguments); })
+      .def_ro("out_idx", &BoundKernel::outputs)
+      .def_prop_ro("target", [](Self self) { return self.compiled.target(); })
+      .def_prop_ro("kernel_source", [](Self self) { return self.compiled.best().source; })
+      .def_prop_ro("host_source",
+                   [](Self self) { return describe(self.compiled.signature(), self.compiled.best().plan); })
+      .def_prop_ro("lowering_seconds", [](Self self) { return self.compiled.best().lowering_seconds; })
+      .def_prop_ro("nvrtc_seconds", [](Self self) { return self.compiled.best().nvrtc_seconds; })
+      .def(
+          "explain", [](Self self) { return self.compiled.explain(); },
+          "Each choice that the compiler made, and each fast path that it did not take, with the reason.")
+      .def(
+          "layout_picture", [](Self self, std::string_view name) { return self.compiled.layout_picture(name); },
+          "name"_a, "A drawing of which thread holds each element of a fragment.", WithoutGil())
+      .def("_zeros", [](Self self, size_t parameter) { return zeros_for(self.compiled.signature(), parameter); })
+      .def("_parameters", describe_parameters)
+      .def("_dump_passes", dump_passes);
+}
+
+}  // namespace
+}  // namespace tw::python
+
+void bind_kernels(nb::module_& module) {
+  tw::python::load_numpy();
+  tw::python::bind_devices(module);
+  tw::python::bind_options(module);
+  tw::python::bind_kernel(module);
+}

@@ -1,0 +1,185 @@
+"""Compiling a function for a target, and the kernel object that results."""
+
+import enum
+import operator
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from . import _core
+
+TargetLike = str | Mapping[str, object] | _core.Target
+PassConfigs = Mapping[Any, object]
+
+_EXECUTION_BACKENDS = ("auto", "tvm_ffi", "cython", "nvrtc", "torch", "cutedsl")
+
+
+class PassConfigKey(str, enum.Enum):
+    """TileLang's keys for `pass_configs`. Tilewright's own are plain strings, such as "tw.stages"."""
+
+    TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
+    TL_DISABLE_FAST_MATH = "tl.disable_fast_math"
+    TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
+    TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+    TL_DISABLE_WGMMA = "tl.disable_wgmma"
+    TL_DISABLE_DATA_RACE_CHECK = "tl.disable_data_race_check"
+    TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
+    TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
+    TL_LAYOUT_VISUALIZATION_ENABLE = "tl.layout_visualization_enable"
+    TL_LAYOUT_VISUALIZATION_FORMATS = "tl.layout_visualization_formats"
+
+
+class Traced(Protocol):
+    """What a front end gives: `T.prim_func` makes one."""
+
+    @property
+    def function(self) -> _core.Function: ...
+
+
+class KernelParam(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...] | None
+    """None for a scalar. A size that is known only at a call is given as its formula."""
+
+
+class PassDump(NamedTuple):
+    """One kernel's IR after the pass `name`."""
+
+    name: str
+    kernel: str
+    text: str
+
+
+def resolve_target(target: TargetLike | None = None) -> _core.Target:
+    """The target that a string or a dict names; by default, that of the environment, or else "auto"."""
+    if target is None:
+        target = os.environ.get("TILEWRIGHT_DEFAULT_TARGET") or os.environ.get("TILELANG_DEFAULT_TARGET") or "auto"
+    if isinstance(target, _core.Target):
+        return target
+    if isinstance(target, str):
+        return _core.Target(target)
+    if isinstance(target, Mapping):
+        return _core.Target({str(key): str(value) for key, value in target.items()})
+    raise TypeError(f"target must be a string or a dict, but is {target!r}")
+
+
+def _setting(value: object) -> bool | int | str:
+    if isinstance(value, bool):
+        return value
+    if hasattr(value, "__index__") and abs(number := value.__index__()) < 2**63:
+        return number
+    return str(value)
+
+
+def _settings(pass_configs: PassConfigs | None, compile_flags: str | Sequence[str] | None) -> _core.Settings:
+    settings = _core.Settings()
+    if not isinstance(pass_configs, Mapping | None):
+        raise TypeError(f"pass_configs must be a dict, but is {pass_configs!r}")
+    for key, value in (pass_configs or {}).items():
+        settings.set(key.value if isinstance(key, PassConfigKey) else str(key), _setting(value))
+    flags = [compile_flags] if isinstance(compile_flags, str) else compile_flags or []
+    settings.cuda_flags = [word for flag in flags for word in shlex.split(flag)]
+    settings.cuda_toolkits = [os.path.join(folder, "nvidia", "cu13") for folder in sys.path if os.path.isabs(folder)]
+    return settings
+
+
+def _function_of(func: Traced) -> _core.Function:
+    function = getattr(func, "function", None)
+    if not isinstance(function, _core.Function):
+        raise TypeError(f"only a function decorated with @T.prim_func can be compiled, but this is {func!r}")
+    return function
+
+
+def _positions(out_idx: int | Sequence[int] | None) -> list[int]:
+    if out_idx is None:
+        return []
+    try:
+        return [operator.index(index) for index in (out_idx if isinstance(out_idx, Sequence) else [out_idx])]
+    except TypeError:
+        raise TypeError(f"out_idx must be an int or a list of ints, but is {out_idx!r}") from None
+
+
+class JITKernel(_core.Kernel):
+    """A compiled function. Call it with its parameters, less those in `out_idx`, which it makes and returns.
+
+    `execution_backend` and `target_host` are hints that change nothing: there is one launcher, for this machine.
+    """
+
+    def __init__(
+        self,
+        func: Traced,
+        out_idx: int | Sequence[int] | None = None,
+        execution_backend: str | None = None,
+        target: TargetLike | None = None,
+        target_host: TargetLike | None = None,
+        verbose: bool | None = None,
+        pass_configs: PassConfigs | None = None,
+        compile_flags: str | Sequence[str] | None = None,
+    ) -> None:
+        if execution_backend is not None and execution_backend not in _EXECUTION_BACKENDS:
+            raise ValueError(f"execution_backend must be one of {_EXECUTION_BACKENDS}, but is {execution_backend!r}")
+        settings = _settings(pass_configs, compile_flags)
+        super().__init__(_function_of(func), _positions(out_idx), resolve_target(target), settings)
+        self.prim_func = func
+        if verbose:
+            print(self.explain(), file=sys.stderr)
+
+    @property
+    def params(self) -> list[KernelParam]:
+        """Every parameter, outputs included."""
+        return [KernelParam(*parameter) for parameter in self._parameters()]
+
+    def get_kernel_source(self) -> str:
+        """CUDA C++ for a GPU or the simulator, and LLVM IR for a CPU."""
+        return self.kernel_source
+
+    def get_host_source(self) -> str:
+        """What a call checks, allocates and launches. The runtime does this from data; no host code is generated."""
+        return self.host_source
+
+    def ir_after_passes(self) -> list[PassDump]:
+        """The IR as it was given, then after each pass."""
+        return [PassDump(*dump) for dump in self._dump_passes()]
+
+    def run_once(self) -> Any:
+        """Calls the kernel on inputs of zeros, and returns what the call does. All shapes must be constant."""
+        inputs = [index for index in range(len(self.params)) if index not in self.out_idx]
+        return self(*map(self._zeros, inputs))
+
+
+def compile(
+    func: Traced,
+    out_idx: int | Sequence[int] | None = None,
+    execution_backend: str | None = None,
+    target: TargetLike | None = None,
+    target_host: TargetLike | None = None,
+    verbose: bool | None = None,
+    pass_configs: PassConfigs | None = None,
+    compile_flags: str | Sequence[str] | None = None,
+) -> JITKernel:
+    """Compiles a `T.prim_func`. Other threads run meanwhile, so several compiles can share the cores."""
+    return JITKernel(func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags)
+
+
+class Lowered(NamedTuple):
+    kernel_source: str
+    host_source: str
+    explanation: str
+
+
+def lower(
+    func: Traced,
+    target: TargetLike | None = None,
+    target_host: TargetLike | None = None,
+    pass_configs: PassConfigs | None = None,
+) -> Lowered:
+    """Takes a `T.prim_func` as far as its source. For CUDA this needs no NVRTC."""
+    kernel = _core.Kernel(
+        _function_of(func), [], resolve_target(target), _settings(pass_configs, None), source_only=True
+    )
+    return Lowered(kernel.kernel_source, kernel.host_source, kernel.explain())

@@ -1,0 +1,119 @@
+#include "driver/compiled_function.h"
+
+#include <set>
+
+#include "ir/printer.h"
+#include "support/error.h"
+#include "support/join.h"
+#include "targets/host/interface.h"
+
+namespace tw::driver {
+namespace {
+
+using runtime::Conditions;
+
+constexpr std::string_view kPictureTopic = "picture";
+
+runtime::Memory memory_of(const Target& target) {
+  return target.kind == Target::Kind::Cuda ? runtime::Memory::Cuda : runtime::Memory::Host;
+}
+
+/// The notes in the order of the source, under the line that they are about. Unrolled code repeats itself; they do not.
+std::string format_notes(const std::vector<Note>& notes) {
+  std::map<std::pair<std::string, int>, std::string> by_line;
+  for (const Note& note : notes) {
+    const SourceLine& source = note.span ? *note.span : SourceLine{};
+    std::string& text = by_line[{source.file, source.line}];
+    if (text.empty() && note.span) text = fmt::format("{}:{}: {}\n", source.file, source.line, trimmed_text(source));
+    const std::string line = fmt::format("  {}: {}\n", note.topic, note.text);
+    if (text.find(line) == std::string::npos) text += line;
+  }
+  return join(by_line, "", [](const auto& entry) { return entry.second; });
+}
+
+}  // namespace
+
+CompiledFunction::CompiledFunction(Function function, Target target, Settings settings, Goal goal)
+    : function_(std::move(function)),
+      target_(std::move(target)),
+      settings_(std::move(settings)),
+      signature_(host::signature_of(function_, memory_of(target_))),
+      best_(compile_variant(assuming({}), target_, settings_, goal)) {}
+
+Function CompiledFunction::assuming(const Conditions& conditions) const {
+  Function function = function_;
+  function.assumptions = host::assumptions_for(function_, signature_, conditions);
+  return function;
+}
+
+const Variant& CompiledFunction::variant_for(const Conditions& conditions) const {
+  if (conditions == Conditions{}) return best_;
+  std::unique_lock others_lock(others_mutex_);
+  LazyVariant& entry = others_[conditions];
+  others_lock.unlock();
+
+  const std::lock_guard compiling(entry.compiling);
+  if (!entry.variant) {
+    Variant variant = compile_variant(assuming(conditions), target_, settings_, Goal::Executable);
+    others_lock.lock();
+    entry.variant = std::move(variant);
+  }
+  return *entry.variant;
+}
+
+void CompiledFunction::launch(runtime::Call& call, void* stream) const {
+  const Variant& variant = variant_for(call.conditions());
+  ensure(variant.executable != nullptr, "only this function's source was compiled");
+  variant.executable->launch(call, stream);
+}
+
+std::string CompiledFunction::describe(const Conditions& conditions, const Variant& variant) const {
+  std::string text = fmt::format("{} for {}, where tensors {} and {}", signature_.name, target_.to_string(),
+                                 conditions.aligned ? "start on 16 bytes" : "may be unaligned or empty",
+                                 conditions.disjoint ? "do not overlap" : "may overlap");
+  for (const auto& [symbol, multiple] : host::assumptions_for(function_, signature_, conditions).multiples) {
+    text += fmt::format(", and {} is a multiple of {}", symbol->name, multiple);
+  }
+  return text + "\n" + format_notes(variant.notes);
+}
+
+std::string CompiledFunction::explain() const {
+  std::string text = describe({}, best_);
+  const std::lock_guard lock(others_mutex_);
+  for (const auto& [conditions, entry] : others_) {
+    if (entry.variant) text += "\n" + describe(conditions, *entry.variant);
+  }
+  return text;
+}
+
+std::vector<CompiledFunction::PassDump> CompiledFunction::dump_passes() const {
+  std::vector<PassDump> dumps;
+  const auto record = [&](std::string_view pass, const Kernel& kernel) {
+    dumps.push_back({std::string(pass), kernel.name, to_string(kernel)});
+  };
+  std::ignore = compile_variant(assuming({}), target_, settings_, Goal::Source, record);
+  return dumps;
+}
+
+std::string CompiledFunction::layout_picture(std::string_view fragment) const {
+  if (target_.kind == Target::Kind::Cpu || !target_.lowered) {
+    refuse({}, R"(fragments have layouts only in code lowered for a GPU; compile with target="cuda" or "sim")");
+  }
+  Settings settings = settings_;
+  settings.options.draw_layouts = true;
+  std::vector<std::string> pictures;
+  std::set<std::string> names;
+  for (const Note& note : compile_variant(assuming({}), target_, settings, Goal::Source).notes) {
+    if (note.topic != kPictureTopic) continue;
+    const std::string name = note.text.substr(0, note.text.find('\n'));
+    if (name == fragment) pictures.push_back(note.text);
+    names.insert(name);
+  }
+  if (pictures.empty()) {
+    refuse(function_.span, "{} has no fragment named '{}'; it has {}", signature_.name, fragment,
+           names.empty() ? "none" : join(names, ", ", std::identity()));
+  }
+  return join(pictures, "\n", std::identity());
+}
+
+}  // namespace tw::driver

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "sim/simulate.h"
+#include "transform/context.h"
+
+namespace tw::driver {
+
+using SettingValue = std::variant<bool, int64_t, std::string>;
+
+/// All that a compile is told, besides the function and the target.
+struct Settings {
+  /// The defaults, with the verifier on if `TILEWRIGHT_VERIFY` is set to anything but 0.
+  Settings();
+
+  /// Applies one entry of `pass_configs`. Refuses an unknown key, and a value of the wrong type or range.
+  void set(std::string_view key, const SettingValue& value);
+
+  Options options;
+  /// For NVRTC.
+  std::vector<std::string> cuda_flags;
+  std::vector<std::string> cuda_toolkits;
+  sim::Hooks simulator_hooks;
+};
+
+}  // namespace tw::driver

@@ -1,0 +1,113 @@
+#include "driver/target.h"
+
+#include <charconv>
+#include <optional>
+#include <sstream>
+
+#include "runtime/cuda_device.h"
+#include "support/error.h"
+
+namespace tw::driver {
+namespace {
+
+using Attributes = std::map<std::string, std::string>;
+
+/// NVRTC 13 compiles for nothing older.
+constexpr int kOldestCapability = 75;
+
+std::optional<std::string> take(Attributes& attributes, const std::string& key) {
+  auto entry = attributes.extract(key);
+  return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
+}
+
+int parse_capability(const std::string& architecture) {
+  constexpr std::string_view kPrefix = "sm_";
+  int capability = 0;
+  if (architecture.starts_with(kPrefix)) {
+    const char* digits = architecture.c_str() + kPrefix.size();
+    const std::string_view suffix =
+        std::from_chars(digits, digits + architecture.size() - kPrefix.size(), capability).ptr;
+    if (capability > 0 && (suffix.empty() || suffix == "a" || suffix == "f")) return capability;
+  }
+  refuse({}, "'{}' is not a CUDA architecture; name one such as sm_80 or sm_90a", architecture);
+}
+
+Target gpu_target(Target::Kind kind, int capability) {
+  if (capability < kOldestCapability) {
+    refuse({}, "sm_{} is too old: the oldest CUDA architecture that is supported is sm_{}", capability,
+           kOldestCapability);
+  }
+  const gpu::Device device = gpu::Device::of(capability);
+  return {kind, fmt::format("sm_{}{}", capability, device.is_hopper() ? "a" : ""), device};
+}
+
+Target current_gpu() {
+  runtime::CudaDevice present;
+  try {
+    present = runtime::query_cuda_device(runtime::current_cuda_device());
+  } catch (const DeviceError& error) {
+    throw DeviceError(fmt::format(
+        R"({}. Without a GPU, use target="cpu" or "sim", or name an architecture: {{"kind": "cuda", "arch": "sm_90a"}})",
+        error.what()));
+  }
+  Target target = gpu_target(Target::Kind::Cuda, present.capability);
+  target.device.shared_bytes = present.shared_bytes;
+  target.device.multiprocessors = present.multiprocessors;
+  return target;
+}
+
+Target simulator(Attributes& attributes) {
+  Target target = gpu_target(Target::Kind::Simulator, parse_capability(take(attributes, "arch").value_or("sm_90a")));
+  const std::string lowered = take(attributes, "lowered").value_or("true");
+  target.lowered = lowered == "true" || lowered == "True";
+  if (!target.lowered && lowered != "false" && lowered != "False") {
+    refuse({}, "the target's 'lowered' must be true or false, but is '{}'", lowered);
+  }
+  return target;
+}
+
+/// Removes the attributes that it reads.
+Target make_target(const std::string& kind, Attributes& attributes) {
+  if (kind == "auto") return runtime::has_cuda_device() ? current_gpu() : Target{};
+  if (kind == "cpu" || kind == "llvm" || kind == "c") return {Target::Kind::Cpu, take(attributes, "arch").value_or("")};
+  if (kind == "sim") return simulator(attributes);
+  if (kind != "cuda") refuse({}, "there is no target '{}'; use auto, cuda, cpu or sim", kind);
+  const auto architecture = take(attributes, "arch");
+  return architecture ? gpu_target(Target::Kind::Cuda, parse_capability(*architecture)) : current_gpu();
+}
+
+}  // namespace
+
+std::string_view Target::kind_name() const { return kind == Kind::Cuda ? "cuda" : kind == Kind::Cpu ? "cpu" : "sim"; }
+
+std::string Target::to_string() const {
+  std::string text(kind_name());
+  if (!architecture.empty()) text += " -arch=" + architecture;
+  if (!lowered) text += " -lowered=false";
+  return text;
+}
+
+Target parse_target(Attributes attributes) {
+  const auto kind = take(attributes, "kind");
+  if (!kind) refuse({}, R"(a target needs a "kind", as in {{"kind": "cuda", "arch": "sm_90a"}})");
+  Target target = make_target(*kind, attributes);
+  if (!attributes.empty()) refuse({}, "the target '{}' has no attribute '{}'", *kind, attributes.begin()->first);
+  return target;
+}
+
+Target parse_target(std::string_view text) {
+  std::istringstream words{std::string(text)};
+  Attributes attributes;
+  words >> attributes["kind"];
+  for (std::string word; words >> word;) {
+    const size_t key = word.find_first_not_of('-');
+    const size_t equals = word.find('=');
+    if (key == 0 || equals == std::string::npos) {
+      refuse({}, "the target '{}' has '{}', but an attribute is written as in -arch=sm_90a", text, word);
+    }
+    attributes[word.substr(key, equals - key)] = word.substr(equals + 1);
+  }
+  return parse_target(std::move(attributes));
+}
+
+}  // namespace tw::driver

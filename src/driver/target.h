@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "targets/gpu/device.h"
+
+namespace tw::driver {
+
+struct Target {
+  enum class Kind : uint8_t { Cuda, Cpu, Simulator };
+
+  Kind kind = Kind::Cpu;
+  /// Such as "sm_90a" or "x86-64-v3". Empty for all that this machine's CPU has.
+  std::string architecture;
+  /// For CUDA and the simulator.
+  gpu::Device device;
+  /// False to simulate the program as it was written.
+  bool lowered = true;
+
+  /// "cuda", "cpu" or "sim".
+  [[nodiscard]] std::string_view kind_name() const;
+  /// Such as "cuda -arch=sm_90a", which `parse_target` reads back.
+  [[nodiscard]] std::string to_string() const;
+};
+
+/// Reads a kind and its attributes, such as "cuda -arch=sm_80". "auto" is CUDA where there is a device, else the CPU.
+/// CUDA without an architecture means the current device, so it throws a `DeviceError` where there is none.
+Target parse_target(std::string_view text);
+/// The same, from "kind" and the attributes by name.
+Target parse_target(std::map<std::string, std::string> attributes);
+
+}  // namespace tw::driver

@@ -1,0 +1,117 @@
+#include "driver/variant.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "analysis/effects.h"
+#include "ir/printer.h"
+#include "ir/walk.h"
+#include "runtime/cuda_launcher.h"
+#include "runtime/host_launcher.h"
+#include "support/error.h"
+#include "targets/cpu/compile.h"
+#include "targets/cuda/emit.h"
+#include "targets/cuda/nvrtc.h"
+#include "targets/gpu/lower.h"
+#include "targets/host/interface.h"
+
+namespace tw::driver {
+namespace {
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+class Simulation final : public runtime::Executable {
+ public:
+  Simulation(Function function, Level level, runtime::LaunchPlan plan, sim::Hooks hooks)
+      : function_(std::move(function)), level_(level), plan_(std::move(plan)), hooks_(std::move(hooks)) {}
+
+  void launch(runtime::Call& call, void* /*stream*/) const override {
+    // Sizes that the other targets refuse are refused here too.
+    const runtime::KernelArguments arguments(plan_, call);
+    for (const runtime::KernelPlan& kernel : plan_.kernels) grid_of(kernel, call);
+
+    const std::vector<int64_t> symbols(call.symbols().begin(), call.symbols().end());
+    sim::simulate(function_, level_, call.parameters(), symbols, hooks_);
+  }
+
+ private:
+  Function function_;
+  Level level_;
+  runtime::LaunchPlan plan_;
+  sim::Hooks hooks_;
+};
+
+bool has_user_code(const Kernel& kernel) {
+  return !kernel.imported_source.empty() || any_of(kernel.body, [](const Stmt& stmt) { return calls_extern(stmt); });
+}
+
+void note_report(const cuda::AssemblerReport& report, const Function& function, Context& context) {
+  for (const Kernel& kernel : function.kernels) {
+    const auto found = std::ranges::find(report.kernels, kernel.name, &cuda::KernelReport::name);
+    if (found == report.kernels.end()) continue;
+    std::string text = fmt::format("{} uses {} registers a thread", kernel.name, found->registers);
+    text += found->spill_store_bytes + found->spill_load_bytes == 0
+                ? ", with no spills"
+                : fmt::format(", and spills: {} bytes stored, {} loaded", found->spill_store_bytes,
+                              found->spill_load_bytes);
+    if (found->stack_bytes > 0) text += fmt::format("; {} bytes a thread are in local memory", found->stack_bytes);
+    context.note(kernel.span, "ptxas", std::move(text));
+  }
+  for (const std::string& warning : report.warnings) context.note(function.span, "ptxas", warning);
+}
+
+void assemble(Variant& variant, const Function& lowered, const Target& target, const Settings& settings,
+              Context& context) {
+  const Stopwatch stopwatch;
+  const cuda::NvrtcRequest request{
+      .architecture = target.architecture,
+      .has_user_code = std::ranges::any_of(lowered.kernels, has_user_code),
+      .flags = settings.cuda_flags,
+      .toolkits = settings.cuda_toolkits,
+  };
+  cuda::Cubin cubin = cuda::compile_cubin(variant.source, request);
+  variant.nvrtc_seconds = stopwatch.seconds();
+  note_report(cubin.report, lowered, context);
+  variant.executable = runtime::load_cuda_code({variant.plan, std::move(cubin.code), target.architecture});
+}
+
+}  // namespace
+
+Variant compile_variant(const Function& function, const Target& target, const Settings& settings, Goal goal,
+                        decltype(Context::observer) observer) {
+  const Stopwatch stopwatch;
+  Context context{.options = settings.options, .observer = std::move(observer)};
+  for (const Kernel& kernel : function.kernels) context.after_pass("input", function, kernel, Level::Tile);
+  if (target.kind == Target::Kind::Simulator) sim::check_supported(function);
+
+  Variant variant;
+  if (target.kind == Target::Kind::Cpu) {
+    cpu::Compiled compiled = cpu::compile(function, context, target.architecture);
+    variant.source = std::move(compiled.source);
+    variant.plan = host::launch_plan_of(compiled.function);
+    variant.lowering_seconds = stopwatch.seconds();
+    variant.executable = runtime::load_host_code(variant.plan, std::move(compiled.kernels), std::move(compiled.code));
+  } else {
+    Function lowered = target.lowered ? gpu::lower(function, target.device, context) : function;
+    variant.source = target.lowered ? cuda::emit(lowered, target.device, context.options) : to_string(lowered);
+    variant.plan = host::launch_plan_of(lowered);
+    variant.lowering_seconds = stopwatch.seconds();
+    if (target.kind == Target::Kind::Simulator) {
+      variant.executable = std::make_unique<Simulation>(
+          std::move(lowered), target.lowered ? Level::Thread : Level::Tile, variant.plan, settings.simulator_hooks);
+    } else if (goal == Goal::Executable) {
+      assemble(variant, lowered, target, settings, context);
+    }
+  }
+  variant.notes = std::move(context.notes);
+  return variant;
+}
+
+}  // namespace tw::driver
