@@ -180,6 +180,13 @@ Expr simplify_bitwise(Bounds& bounds, const Expr& expr) {
   if (a == b) return op == Op::BitXor ? integer(0, dtype) : a;
   if (is_constant(a) != is_constant(b) ? is_constant(a) : precedes(b, a)) return make(op, {b, a});
   if (is_int(b, 0)) return op == Op::BitAnd ? b : a;
+  // (g * x) ^ (g * y) is (x ^ y) * g, where g is a power of two.
+  const Sum left = bounds.linear(a);
+  const Sum right = bounds.linear(b);
+  const Wide g = wide::lowest_bit(left.common_factor() | left.constant | right.common_factor() | right.constant);
+  if (g > 1 && g <= wide::highest(dtype)) {
+    return with_constant(Op::Mul, make(op, {left.divided(g).to_expr(dtype), right.divided(g).to_expr(dtype)}), g);
+  }
   if (op == Op::BitAnd) {
     if (!is_constant(b)) return {};
     const Wide span = wide::value_of(b) + 1;

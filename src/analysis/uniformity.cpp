@@ -154,6 +154,16 @@ bool Uniformity::has_uniform_control(const Stmt& stmt) const {
   return uniform;
 }
 
+bool one_thread_can_run(const Stmt& operation) {
+  bool has_local = false;
+  bool has_fragment = false;
+  for_each_region(operation, [&](const Region& region) {
+    has_local |= is_local(region.buffer);
+    has_fragment |= region.buffer->scope == Scope::Fragment;
+  });
+  return has_local || (!has_fragment && (as<Copy>(operation) != nullptr || as<Fill>(operation) != nullptr));
+}
+
 bool jumps_out(const Block& block) {
   return std::ranges::any_of(block, [](const Stmt& stmt) {
     if (as<For>(stmt) != nullptr || as<While>(stmt) != nullptr) return false;

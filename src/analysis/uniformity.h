@@ -29,6 +29,9 @@ class Uniformity {
   BufferSet varying_locals_;
 };
 
+/// Whether a tile operation has a meaning for a thread on its own: it has a local operand, or copies or fills no
+/// fragment.
+bool one_thread_can_run(const Stmt& operation);
 /// Whether the block holds a `Break` or `Continue` of a loop around it.
 bool jumps_out(const Block& block);
 

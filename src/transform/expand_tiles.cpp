@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/effects.h"
+#include "analysis/uniformity.h"
 #include "ir/walk.h"
 #include "support/error.h"
 
@@ -35,10 +35,8 @@ Expr matrix_element(const Region& region, const Expr& row, const Expr& column, b
 
 class Expander {
  public:
-  Expander(const Function& function, const Stmt& stmt, const Facts& facts)
-      : function_(function), stmt_(stmt), facts_(facts) {
-    for_each_region(stmt, [&](const Region& region) { per_thread_ |= region.buffer->scope == Scope::Local; });
-  }
+  Expander(const Function& function, const Stmt& stmt, const Facts& facts, bool per_thread)
+      : function_(function), stmt_(stmt), facts_(facts), per_thread_(per_thread) {}
 
   Block run() {
     // Operands are read once, before anything is written.
@@ -69,7 +67,6 @@ class Expander {
     return make(For{var, integer(0), integer(count), std::move(body)});
   }
 
-  /// An operation on a local buffer is run whole by each thread.
   void add_loop(const std::vector<int64_t>& extents, const BodyMaker& make_body) {
     Parallel loop;
     for (const int64_t extent : extents) {
@@ -207,14 +204,41 @@ class Expander {
   const Function& function_;
   const Stmt& stmt_;
   const Facts& facts_;
-  bool per_thread_ = false;
+  /// Each thread runs the whole operation.
+  bool per_thread_;
   Block result_;
 };
+
+bool has_local_operand(const Stmt& stmt) {
+  bool found = false;
+  for_each_region(stmt, [&](const Region& region) { found |= region.buffer->scope == Scope::Local; });
+  return found;
+}
+
+Block expand_per_thread(const Function& function, const Uniformity& uniformity, const Block& block,
+                        const Facts& at_start, bool diverged) {
+  return rewrite_with_facts(block, at_start, [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
+    if (!one_thread_can_run(stmt)) {
+      return Block{map_blocks(stmt, [&](const Block& body) {
+        const bool diverges = diverged || !uniformity.has_uniform_control(stmt);
+        return expand_per_thread(function, uniformity, body, facts.inside(stmt, body), diverges);
+      })};
+    }
+    const bool shared = !diverged && !has_local_operand(stmt) && uniformity.has_uniform_control(stmt);
+    return shared ? Block{stmt} : Expander(function, stmt, facts, true).run();
+  });
+}
 
 }  // namespace
 
 Block expand_tile_operation(const Function& function, const Stmt& stmt, const Facts& facts) {
-  return Expander(function, stmt, facts).run();
+  return Expander(function, stmt, facts, has_local_operand(stmt)).run();
+}
+
+Kernel expand_thread_tiles(const Function& function, const Kernel& kernel) {
+  Kernel result = kernel;
+  result.body = expand_per_thread(function, Uniformity(kernel), kernel.body, Facts(function, kernel), false);
+  return result;
 }
 
 }  // namespace tw
