@@ -85,7 +85,7 @@ class Target {
 
   void write(int element, Element value) {
     if (value.undefined != 0 && storage_.buffer->scope == Scope::Global) {
-      fail_undefined(turn_, lane_, value.undefined, fmt::format("a write to '{}'", access_.buffer->name));
+      note_undefined_write(turn_, lane_, value.undefined, access_.buffer);
     }
     if (storage_.contended) {
       const Element old = read(element);

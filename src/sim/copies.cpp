@@ -81,7 +81,7 @@ class BoxCopy {
       if (count == 0) return;
       watch(turn_, block, turn_.storage(shared_), shared_.buffer, shared.data, count, read);
       if (const Origin origin = shared.undefined(count); origin != 0) {
-        fail_undefined(turn_, lane_, origin, fmt::format("a write to '{}'", tensor_->name));
+        note_undefined_write(turn_, lane_, origin, tensor_);
       }
       const bool changes = global.undefined(count) != 0 || std::memcmp(global.data, shared.data, count) != 0;
       watch(turn_, block, *map_.storage, tensor_, global.data, count, write, changes);

@@ -59,6 +59,21 @@ std::string_view what_is_missing(const Conflict& conflict) {
   }
 }
 
+std::string describe_thread(const Turn& turn, int lane) {
+  const std::string who = fmt::format("thread {} of {}", turn.warp.thread(lane), sim::describe_block(turn.block()));
+  return describe_site(turn.launch(), who, turn.command);
+}
+
+std::string describe_undefined(const Turn& turn, int lane, Origin origin, std::string_view use) {
+  if (origin == kUnknownOrigin) {
+    return fmt::format("undefined value: {} depends on memory that nothing wrote{}", use, describe_thread(turn, lane));
+  }
+  const Buffer& source = turn.launch().program.storages[origin - 1].buffer;
+  return fmt::format("undefined value: {} depends on a part of '{}' that nothing wrote{}{}", use, source->name,
+                     describe_thread(turn, lane),
+                     source->span ? describe_span(fmt::format("'{}' is allocated", source->name), source->span) : "");
+}
+
 }  // namespace
 
 std::string describe_block(const ThreadBlock& block) {
@@ -87,17 +102,16 @@ void fail_launch(const Kernel& kernel, std::string_view what) {
 }
 
 void fail(const Turn& turn, int lane, std::string_view what, std::string_view more) {
-  const std::string who = fmt::format("thread {} of {}", turn.warp.thread(lane), describe_block(turn.block()));
-  throw SimulationError(fmt::format("{}{}{}", what, describe_site(turn.launch(), who, turn.command), more));
+  throw SimulationError(fmt::format("{}{}{}", what, describe_thread(turn, lane), more));
 }
 
 void fail_undefined(const Turn& turn, int lane, Origin origin, std::string_view use) {
-  if (origin == kUnknownOrigin) {
-    fail(turn, lane, fmt::format("undefined value: {} depends on memory that nothing wrote", use));
-  }
-  const Buffer& source = turn.launch().program.storages[origin - 1].buffer;
-  fail(turn, lane, fmt::format("undefined value: {} depends on a part of '{}' that nothing wrote", use, source->name),
-       source->span ? describe_span(fmt::format("'{}' is allocated", source->name), source->span) : "");
+  throw SimulationError(describe_undefined(turn, lane, origin, use));
+}
+
+void note_undefined_write(const Turn& turn, int lane, Origin origin, const Buffer& tensor) {
+  std::string& report = turn.launch().undefined_write;
+  if (report.empty()) report = describe_undefined(turn, lane, origin, fmt::format("a write to '{}'", tensor->name));
 }
 
 void fail_conflict(const Turn& turn, const Buffer& buffer, int64_t element, const Visit& visit,

@@ -18,6 +18,8 @@ std::string describe_visit(const Launch& launch, const Visit& visit, int lane);
 [[noreturn]] void fail_launch(const Kernel& kernel, std::string_view what);
 [[noreturn]] void fail(const Turn& turn, int lane, std::string_view what, std::string_view more = {});
 [[noreturn]] void fail_undefined(const Turn& turn, int lane, Origin origin, std::string_view use);
+/// Does not throw: the launch fails when it ends.
+void note_undefined_write(const Turn& turn, int lane, Origin origin, const Buffer& tensor);
 /// `element` counts from the start of `buffer`.
 [[noreturn]] void fail_conflict(const Turn& turn, const Buffer& buffer, int64_t element, const Visit& visit,
                                 const Conflict& conflict);

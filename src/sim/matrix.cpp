@@ -225,10 +225,6 @@ int64_t lend_registers(const Turn& turn, const Access& place, int64_t count, boo
   return begin;
 }
 
-Agent warpgroup_agent(const Warp& warp) {
-  return warp.knowledge.agent(Channel::Wgmma) - Agent{warp.index % kGroupWarps} * kLanes;
-}
-
 }  // namespace
 
 void move_matrices(const Turn& turn) {
@@ -293,7 +289,7 @@ void multiply_in_warpgroup(const Turn& turn) {
     group.push_back({turn.block().warps[turn.warp.index / kGroupWarps * kGroupWarps + i], turn.command, kAllLanes});
   }
   Visit visit = turn.visit(0, Engine::Wgmma, Effect::Read);
-  visit.agent = warpgroup_agent(turn.warp);
+  visit.agent = turn.warp.warpgroup_agent();
   const auto operand = [&](const Turn& member, const Access& place, const MatrixOperand& descriptor) {
     SharedOperand own(member, place, descriptor);
     if (own.start() != SharedOperand(group[0], place, descriptor).start()) {
@@ -318,7 +314,7 @@ void wait_for_wgmma(const Turn& turn) {
   WgmmaState& state = turn.warp.wgmma;
   const Time retired = state.batches.retire(turn.integer(0, 0));
   std::erase_if(state.in_flight, [&](const WgmmaState::Operand& operand) { return operand.issued <= retired; });
-  turn.warp.knowledge.learn(kAllLanes, warpgroup_agent(turn.warp), retired);
+  turn.warp.knowledge.learn(kAllLanes, turn.warp.warpgroup_agent(), retired);
 }
 
 }  // namespace tw::sim

@@ -21,8 +21,26 @@ int64_t index_in_buffer(const Turn& turn, const Access& place, int64_t address) 
   return (address - turn.storage(place).offset) / kMbarrierBytes;
 }
 
+/// A wait sees only the parity of the phase. One that the next phase could overtake might therefore never pass.
+void check_not_overtaken(const Turn& turn, const Mbarrier& mbarrier, const Visit& wait) {
+  const Launch& launch = turn.launch();
+  const Warp& warp = turn.cluster().blocks[wait.warp / launch.block_warps].warps[wait.warp % launch.block_warps];
+  if (mbarrier.gathered[warp.warpgroup_agent()] >= wait.time) return;
+  for_each_lane(wait.lanes, [&](int lane) {
+    if (mbarrier.gathered[wait.agent + lane] >= wait.time) return;
+    const Command& command = launch.program.commands[wait.command];
+    fail(turn, first_lane(turn.active),
+         fmt::format("deadlock: this may end a phase of '{}' before a slow thread has seen the last one end",
+                     command.places[0].buffer->name),
+         describe_site(
+             launch, fmt::format("thread {} of {} would wait for ever", warp.thread(lane), describe_block(warp.block)),
+             command));
+  });
+}
+
 void end_phase_if_complete(const Turn& turn, Mbarrier& mbarrier) {
   if (mbarrier.pending != 0 || mbarrier.bytes != 0) return;
+  for (const Visit& wait : std::exchange(mbarrier.waits, {})) check_not_overtaken(turn, mbarrier, wait);
   mbarrier.gathered.raise(mbarrier.agent, turn.launch().tick());
   mbarrier.completed = mbarrier.gathered;
   mbarrier.pending = mbarrier.count;
@@ -142,6 +160,9 @@ LaneMask try_wait_on_mbarrier(const Turn& turn) {
   LaneMask passed = turn.active & ~enabled;
   for (const auto& [mbarrier, lanes] : passing) {
     turn.warp.knowledge.acquire(lanes, mbarrier->completed);
+    Visit wait = turn.visit(0, Engine::Thread, Effect::Read);
+    wait.lanes = lanes;
+    mbarrier->waits.push_back(wait);
     passed |= lanes;
   }
   return passed;

@@ -61,6 +61,7 @@ void launch_kernel(const Kernel& kernel, Level level, Bindings bindings, const H
   Launch launch(kernel, level, bindings, grid, hooks);
   encode_tensor_maps(launch, bindings);
   run_blocks(launch);
+  if (!launch.undefined_write.empty()) throw SimulationError(launch.undefined_write);
 }
 
 }  // namespace

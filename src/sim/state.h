@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "sim/history.h"
 #include "sim/program.h"
@@ -67,6 +68,10 @@ struct Warp {
   /// The lane's local buffers.
   [[nodiscard]] Memory registers(int lane) { return registers_.memory() + lane * thread_bytes_; }
   [[nodiscard]] int thread(int lane) const { return index * kLanes + lane; }
+  /// Stands for the wgmma instructions of its warpgroup.
+  [[nodiscard]] Agent warpgroup_agent() const {
+    return knowledge.agent(Channel::Wgmma) - Agent{index % kGroupWarps} * kLanes;
+  }
 
   ThreadBlock& block;
   int index;
@@ -115,6 +120,8 @@ struct Mbarrier {
   Clock gathered;
   /// `gathered`, as of the end of the last phase.
   Clock completed;
+  /// The waits that have passed since then.
+  std::vector<Visit> waits;
 };
 
 struct ThreadBlock {
@@ -196,6 +203,9 @@ struct Launch {
   std::vector<SharedMeeting> grid_meetings;
   /// The last host page that a buffer laid over an address was found to have.
   uintptr_t mapped_page = 0;
+  /// The report of the first undefined value to reach global memory. It is kept for the end, since a race may explain
+  /// it.
+  std::string undefined_write;
 };
 
 /// One command, as run by some lanes of one warp.

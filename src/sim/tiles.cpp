@@ -66,7 +66,7 @@ class Box {
     for (size_t i = 0; i < size(); ++i) {
       if (!exists(i)) continue;
       if (values[i].undefined != 0 && access_.buffer->scope == Scope::Global) {
-        fail_undefined(turn_, lane_, values[i].undefined, fmt::format("a write to '{}'", access_.buffer->name));
+        note_undefined_write(turn_, lane_, values[i].undefined, access_.buffer);
       }
       window_.memory.write(format(), indices_[i], values[i]);
     }
