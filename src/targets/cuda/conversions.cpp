@@ -1,0 +1,223 @@
+#include "targets/cuda/conversions.h"
+
+#include <cmath>
+#include <limits>
+
+#include "ir/scalar.h"
+#include "support/error.h"
+
+namespace tw::cuda {
+namespace {
+
+Code signed_text(std::string text) {
+  const Binding binding = text[0] == '-' ? Binding::Unary : Binding::Primary;
+  return {std::move(text), binding};
+}
+
+Code float_literal(Scalar value) {
+  const double real = value.as_float();
+  const bool is_double = value.dtype == DType::F64;
+  const double smallest = is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+  if (!std::isfinite(real) || (real != 0 && std::fabs(real) < smallest)) {
+    return value_of(value.dtype, {fmt::format("{:#x}{}", value.bits, is_double ? "ull" : "u")});
+  }
+  // These are the shortest digits that read back as the same value.
+  std::string text = is_double ? fmt::format("{}", real) : fmt::format("{}", static_cast<float>(real));
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return signed_text(is_double ? text : text + "f");
+}
+
+/// The layout of a float of eight bits or fewer, for devices that have no instruction to convert it.
+struct SmallFormat {
+  int fraction_bits;
+  int bias;
+};
+
+SmallFormat format_of(DType dtype) {
+  if (dtype == DType::F4E2M1) return {1, 1};
+  return dtype == DType::F8E4M3 ? SmallFormat{3, 7} : SmallFormat{2, 15};
+}
+
+std::string power_of_two(int exponent) { return literal(Scalar::of_float(DType::F32, std::ldexp(1, exponent))).text; }
+
+Helper software_encoder(DType to) {
+  const auto [fraction_bits, bias] = format_of(to);
+  const int dropped = 23 - fraction_bits;
+  return {std::string(c_type(to)), "float x",
+          fmt::format(R"(if (isnan(x)) return {nan:#x};
+const float a = fminf(fabsf(x), {largest});
+const u32 b = __float_as_uint(a);
+const u32 normal = ((b + {below_half:#x} + ((b >> {dropped}) & 1)) >> {dropped}) - {rebias};
+return (__float_as_uint(x) >> 31 << {sign}) | (a < {least_normal} ? __float2uint_rn(a * {per_unit}) : normal);)",
+                      fmt::arg("nan", Scalar::of_float(to, std::nan("")).bits),
+                      fmt::arg("largest", literal(convert(DType::F32, highest(to))).text),
+                      fmt::arg("below_half", (1 << (dropped - 1)) - 1), fmt::arg("dropped", dropped),
+                      fmt::arg("rebias", (127 - bias) << fraction_bits), fmt::arg("sign", bits(to) - 1),
+                      fmt::arg("least_normal", power_of_two(1 - bias)),
+                      fmt::arg("per_unit", power_of_two(bias - 1 + fraction_bits)))};
+}
+
+Code widened(Unit& unit, DType from, const Code& value);
+
+/// Moves the fields into an F16, which leaves only the exponent's bias to correct.
+Helper software_decoder(Unit& unit, DType from) {
+  const auto [fraction_bits, bias] = format_of(from);
+  const int sign = bits(from) - 1;
+  const Code half = {fmt::format("(x >> {} << 15) | ((x & {:#x}) << {})", sign, (1 << sign) - 1, 10 - fraction_bits)};
+  const std::string nan = from == DType::F8E4M3 ? "if ((x & 0x7f) == 0x7f) return __uint_as_float(0x7fffffff);\n" : "";
+  return {"float", fmt::format("{} x", c_type(from)),
+          fmt::format("{}return {} * {};", nan, widened(unit, DType::F16, half).text, power_of_two(15 - bias))};
+}
+
+/// A narrow float as a `float`, which is exact.
+Code widened(Unit& unit, DType from, const Code& value) {
+  const std::string name = fmt::format("{}_to_f32", tag(from));
+  if (from == DType::F16) return unit.pure_ptx(name, "cvt.f32.f16 %0, %1", DType::F32, from, {value});
+  const auto define = [&]() -> Helper {
+    const std::string parameter = fmt::format("{} x", c_type(from));
+    if (from == DType::BF16) return {"float", parameter, "return __uint_as_float(u32(x) << 16);"};
+    if (from != DType::F8E5M2 && !converts_in_pairs(unit, from)) return software_decoder(unit, from);
+    const Code half = from == DType::F8E5M2 ? Code{"x << 8"} : widened_pair(unit, from, {"x"});
+    return {"float", parameter, fmt::format("return {};", widened(unit, DType::F16, call("f16", {half})).text)};
+  };
+  return call(unit.helper(name, define), {value});
+}
+
+Code narrowed(Unit& unit, DType to, const Code& value) {
+  const std::string name = fmt::format("f32_to_{}", tag(to));
+  if (to == DType::F16 || (to == DType::BF16 && unit.has(80))) {
+    return unit.pure_ptx(name, fmt::format("cvt.rn.{}.f32 %0, %1", tag(to)), to, DType::F32, {value});
+  }
+  const auto define = [&]() -> Helper {
+    if (to == DType::BF16) {
+      return {"bf16", "float x",
+              "const u32 b = __float_as_uint(x);\nreturn isnan(x) ? 0x7fff : (b + 0x7fff + ((b >> 16) & 1)) >> 16;"};
+    }
+    if (!converts_in_pairs(unit, to)) return software_encoder(to);
+    return {std::string(c_type(to)), "float x",
+            fmt::format("return {};", converted_pair(unit, to, {"x"}, {"0.0f"}).text)};
+  };
+  return call(unit.helper(name, define), {value});
+}
+
+/// A `float` from which one more rounding gives the same narrow float as a direct conversion would.
+Code rounded_to_odd(Unit& unit, DType from, const Code& value) {
+  const auto define = [&] {
+    std::string_view source = "double";
+    if (from != DType::F64 && bits(from) == 64) source = from == DType::I64 ? "ll" : "ull";
+    if (bits(from) == 32) source = from == DType::I32 ? "int" : "uint";
+    return Helper{
+        "float", fmt::format("{} x", c_type(from)),
+        fmt::format("const float r = __{}2float_rz(x);\nreturn __uint_as_float(__float_as_uint(r) | ({}(r) != x));",
+                    source, c_type(from))};
+  };
+  return call(unit.helper(fmt::format("{}_to_odd_f32", tag(from)), define), {value});
+}
+
+/// From F32 or F64. A C++ conversion would be undefined out of range.
+Code truncated(Unit& unit, DType to, DType from, const Code& value) {
+  const DType wide = bits(to) < 32 ? DType::I32 : to;
+  const auto instruction = [&](const Code& x) {
+    return unit.pure_ptx(fmt::format("cvt_{}_{}", tag(wide), tag(from)),
+                         fmt::format("cvt.rzi.{}.{} %0, %1", tag(wide), tag(from)), wide, from, {x});
+  };
+  if (bits(to) == 32 && bits(from) == 32) return instruction(value);
+  const auto define = [&] {
+    Code result = instruction({"x"});
+    if (wide != to) {
+      result = call("min", {call("max", {result, number(lowest(to).as_int())}), number(highest(to).as_int())});
+    }
+    // With a 64-bit type on either side, the instruction turns NaN into the sign bit.
+    if (bits(to) == 64 || bits(from) == 64) result = conditional({"isnan(x)"}, {"0"}, result);
+    return Helper{std::string(c_type(to)), fmt::format("{} x", c_type(from)), fmt::format("return {};", result.text)};
+  };
+  return call(unit.helper(fmt::format("{}_to_{}", tag(from), tag(to)), define), {value});
+}
+
+}  // namespace
+
+Code literal(Scalar value) {
+  if (is_narrow_float(value.dtype)) return call(c_type(value.dtype), {{fmt::format("{:#x}", value.bits)}});
+  if (is_float(value.dtype)) return float_literal(value);
+  if (value.dtype == DType::Bool) return {value.bits != 0 ? "true" : "false"};
+  if (bits(value.dtype) < 32) return call(c_type(value.dtype), {number(value.as_int())});
+  const bool is_long = bits(value.dtype) == 64;
+  if (!is_signed_integer(value.dtype)) return {fmt::format("{}{}", value.bits, is_long ? "ull" : "u")};
+  const std::string_view suffix = is_long ? "ll" : "";
+  if (value == lowest(value.dtype)) return {fmt::format("{}{} - 1", value.as_int() + 1, suffix), Binding::Sum};
+  return signed_text(fmt::format("{}{}", value.as_int(), suffix));
+}
+
+Code converted(Unit& unit, DType to, DType from, const Code& value) {
+  if (to == from || (is_f32(to) && is_f32(from))) return value;
+  if (is_narrow_float(from)) return converted(unit, to, DType::F32, widened(unit, from, value));
+  if (to == DType::Bool) return infix(value, "!=", {"0"});
+  if (is_narrow_float(to)) {
+    // An integer that a float cannot hold exactly overflows every narrow float but BF16.
+    const bool rounds_twice = from == DType::F64 || (to == DType::BF16 && is_integer(from) && bits(from) >= 32);
+    return narrowed(unit, to,
+                    rounds_twice ? rounded_to_odd(unit, from, value) : converted(unit, DType::F32, from, value));
+  }
+  if (is_float(to)) return call(c_type(to), {value});
+  return is_float(from) ? truncated(unit, to, from, value) : value_of(to, value);
+}
+
+Code bits_of(DType dtype, const Code& value) {
+  switch (dtype) {
+    case DType::U32:
+    case DType::U64:
+      return value;
+    case DType::I4:
+      return infix(call("u32", {value}), "&", {"15"});
+    case DType::I8:
+      return call("u32", {call("u8", {value})});
+    case DType::I16:
+      return call("u32", {call("u16", {value})});
+    case DType::I64:
+      return call("u64", {value});
+    case DType::TF32:
+    case DType::F32:
+      return call("__float_as_uint", {value});
+    case DType::F64:
+      return call("u64", {call("__double_as_longlong", {value})});
+    default:
+      return call("u32", {value});
+  }
+}
+
+Code value_of(DType dtype, const Code& bits) {
+  switch (dtype) {
+    case DType::Bool:
+      return call("bool", {infix(bits, "&", {"1"})});
+    case DType::I4:
+      return call("i8", {infix(call("int", {infix(call("u32", {bits}), "<<", {"28"})}), ">>", {"28"})});
+    case DType::U4:
+    case DType::F4E2M1:
+      return call(c_type(dtype), {infix(bits, "&", {"15"})});
+    case DType::TF32:
+    case DType::F32:
+      return call("__uint_as_float", {bits});
+    case DType::F64:
+      return call("__longlong_as_double", {bits});
+    default:
+      return call(c_type(dtype), {bits});
+  }
+}
+
+bool converts_in_pairs(const Unit& unit, DType to) {
+  return (is_half(to) && unit.has(80)) || (is_fp8(to) && unit.has(89));
+}
+
+Code converted_pair(Unit& unit, DType to, const Code& low, const Code& high) {
+  const std::string instruction = fmt::format("cvt.rn{}.{}x2.f32 %0, %2, %1", is_fp8(to) ? ".satfinite" : "", tag(to));
+  const Code pair = unit.pure_ptx(fmt::format("f32_to_{}x2", tag(to)), instruction,
+                                  is_fp8(to) ? DType::U16 : DType::U32, DType::F32, {low, high});
+  return is_fp8(to) ? call("u32", {pair}) : pair;
+}
+
+Code widened_pair(Unit& unit, DType from, const Code& pair) {
+  return unit.pure_ptx(fmt::format("{}x2_to_f16x2", tag(from)), fmt::format("cvt.rn.f16x2.{}x2 %0, %1", tag(from)),
+                       DType::U32, DType::U16, {pair});
+}
+
+}  // namespace tw::cuda

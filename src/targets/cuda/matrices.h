@@ -1,0 +1,15 @@
+#pragma once
+
+#include "targets/cuda/writer.h"
+
+// The instructions of the tensor cores.
+
+namespace tw::cuda {
+
+/// `Opcode::LoadMatrix` or `Opcode::StoreMatrix`.
+void write_matrix_move(Writer& writer, const Instruction& instruction);
+void write_mma(Writer& writer, const Expr& accumulator, const Expr& a, const Expr& b);
+void write_wgmma(Writer& writer, const Wgmma& wgmma);
+void write_pin(Writer& writer, const Buffer& local);
+
+}  // namespace tw::cuda

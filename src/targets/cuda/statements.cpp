@@ -1,0 +1,224 @@
+#include "targets/cuda/statements.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "support/error.h"
+#include "targets/cuda/atomics.h"
+#include "targets/cuda/barriers.h"
+#include "targets/cuda/expressions.h"
+#include "targets/cuda/instructions.h"
+#include "targets/cuda/matrices.h"
+#include "targets/cuda/memory.h"
+#include "targets/cuda/vectors.h"
+
+namespace tw::cuda {
+namespace {
+
+/// The most values that CUDA's `printf` takes.
+constexpr size_t kPrintfValues = 32;
+constexpr int kRegisterFile = 65536;
+
+std::string as_format(std::string_view text) {
+  std::string format;
+  for (const char c : text) format.append(c == '%' ? 2 : 1, c);
+  return format;
+}
+
+/// How many statements from the start are roles that share no thread.
+size_t count_disjoint_roles(std::span<const Stmt> stmts) {
+  size_t count = 0;
+  for (; count < stmts.size() && as<Role>(stmts[count]) != nullptr; ++count) {
+    const Role& role = *as<Role>(stmts[count]);
+    const auto overlaps = [&](const Stmt& stmt) {
+      const Role& other = *as<Role>(stmt);
+      return role.first < other.first + other.count && other.first < role.first + role.count;
+    };
+    if (std::any_of(stmts.begin(), stmts.begin() + static_cast<ptrdiff_t>(count), overlaps)) break;
+  }
+  return count;
+}
+
+class Statements {
+ public:
+  explicit Statements(Writer& writer) : out_(writer), barriers_(writer), team_{0, writer.kernel.threads} {}
+
+  void write_block(std::span<const Stmt> block) {
+    while (!block.empty()) {
+      const size_t roles = count_disjoint_roles(block);
+      if (roles == 0) {
+        write_statement(block[0]);
+      } else {
+        write_roles(block.first(roles));
+      }
+      block = block.subspan(std::max<size_t>(roles, 1));
+    }
+  }
+
+ private:
+  std::string text(const Expr& expr) { return print(out_, expr).text; }
+
+  void write_statement(const Stmt& original) {
+    const auto with_locals = [&](const Expr& expr) { return substitute(expr, out_.vector_vars); };
+    const Stmt stmt = out_.vector_vars.empty() ? original : map_exprs(original, with_locals);
+    if (stmt->span) out_.span = stmt->span;
+    std::visit([&](const auto& kind) { this->write(stmt, kind); }, stmt->kind);
+    out_.facts.step_over(original);
+  }
+
+  void write_nested(const Stmt& stmt, const Block& block) {
+    Facts outer = std::exchange(out_.facts, out_.facts.inside(stmt, block));
+    ++out_.depth;
+    write_block(block);
+    --out_.depth;
+    out_.facts = std::move(outer);
+  }
+
+  Expr membership(const Role& role) {
+    const int end = role.first + role.count;
+    const Expr warp = role.first % gpu::kWarp == 0 && end % gpu::kWarp == 0 ? warp_index(out_) : Expr();
+    const Expr& index = warp ? warp : out_.kernel.thread;
+    const int unit = warp ? gpu::kWarp : 1;
+    return both(role.first > team_.first ? le(role.first / unit, index) : boolean(true),
+                end < team_.first + team_.count ? lt(index, end / unit) : boolean(true));
+  }
+
+  void write_register_change(const Role& role) {
+    if (role.registers == 0 || !out_.unit.device().is_hopper()) return;
+    const int resident_threads = out_.kernel.threads * out_.kernel.launch.blocks_per_multiprocessor;
+    const int at_launch = std::min(kRegisterFile / resident_threads / 8 * 8, 256);
+    ++out_.depth;
+    out_.ptx(
+        fmt::format("setmaxnreg.{}.sync.aligned.u32 {}", role.registers > at_launch ? "inc" : "dec", role.registers));
+    --out_.depth;
+  }
+
+  /// One chain of branches tells the assembler that no thread runs two of the roles, so they may share registers.
+  void write_roles(std::span<const Stmt> roles) {
+    int covered = 0;
+    for (const Stmt& stmt : roles) {
+      const Role& role = *as<Role>(stmt);
+      ensure(role.first >= team_.first && role.first + role.count <= team_.first + team_.count,
+             "a role outside its team");
+      const std::string_view start = covered == 0 ? "" : "} else ";
+      covered += role.count;
+      const std::string test = covered == team_.count ? "" : fmt::format("if ({}) ", text(membership(role)));
+      out_.line("{}{}{{  // {}", start, test, string_literal(role.name));
+      write_register_change(role);
+      const Team outer = std::exchange(team_, {role.first, role.count});
+      write_nested(stmt, role.body);
+      team_ = outer;
+    }
+    out_.line("}}");
+  }
+
+  void write(const Stmt& /*stmt*/, const Allocate& s) {
+    if (s.buffer->scope == Scope::Local) declare_local(out_, s.buffer);
+  }
+
+  void write(const Stmt& /*stmt*/, const Bind& s) {
+    for (size_t i = 0; i < s.sizes.size(); ++i) write_let(out_, s.sizes[i], s.values[i]);
+    out_.line("{0}* const {1} = ({0}*){2};", c_type(s.buffer->dtype), out_.names.of(s.buffer),
+              print(out_, s.address).as(Binding::Unary));
+  }
+
+  void write(const Stmt& /*stmt*/, const Let& s) { write_let(out_, s.var, s.value); }
+  void write(const Stmt& /*stmt*/, const Store& s) { write_store(out_, s.place, s.value); }
+  void write(const Stmt& /*stmt*/, const Atomic& s) { write_atomic(out_, s); }
+
+  void write(const Stmt& /*stmt*/, const Evaluate& s) {
+    out_.statement(s.value->op == Op::Extern ? extern_call(out_, s.value) : call("void", {print(out_, s.value)}));
+  }
+
+  void write(const Stmt& stmt, const If& s) {
+    out_.line("if ({}) {{", text(s.condition));
+    write_nested(stmt, s.then);
+    if (!s.otherwise.empty()) {
+      out_.line("}} else {{");
+      write_nested(stmt, s.otherwise);
+    }
+    out_.line("}}");
+  }
+
+  void write(const Stmt& stmt, const For& s) {
+    const std::string& var = out_.names.of(s.var);
+    std::string start = fmt::format("{} {} = {}", c_type(s.var->dtype), var, text(s.begin));
+    Code end = print(out_, s.end);
+    if (s.end->reads_memory) {
+      const std::string snapshot = out_.names.fresh(var + "_end");
+      start += fmt::format(", {} = {}", snapshot, end.text);
+      end = {snapshot};
+    }
+    if (s.kind == LoopKind::Pipelined) {
+      out_.line("#pragma unroll 1");
+    } else if (s.kind != LoopKind::Serial) {
+      out_.line("#pragma unroll");
+    }
+    out_.line("for ({}; {}; ++{}) {{", start, infix({var}, "<", end).text, var);
+    write_nested(stmt, s.body);
+    out_.line("}}");
+  }
+
+  void write(const Stmt& stmt, const While& s) {
+    const bool outer = std::exchange(out_.polling, true);
+    out_.line("while ({}) {{", text(s.condition));
+    write_nested(stmt, s.body);
+    out_.line("}}");
+    out_.polling = outer;
+  }
+
+  void write(const Stmt& /*stmt*/, const Break& /*unused*/) { out_.line("break;"); }
+  void write(const Stmt& /*stmt*/, const Continue& /*unused*/) { out_.line("continue;"); }
+
+  void write(const Stmt& stmt, const Assert& s) {
+    const Span& span = stmt->span;
+    out_.guarded(negation(s.condition), [&] {
+      out_.line("__assertfail({}, {}, {}, {}, 1);", string_literal(s.message), string_literal(span ? span->file : ""),
+                span ? span->line : 0, string_literal(out_.function.name));
+    });
+  }
+
+  void write(const Stmt& /*stmt*/, const Print& s) {
+    if (s.values.size() > kPrintfValues) {
+      refuse(out_.span, "a GPU prints at most {} values in a line, not {}; print them in several", kPrintfValues,
+             s.values.size());
+    }
+    std::string format = as_format(s.pieces[0]);
+    std::vector<Code> args(1);
+    for (size_t i = 0; i < s.values.size(); ++i) {
+      const DType dtype = s.values[i]->dtype;
+      if (is_float(dtype)) {
+        format += "%g";
+        args.push_back(print(out_, cast(DType::F64, s.values[i])));
+      } else {
+        format += dtype == DType::U64 ? "%llu" : "%lld";
+        args.push_back(print(out_, cast(dtype == DType::U64 ? dtype : DType::I64, s.values[i])));
+      }
+      format += as_format(s.pieces[i + 1]);
+    }
+    args[0] = {string_literal(format + "\n")};
+    out_.statement(call("printf", args));
+  }
+
+  void write(const Stmt& /*stmt*/, const Barrier& s) { barriers_.write(team_, s); }
+  void write(const Stmt& /*stmt*/, const GridBarrier& /*unused*/) { barriers_.write_grid_barrier(team_); }
+  void write(const Stmt& /*stmt*/, const Instruction& s) { write_instruction(out_, s); }
+  void write(const Stmt& /*stmt*/, const TensorCopy& s) { write_tensor_copy(out_, s); }
+  void write(const Stmt& /*stmt*/, const Wgmma& s) { write_wgmma(out_, s); }
+
+  template <class Kind>
+  void write(const Stmt& /*stmt*/, const Kind& /*unused*/) {
+    internal_error("a tile operation or parallel loop has reached the CUDA emitter");
+  }
+
+  Writer& out_;
+  Barriers barriers_;
+  Team team_;
+};
+
+}  // namespace
+
+void write_body(Writer& writer) { Statements(writer).write_block(writer.kernel.body); }
+
+}  // namespace tw::cuda
