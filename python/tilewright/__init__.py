@@ -1,7 +1,7 @@
 """Tilewright compiles tile programs into kernels for NVIDIA GPUs and CPUs."""
 
 from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError
-from .kernel import JITKernel, PassConfigKey, compile, lower
+from .kernel import JITKernel, PassConfigKey, compile, lower, resolve_target
 
 __version__ = "0.1.0"
 
@@ -15,4 +15,5 @@ __all__ = [
     "SimulationError",
     "compile",
     "lower",
+    "resolve_target",
 ]

@@ -1,0 +1,69 @@
+# Each target installs and builds what it needs. docs/building.md describes them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build/release
+JOBS ?= $(shell nproc)
+
+BIN := $(abspath $(VENV))/bin
+BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev \
+	llvm-19-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+CPP_FILES = $(shell find src python/bindings tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test lint format bench wheel clean build-packages lint-packages gpu-packages
+
+build: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --parallel $(JOBS) --target _core
+
+demo: build gpu-packages
+	$(BIN)/python examples/gemm.py
+
+test: build gpu-packages
+	cmake --build $(BUILD) --parallel $(JOBS)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: build lint-packages
+	clang-format-19 --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/python -m nanobind.stubgen --quiet --include-private -m tilewright._core -o python/tilewright/_core.pyi
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)
+
+format: $(VENV)/installed lint-packages
+	clang-format-19 -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+bench: build gpu-packages
+	$(BIN)/python -m benchmarks.gemm
+	$(BIN)/python -m benchmarks.cpu_gemm
+	$(BIN)/python -m benchmarks.overheads
+
+wheel: $(VENV)/installed
+	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
+
+clean:
+	rm -rf build dist python/tilewright/*.so python/tilewright/*.so.* python/tilewright/_core.pyi
+
+$(BUILD)/build.ninja: | $(VENV)/installed
+	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+		-DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
+
+# The environment points at the source tree, where CMake puts the libraries.
+$(VENV)/installed: pyproject.toml | build-packages
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --group dev --editable '.[cuda]' -Cwheel.cmake=false -Ceditable.mode=inplace
+	touch $@
+
+build-packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+lint-packages:
+	@scripts/install-packages $(LINT_PACKAGES)
+
+# The demo, the tests and the benchmarks keep their GPU arrays in PyTorch.
+gpu-packages: $(VENV)/installed
+	@if nvidia-smi -L >/dev/null 2>&1; then $(BIN)/pip install --quiet torch; fi
