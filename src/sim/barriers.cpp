@@ -63,7 +63,7 @@ SharedMeeting arrive_in_grid(const Turn& turn) {
   SharedMeeting& open = turn.cluster().grid_meeting;
   if (open && open->over) open = nullptr;
   const bool first = !open;
-  const int64_t threads = launch.blocks() * launch.kernel.threads;
+  const int64_t threads = launch.blocks() * turn.command.threads;
   SharedMeeting meeting = attend(turn, open, threads, std::popcount(turn.active));
   if (first) launch.grid_meetings.push_back(meeting);
   launch.grid_arrivals += std::popcount(turn.active);

@@ -46,7 +46,7 @@ LaneMask Knowledge::unknown(int observer, Channel channel, Agent first, LaneMask
   if (same_warp && (channel == Channel::Ordinary || own_[row(channel)][observer] >= time)) lanes &= ~lane_bit(observer);
   LaneMask result = 0;
   for_each_lane(lanes, [&](int lane) {
-    if (known[first + lane] < time && !(same_warp && common_[row(channel)][lane] >= time)) result |= lane_bit(lane);
+    if (known[first + lane] < time && (!same_warp || common_[row(channel)][lane] < time)) result |= lane_bit(lane);
   });
   return result;
 }

@@ -76,17 +76,23 @@ class Bench {
     return on_chip(name, dtype, Scope::Local, {size});
   }
 
-  /// The simulator's report, or nothing if the kernel is correct.
-  std::string run(const Block& body, Level level = Level::Thread) {
+  Function function(const Block& body) {
     kernel.body = allocations_;
     append(kernel.body, body);
     function_.kernels = {kernel};
-    verify(function_, kernel, level);
+    return function_;
+  }
+
+  /// The simulator's report, or nothing if the kernel is correct.
+  std::string run(const Block& body, Level level = Level::Thread) { return run_function(function(body), level); }
+
+  std::string run_function(const Function& function, Level level) {
+    verify(function, function.kernels[0], level);
     std::vector<uint64_t> addresses;
     addresses.reserve(data_.size());
     for (auto& data : data_) addresses.push_back(std::bit_cast<uint64_t>(data.data()));
     try {
-      simulate(function_, level, addresses, {}, hooks);
+      simulate(function, level, addresses, {}, hooks);
     } catch (const SimulationError& error) {
       return error.what();
     }
