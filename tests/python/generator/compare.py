@@ -1,0 +1,100 @@
+"""Runs a program on several targets, and compares each with the simulator's run of the unlowered program."""
+
+import runpy
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+
+REFERENCE = {"kind": "sim", "lowered": False}
+TARGETS = {
+    "sim": {"kind": "sim", "arch": "sm_90a"},
+    "sim80": {"kind": "sim", "arch": "sm_80"},
+    "cpu": {"kind": "cpu"},
+    "cuda": {"kind": "cuda"},
+    "cuda80": {"kind": "cuda", "arch": "sm_80"},
+    # Compiled as far as machine code, and not run.
+    "nvrtc": {"kind": "cuda", "arch": "sm_90a"},
+}
+
+
+@dataclass
+class Failure:
+    target: str
+    kind: str
+    message: str
+
+    def __str__(self):
+        return f"{self.target}: {self.kind}: {self.message}"
+
+
+def trace(program):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / f"seed_{program.seed}.py"
+        path.write_text(program.source)
+        return runpy.run_path(str(path))["main"]
+
+
+def run_on_host(kernel, program):
+    storages = program.storages()
+    views = [
+        np.lib.stride_tricks.as_strided(
+            storage[tensor.skew :].view(f"u{storage.itemsize}"),
+            tensor.shape,
+            [stride * storage.itemsize for stride in tensor.strides],
+        ).view(storage.dtype)
+        for tensor, storage in zip(program.tensors, storages, strict=True)
+    ]
+    kernel(*views)
+    return [storage.astype(np.float64) for storage in storages]
+
+
+def run_on_device(kernel, program):
+    import torch  # noqa: PLC0415 - only a run on a GPU needs it
+
+    pairs = [
+        (tensor, torch.from_numpy(storage.view(np.uint8)).cuda().view(getattr(torch, tensor.dtype)))
+        for tensor, storage in zip(program.tensors, program.storages(), strict=True)
+    ]
+    kernel(*(storage.as_strided(tensor.shape, tensor.strides, tensor.skew) for tensor, storage in pairs))
+    return [storage.cpu().to(torch.float64).numpy() for _, storage in pairs]
+
+
+def first_difference(program, expected, actual):
+    for tensor, want, got in zip(program.tensors, expected, actual, strict=True):
+        wrong = np.flatnonzero(want != got)
+        if wrong.size:
+            offset, position = int(wrong[0]) - tensor.skew, []
+            for stride in tensor.strides:
+                index, offset = divmod(offset, stride)
+                position.append(index)
+            return f"{tensor.name}{position} is {got[wrong[0]]}, not {want[wrong[0]]}; {wrong.size} elements differ"
+    return None
+
+
+def compare(program, targets):
+    """A `Failure` for each of the named targets that refuses the program, faults or gives other results."""
+    try:
+        function = trace(program)
+        expected = run_on_host(tw.compile(function, target=REFERENCE), program)
+    except Exception as error:
+        return [Failure("reference", type(error).__name__, str(error))]
+    for tensor, values in zip(program.tensors, expected, strict=True):
+        if not np.all(np.abs(values) <= tensor.bound):
+            return [Failure("reference", "inexact", f"{tensor.name} passes its bound of {tensor.bound}")]
+
+    failures = []
+    for target in targets:
+        try:
+            kernel = tw.compile(function, target=TARGETS[target])
+            if target == "nvrtc":
+                continue
+            run = run_on_device if TARGETS[target]["kind"] == "cuda" else run_on_host
+            if difference := first_difference(program, expected, run(kernel, program)):
+                failures.append(Failure(target, "mismatch", difference))
+        except Exception as error:
+            failures.append(Failure(target, type(error).__name__, str(error)))
+    return failures

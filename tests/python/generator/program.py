@@ -1,0 +1,81 @@
+"""A generated program: its source and its arguments."""
+
+import math
+from dataclasses import dataclass, field
+
+import ml_dtypes
+import numpy as np
+
+# Each type holds every whole number up to this magnitude. Wide types stop where float32 does, to convert freely.
+EXACT = {
+    "float8_e4m3fn": 16,
+    "int8": 127,
+    "bfloat16": 256,
+    "float16": 2048,
+    "int16": 2**15 - 1,
+    "float32": 2**24,
+    "int32": 2**24,
+    "int64": 2**24,
+    "float64": 2**24,
+}
+INPUT_BOUND = 4
+
+
+def numpy_type(dtype):
+    return np.dtype(getattr(ml_dtypes, dtype, dtype))
+
+
+@dataclass
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    low: int = -INPUT_BOUND
+    high: int = INPUT_BOUND
+    bound: int = INPUT_BOUND
+    """No element is ever larger in magnitude."""
+    dynamic: tuple[int, ...] = ()
+    """The dimensions whose size is a symbol."""
+    padding: int = 0
+    """Unused elements after each row."""
+    skew: int = 0
+    """Elements between an aligned address and the first one."""
+
+    @property
+    def strides(self):
+        padded = (*self.shape[:-1], self.shape[-1] + self.padding)
+        return tuple(math.prod(padded[d + 1 :]) for d in range(len(padded)))
+
+    def size_text(self, dimension):
+        return f"{self.name}_{dimension}" if dimension in self.dynamic else str(self.shape[dimension])
+
+    def annotation(self):
+        shape = f"({', '.join(map(self.size_text, range(len(self.shape))))},)"
+        if self.padding:
+            return f'T.StridedTensor({shape}, {self.strides}, "{self.dtype}")'
+        return f'T.Tensor({shape}, "{self.dtype}")'
+
+    def storage(self, random):
+        """Initial contents, with a margin after them that shows a stray write."""
+        count = self.skew + self.shape[0] * self.strides[0] + self.padding + 16
+        return random.integers(self.low, self.high + 1, count).astype(np.float32).astype(numpy_type(self.dtype))
+
+
+@dataclass
+class Program:
+    seed: int
+    tensors: list[Tensor] = field(default_factory=list)
+    body: list[str] = field(default_factory=list)
+
+    @property
+    def source(self):
+        symbols = [tensor.size_text(d) for tensor in self.tensors for d in tensor.dynamic]
+        lines = ["import tilewright.language as T", ""]
+        lines += [f'{symbol} = T.dynamic("{symbol}")' for symbol in symbols]
+        lines += ["", "@T.prim_func", "def main("]
+        lines += [f"    {tensor.name}: {tensor.annotation()},  # {tensor.shape}" for tensor in self.tensors]
+        return "\n".join([*lines, "):", *self.body, ""])
+
+    def storages(self):
+        """One flat array for each tensor. It does not depend on which other tensors there are."""
+        return [tensor.storage(np.random.default_rng([self.seed, *tensor.name.encode()])) for tensor in self.tensors]
