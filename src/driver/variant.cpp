@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "analysis/check.h"
 #include "analysis/effects.h"
 #include "ir/printer.h"
 #include "ir/walk.h"
@@ -14,6 +15,7 @@
 #include "targets/cuda/nvrtc.h"
 #include "targets/gpu/lower.h"
 #include "targets/host/interface.h"
+#include "transform/expand_tiles.h"
 
 namespace tw::driver {
 namespace {
@@ -82,13 +84,25 @@ void assemble(Variant& variant, const Function& lowered, const Target& target, c
   variant.executable = runtime::load_cuda_code({variant.plan, std::move(cubin.code), target.architecture});
 }
 
+/// The steps that come before any target's own.
+Function prepare(const Function& input, Context& context) {
+  Function function = input;
+  for (Kernel& kernel : function.kernels) {
+    context.after_pass("input", input, kernel, Level::Tile);
+    check(input, kernel, context);
+    kernel = expand_thread_tiles(input, kernel);
+    context.after_pass("expand-thread-tiles", input, kernel, Level::Tile);
+  }
+  return function;
+}
+
 }  // namespace
 
-Variant compile_variant(const Function& function, const Target& target, const Settings& settings, Goal goal,
+Variant compile_variant(const Function& input, const Target& target, const Settings& settings, Goal goal,
                         decltype(Context::observer) observer) {
   const Stopwatch stopwatch;
   Context context{.options = settings.options, .observer = std::move(observer)};
-  for (const Kernel& kernel : function.kernels) context.after_pass("input", function, kernel, Level::Tile);
+  const Function function = prepare(input, context);
   if (target.kind == Target::Kind::Simulator) sim::check_supported(function);
 
   Variant variant;

@@ -20,7 +20,6 @@ struct Pass {
 constexpr Pass kPasses[] = {
     {"simplify", shared<simplify>, Level::Tile},
     {"admit", admit, Level::Tile},
-    {"expand-thread-tiles", expand_thread_tiles, Level::Tile},
     {"loop-over-threads", loop_over_threads, Level::Tile},
     // As copies, a pipelined loop's loads can be prefetched.
     {"recognize-copies", shared<recognize_copies>, Level::Tile},

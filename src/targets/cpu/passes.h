@@ -18,9 +18,6 @@ struct Job {
 /// Ensures: each role has become a branch on the thread index.
 [[nodiscard]] Kernel admit(const Kernel& kernel, const Job& job);
 
-/// Ensures: a tile operation that each thread does for itself has become serial loops.
-[[nodiscard]] Kernel expand_thread_tiles(const Kernel& kernel, const Job& job);
-
 /// Gives the lock-step meaning to one thread. Ensures: nothing uses the thread index, and no block barrier or shuffle
 /// is left. What differed between threads runs in parallel loops over them.
 [[nodiscard]] Kernel loop_over_threads(const Kernel& kernel, const Job& job);
