@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-
 import tilewright as tw
 
 REFERENCE = {"kind": "sim", "lowered": False}
@@ -53,7 +52,7 @@ def run_on_host(kernel, program):
 
 
 def run_on_device(kernel, program):
-    import torch  # noqa: PLC0415 - only a run on a GPU needs it
+    import torch
 
     pairs = [
         (tensor, torch.from_numpy(storage.view(np.uint8)).cuda().view(getattr(torch, tensor.dtype)))

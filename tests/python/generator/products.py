@@ -115,7 +115,9 @@ def chained_products(w):
         load_into(w, key, [step, None])
         sum_type = "int32" if second.dtype == "int8" else "float32"
         scores = w.new_tile((second.m, second.k), bound, dtype=sum_type, scope="fragment")
-        weights = w.new_tile(scores.shape, INPUT_BOUND, dtype=second.dtype, scope=w.choice(["fragment"] * 3 + ["shared"]))
+        weights = w.new_tile(
+            scores.shape, INPUT_BOUND, dtype=second.dtype, scope=w.choice(["fragment"] * 3 + ["shared"])
+        )
         w.emit(f"T.gemm({query.name}, {key.name}, {scores.name}, transpose_B=True, clear_accum=True)")
         w.emit(f"T.reduce_max({scores.name}, {peak.name}, dim=1, clear=False)")
         with w.parallel(scores.shape) as (i, j):

@@ -126,7 +126,7 @@ def reduce(w):
         target = w.accumulator(shape, bound, suits)
     else:
         target = next((tile for tile in w.tiles if tile.shape == shape and tile.base >= bound and suits(tile)), None)
-    clear = target is None or w.chance(0.2) and target.base >= bound
+    clear = target is None or (w.chance(0.2) and target.base >= bound)
     if target is None:
         target = w.new_tile(shape, bound, dtype=w.type_for(bound, REDUCIBLE_TYPES))
     target.unread = True
