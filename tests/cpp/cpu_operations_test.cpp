@@ -66,6 +66,8 @@ bool takes(Op op, DType dtype) {
 struct Case {
   Op op;
   DType result;
+  /// If set, a constant in place of the second input.
+  std::optional<Scalar> second;
 };
 
 class CpuOperations : public testing::TestWithParam<std::string> {
@@ -87,6 +89,7 @@ class CpuOperations : public testing::TestWithParam<std::string> {
       const Var i = make_var("i");
       std::vector<Expr> args(info(item.op).arity);
       for (size_t n = 0; n < args.size(); ++n) args[n] = load(place(inputs[n].buffer, {i}));
+      if (item.second) args[1] = constant(*item.second);
       const Expr value = item.op == Op::Cast ? cast(item.result, args[0]) : make(item.op, args);
       const auto body = [&] {
         return Block{make_stmt(Store{place(outputs.emplace_back(item.result, count).buffer, {i}), value})};
@@ -115,6 +118,7 @@ class CpuOperations : public testing::TestWithParam<std::string> {
     std::vector<Scalar> operands(info(item.op).arity);
     for (int64_t i = 0; i < count; ++i) {
       for (size_t n = 0; n < operands.size(); ++n) operands[n] = inputs[n].get(i);
+      if (item.second) operands[1] = *item.second;
       const bool divides = item.op >= Op::FloorDiv && item.op <= Op::TruncMod;
       if (divides && operands[1].bits == 0) continue;
       // The sign of a NaN is not kept across conversions.
@@ -147,6 +151,10 @@ TEST_P(CpuOperations, EveryOperationOnEveryType) {
     for (int code = static_cast<int>(Op::Add); code <= static_cast<int>(Op::CopySign); ++code) {
       const auto op = static_cast<Op>(code);
       if (takes(op, dtype)) cases.push_back({op, info(op).gives_bool ? DType::Bool : dtype});
+    }
+    for (const int64_t divisor : {4, 7, -1, -3}) {
+      if (!is_integer(dtype)) break;
+      for (const Op op : {Op::FloorDiv, Op::FloorMod}) cases.push_back({op, dtype, Scalar::of_int(dtype, divisor)});
     }
     check(cases, inputs, count);
   }

@@ -23,9 +23,15 @@ class ProgramMaker {
     body.push_back(make_stmt(Store{place(shared_, {thread_}), thread_ * 3}));
     for (int i = 0; i < 2; ++i) body.push_back(make_stmt(Store{place(local_, {integer(i)}), integer(i)}));
     append(body, block(3, false, 6));
-    const Expr summary = load(place(shared_, {thread_})) * 31 + load(place(local_, {integer(0)})) * 7 + load(place(local_, {integer(1)}));
+    const Expr summary = load(place(shared_, {thread_})) * 31 + load(place(local_, {integer(0)})) * 7 +
+                         load(place(local_, {integer(1)}));
     body.push_back(make_stmt(Store{place(global_, {thread_}), load(place(global_, {thread_})) * 17 + summary}));
-    Kernel kernel{.name = "random", .grid = {integer(1)}, .block_vars = {make_var("b")}, .threads = threads_, .thread = thread_, .body = body};
+    Kernel kernel{.name = "random",
+                  .grid = {integer(1)},
+                  .block_vars = {make_var("b")},
+                  .threads = threads_,
+                  .thread = thread_,
+                  .body = body};
     return {.name = "random", .parameters = {global_}, .kernels = {kernel}};
   }
 

@@ -74,8 +74,7 @@ class GemmLowering {
     // One panel of B stays in the nearest cache while all of A passes by.
     const auto panel = [&](const Expr& index, int64_t columns) {
       Block result = repeat("row", integer(whole_rows), [&](const Expr& i) {
-        const Block prefetches = prefetch_share(lookahead_, index * whole_rows + i, ceil_div(n, width) * whole_rows);
-        return micro_kernel(a, b, i * tile_.rows, tile_.rows, index * width, columns, prefetches);
+        return micro_kernel(a, b, i * tile_.rows, tile_.rows, index * width, columns, index * whole_rows + i);
       });
       append(result, micro_kernel(a, b, integer(whole_rows * tile_.rows), m % tile_.rows, index * width, columns, {}));
       return result;
@@ -88,7 +87,7 @@ class GemmLowering {
         fmt::format("micro-kernel of {} rows by {} vectors of {} {}{}", tile_.rows, tile_.vectors, lanes_,
                     name_of(dtype_), lookahead_.regions.empty() ? "" : "; it prefetches the next step's tiles"));
     // A scope of its own lets the next product use the same memory.
-    return {make_stmt(If{boolean(true), result_, {}}, stmt_->span)};
+    return scoped(result_);
   }
 
  private:
@@ -127,8 +126,27 @@ class GemmLowering {
     return is_float(dtype_) && job_.machine.has_fma() ? make(Op::Fma, {a, b, sum}) : a * b + sum;
   }
 
+  /// Prefetches go a few at a time between the steps, since a burst of them stalls the core until memory answers.
+  [[nodiscard]] Block sum_loop(const Var& k, const Block& step, const Expr& share) const {
+    constexpr int64_t kStepsPerPrefetch = 8;
+    const int64_t length = std::min(gemm_.k(), kStepsPerPrefetch);
+    const int64_t runs = share && !lookahead_.regions.empty() && length > 0 ? gemm_.k() / length : 0;
+    const int64_t sharers = ceil_div(gemm_.n(), tile_.vectors * lanes_) * (gemm_.m() / tile_.rows);
+    const auto steps = [&](const Expr& first, int64_t count) {
+      return repeat("k", integer(count), [&](const Expr& i) { return scoped(substitute(step, {{k, first + i}})); });
+    };
+    Block result = repeat("run", integer(runs), [&](const Expr& run) {
+      Block body = prefetch_share(lookahead_, share * runs + run, sharers * runs);
+      append(body, steps(run * length, length));
+      return body;
+    });
+    append(result, steps(integer(runs * length), gemm_.k() - runs * length));
+    return result;
+  }
+
+  /// `share` numbers the micro-kernels that prefetch, and is null for any other.
   [[nodiscard]] Block micro_kernel(const Region& a, const Region& b, const Expr& row, int64_t rows, const Expr& column,
-                                   int64_t columns, const Block& prefetches) const {
+                                   int64_t columns, const Expr& share) const {
     if (rows == 0) return {};
     const int64_t vectors = ceil_div(columns, lanes_);
     const Buffer sums = make_tile("sums", dtype_, Scope::Local, {rows * vectors * lanes_});
@@ -165,8 +183,7 @@ class GemmLowering {
     Block result = {make_stmt(Allocate{sums})};
     append(result, when(gemm_.clear, clear));
     append(result, when(negation(gemm_.clear), fetch));
-    append(result, prefetches);
-    result.push_back(make_stmt(For{k, integer(0), integer(gemm_.k()), step}));
+    append(result, sum_loop(k, step, share));
     append(result, finish);
     return result;
   }

@@ -135,7 +135,7 @@ class ThreadLoops {
   [[nodiscard]] Block as_thread(const Block& body, const Expr& thread) const {
     Block result = binds_;
     append(result, body);
-    if (!binds_.empty()) result = {make_stmt(If{boolean(true), result, {}})};
+    if (!binds_.empty()) result = scoped(result);
     return substitute(result, {{kernel_.thread, thread}});
   }
 

@@ -42,9 +42,7 @@ Value Values::address(const Expr& place, bool contiguous) {
   if (found == buffers_.end()) internal_error("unbound buffer " + place->buffer->name);
   const Value base = variable(found->second, {"ptr"});
   const std::string element = memory_type(dtype_of(place)).element;
-  const auto widened = [&](const Expr& offset) {
-    return operations_.cast(DType::I64, offset->dtype, value_of(offset));
-  };
+  const auto widened = [&](const Expr& offset) { return value_of(cast(DType::I64, offset)); };
 
   const Expr& offset = contiguous ? offset_of(place)->args[0] : offset_of(place);
   if (is_packed(place)) return out_.offset(element, base, widened(binary(Op::Shr, offset, 1)));

@@ -34,6 +34,12 @@ Value Operations::apply(const Expr& expr, const std::vector<Value>& args) {
       if (expr->op == Op::FloorMod) return apply(Op::BitAnd, last->dtype, {args[0], whole(args[0], divisor - 1)});
       return apply(Op::Shr, last->dtype, {args[0], whole(args[0], std::countr_zero(static_cast<uint64_t>(divisor)))});
     }
+    if (divisor > 0 && is_signed_integer(last->dtype) && !is_nibble_integer(last->dtype)) {
+      // Flipping a negative number's bits, before and after, makes the division unsigned.
+      const Value sign = out_.binary("ashr", args[0], whole(args[0], bits(last->dtype) - 1));
+      const Value quotient = out_.binary("xor", out_.binary("udiv", out_.binary("xor", args[0], sign), args[1]), sign);
+      return expr->op == Op::FloorDiv ? quotient : out_.binary("sub", args[0], out_.binary("mul", quotient, args[1]));
+    }
   }
   return apply(expr->op, last->dtype, args);
 }
