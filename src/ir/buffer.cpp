@@ -101,7 +101,7 @@ Expr load(const Expr& place, const Expr& fallback) {
   ensure(!fallback || fallback->dtype == dtype, "a load's fallback must have the buffer's type");
   // A fallback that is never taken must not tell two loads apart.
   const bool zero = !fallback || is_true(mask_of(place));
-  const Expr otherwise = broadcast(zero ? constant({dtype, 0}) : fallback, place->lanes);
+  Expr otherwise = broadcast(zero ? constant({dtype, 0}) : fallback, place->lanes);
   if (is_false(mask_of(place))) return otherwise;
   ExprNode node;
   node.op = Op::Load;

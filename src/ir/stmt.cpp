@@ -33,7 +33,7 @@ Expr Combiner::join(const Expr& a, const Expr& b) const {
   if (a->dtype == DType::Bool && info(op).operands == Operands::Numbers) {
     return binary(op == Op::Min ? Op::BitAnd : Op::BitOr, a, b);
   }
-  const Expr joined = binary(op, a, b);
+  Expr joined = binary(op, a, b);
   if (!propagate_nan || !is_float(a->dtype) || op == Op::Add) return joined;
   return select(make(Op::IsNan, {a}), a, select(make(Op::IsNan, {b}), b, joined));
 }

@@ -82,6 +82,7 @@ class CudaTest : public testing::Test {
   cuda::AssemblerReport assemble(int capability = 90) {
     cuda::NvrtcRequest request;
     request.architecture = "sm_" + std::to_string(capability) + (capability == 90 ? "a" : "");
+    request.toolkits = {TILEWRIGHT_BUILD_TOOLKIT};
     request.has_user_code = !kernel.imported_source.empty();
     const std::string text = source(capability);
     return cuda::compile_cubin(text, request).report;

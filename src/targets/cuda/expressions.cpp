@@ -84,7 +84,7 @@ Code print_extern(Writer& writer, const Expr& expr) {
 
 Code print_load(Writer& writer, const Expr& expr) {
   const Expr& place = expr->args[0];
-  const Code element = read_element(writer, place);
+  Code element = read_element(writer, place);
   if (is_true(mask_of(place))) return element;
   return conditional(print(writer, mask_of(place)), element, print(writer, expr->args[1]));
 }

@@ -161,7 +161,9 @@ class Statements {
   }
 
   void write(const Stmt& stmt, const While& s) {
-    const bool outer = std::exchange(out_.polling, true);
+    // The CUDA compiler hoists no load out of a loop that holds a barrier.
+    const auto is_barrier = [](const Stmt& inner) { return as<Barrier>(inner) != nullptr; };
+    const bool outer = std::exchange(out_.polling, std::none_of(s.body.begin(), s.body.end(), is_barrier));
     out_.line("while ({}) {{", text(s.condition));
     write_nested(stmt, s.body);
     out_.line("}}");
