@@ -1,6 +1,7 @@
 """Tilewright compiles tile programs into kernels for NVIDIA GPUs and CPUs."""
 
 from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError
+from ._jit import jit
 from .kernel import JITKernel, PassConfigKey, compile, lower, resolve_target
 
 __version__ = "0.1.0"
@@ -14,6 +15,7 @@ __all__ = [
     "PassConfigKey",
     "SimulationError",
     "compile",
+    "jit",
     "lower",
     "resolve_target",
 ]

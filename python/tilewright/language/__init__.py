@@ -1,0 +1,180 @@
+"""The tile language: `import tilewright.language as T`."""
+
+# ruff: noqa: F401
+
+import typing as _typing
+
+from . import dtypes, fp8
+from ._trace import UnknownName as _UnknownName
+from .annotations import Layout, annotate_layout, annotate_safe_value, assume, disable_warp_group_reg_alloc, use_swizzle
+from .control import (
+    Kernel,
+    Parallel,
+    Persistent,
+    Pipelined,
+    get_block_binding,
+    get_thread_binding,
+    grid,
+    parallel,
+    serial,
+    sync_grid,
+    sync_threads,
+    thread_binding,
+    unroll,
+    vectorized,
+)
+from .dtypes import (
+    bfloat16,
+    bool,
+    double,
+    dtype,
+    float,
+    float4_e2m1fn,
+    float8_e4m3,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    half,
+    int,
+    int4,
+    int8,
+    int16,
+    int32,
+    int64,
+    ptr,
+    tfloat32,
+    uint,
+    uint4,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from .eager import const, empty
+from .externs import access_ptr, address_of, call_extern, device_assert, evaluate, import_source, print
+from .functions import PrimFunc, macro, prim_func
+from .memory import (
+    Ref,
+    StridedTensor,
+    Tensor,
+    TileAnnotation,
+    alloc_buffer,
+    alloc_fragment,
+    alloc_global,
+    alloc_local,
+    alloc_shared,
+    alloc_var,
+    dynamic,
+    make_tensor,
+    reshape,
+    view,
+)
+from .scalars import (
+    And,
+    Cast,
+    Not,
+    Or,
+    abs,
+    acos,
+    asin,
+    atan,
+    atan2,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    cast,
+    ceil,
+    ceildiv,
+    clamp,
+    clz,
+    copysign,
+    cos,
+    cosh,
+    erf,
+    exp,
+    exp2,
+    exp10,
+    expm1,
+    floor,
+    floordiv,
+    floormod,
+    fma,
+    fmod,
+    if_then_else,
+    infinity,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    log10,
+    max,
+    max_value,
+    min,
+    min_value,
+    popcount,
+    pow,
+    reinterpret,
+    round,
+    rsqrt,
+    shift_left,
+    shift_right,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+)
+from .tiles import (
+    GemmWarpPolicy,
+    atomic_add,
+    atomic_addx2,
+    atomic_addx4,
+    atomic_max,
+    atomic_min,
+    clear,
+    copy,
+    cumsum,
+    fill,
+    gemm,
+    im2col,
+    reduce_absmax,
+    reduce_abssum,
+    reduce_bitand,
+    reduce_bitor,
+    reduce_bitxor,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+    transpose,
+)
+
+Buffer = Tensor
+SharedBuffer = FragmentBuffer = LocalBuffer = TileAnnotation
+Serial = serial
+symbolic = dynamic
+no_set_max_nreg = disable_warp_group_reg_alloc
+
+_NOT_YET = """
+    alloc_barrier alloc_reducer annotate_consumer_reg_alloc annotate_producer_reg_dealloc async_copy attr barrier_arrive
+    barrier_wait comm_reducer cp_async_barrier_noinc dp4a fence_proxy_async finalize_reducer gemm_sp mbarrier_arrive
+    mbarrier_wait_parity ptx_commit_group ptx_cp_async ptx_wait_group rng_init rng_rand set_max_nreg tma_copy
+    tvm_thread_allreduce tvm_warp_shuffle wait_wgmma wgmma_gemm ws
+"""
+
+
+def __getattr__(name: str) -> _typing.NoReturn:
+    import difflib
+
+    if name in _NOT_YET.split():
+        raise _UnknownName(f"T.{name} is not supported yet")
+    close = difflib.get_close_matches(name, [known for known in globals() if not known.startswith("_")], n=1)
+    raise _UnknownName(f"the tile language has no T.{name}" + (f"; did you mean T.{close[0]}?" if close else ""))

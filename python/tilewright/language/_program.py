@@ -1,0 +1,77 @@
+"""A user's function, ready to be traced."""
+
+import ast
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .. import _core
+from . import dtypes
+from ._frame import Frame
+from ._rewrite import rewrite
+from ._source import POSTPONED, Source, enclosing_variables
+from ._trace import Trace, builder, refuse
+from .values import Expr
+
+
+def _nested_code(code: types.CodeType) -> types.CodeType:
+    return next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+
+
+@functools.lru_cache(maxsize=1024)
+def _rewritten(source: Source, outer_names: frozenset[str]) -> types.CodeType:
+    code = source.code
+    try:
+        function = rewrite(source, source.parse())
+        function.name = "_tw_function"
+        # Inside a function with these parameters, the names are compiled as a closure's.
+        arguments = ast.arguments([], [ast.arg(name) for name in sorted(outer_names)], None, [], [], None, [])
+        outer = ast.FunctionDef("_tw_outer", arguments, [function], [], None)
+        module = ast.fix_missing_locations(ast.Module([outer], []))
+        compiled = compile(module, code.co_filename, "exec", code.co_flags & POSTPONED, dont_inherit=True)
+    except RecursionError:
+        refuse(f"'{code.co_name}' has statements or expressions that are nested too deep; assign parts to names")
+    return _nested_code(_nested_code(compiled)).replace(co_name=code.co_name)
+
+
+class Program:
+    def __init__(self, func: Callable[..., Any], decorator: str) -> None:
+        if not isinstance(func, types.FunctionType):
+            raise TypeError(f"{decorator} must decorate a function defined with `def`, but got {func!r}")
+        self.func = func
+        self.source = Source(func)
+        cells = {name: types.CellType(value) for name, value in enclosing_variables(func).items()}
+        self._cells = cells | dict(zip(func.__code__.co_freevars, func.__closure__ or (), strict=True))
+
+    def new_trace(self) -> Trace:
+        line = self.source.line(self.source.code.co_firstlineno)
+        return Trace(_core.Builder(self.func.__name__, line), line)
+
+    def run(self, trace: Trace, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        return self._traceable(Frame(trace, self.source), *args, **kwargs)
+
+    @functools.cached_property
+    def _traceable(self) -> types.FunctionType:
+        code = _rewritten(self.source, frozenset(self._cells))
+        closure = tuple(self._cells[name] for name in code.co_freevars)
+        function = types.FunctionType(code, self.func.__globals__, None, self.func.__defaults__, closure)
+        function.__kwdefaults__, function.__qualname__ = self.func.__kwdefaults__, self.func.__name__
+        return function
+
+    def annotation(self, parameter: inspect.Parameter) -> Any:
+        """Evaluates it, if it was postponed."""
+        if type(parameter.annotation) is not str or not self.source.code.co_flags & POSTPONED:
+            return parameter.annotation
+        variables = dict(self.func.__globals__)
+        for name, cell in self._cells.items():
+            with contextlib.suppress(ValueError):  # The enclosing function has not assigned it yet.
+                variables[name] = cell.cell_contents
+        return eval(parameter.annotation, variables)
+
+
+def declare_scalar(name: str, annotation: object) -> Expr:
+    kind = dtypes.uint64 if annotation is dtypes.ptr else dtypes.dtype(annotation)
+    return Expr(builder().declare_scalar(name, kind.code))

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "frontend/access.h"
+
+// Operations that move elements between regions.
+
+namespace tw::frontend {
+
+/// A point is the corner of a region shaped like the other operand. Extents of 1 are dropped and the rest paired.
+/// The operand nearest the registers says how much is moved, and the end of a slice is a mask.
+void copy(Builder& builder, const Selection& source, const Selection& destination);
+void fill(Builder& builder, const Selection& destination, const Value& value);
+/// Swaps the last two dimensions.
+void transpose(Builder& builder, const Selection& source, const Selection& destination);
+/// `options` are (row_tile, column_tile, kernel, stride, dilation, pad).
+void im2col(Builder& builder, const Buffer& image, const Selection& destination, const std::vector<Value>& options);
+
+/// Joins `value` into each element of `destination`. For a point, returns the old value if that is wanted.
+std::optional<Value> atomic_value(Builder& builder, Op op, const Selection& destination, const Value& value,
+                                  MemoryOrder order, bool want_previous);
+/// Joins each element of `source` into its partner, which is found as for `copy`.
+void atomic_region(Builder& builder, Op op, const Selection& destination, const Selection& source, MemoryOrder order);
+/// Adds `count` consecutive elements, starting at the two points.
+void atomic_add_consecutive(Builder& builder, const Selection& destination, const Selection& source, int count);
+
+/// Prints each element once; each thread prints its own local array.
+void print_region(Builder& builder, const Selection& selection, const std::string& message);
+
+}  // namespace tw::frontend

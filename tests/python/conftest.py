@@ -1,0 +1,96 @@
+"""One suite for every target: a test that takes `run` runs once for each `--target`."""
+
+import os
+
+import numpy as np
+import pytest
+import tilewright as tw
+
+os.environ.setdefault("TILEWRIGHT_VERIFY", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--target",
+        action="append",
+        help="cpu, sim, reference (the simulator on unlowered IR) or cuda, with an optional architecture as in "
+        "sim:sm_80; may be repeated (default: cpu and sim)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        names = metafunc.config.getoption("target") or ["cpu", "sim"]
+        metafunc.parametrize("target", [parse_target(name) for name in names], ids=names)
+
+
+def parse_target(name):
+    kind, _, arch = name.partition(":")
+    target = {"kind": "sim", "lowered": False} if kind == "reference" else {"kind": kind}
+    return target | {"arch": arch} if arch else target
+
+
+class Mirror:
+    """A copy of a NumPy array on the GPU, with the same strides and the same offset from an aligned address."""
+
+    def __init__(self, array):
+        import torch
+
+        self.array = array
+        low, high = np.lib.array_utils.byte_bounds(array)
+        size, offset = (high - low if array.size else 0), low % 16
+        first = array[(*[slice(0, 1)] * array.ndim, None)].reshape(-1).view(np.uint8)
+        self.host = np.lib.stride_tricks.as_strided(first, (size,), (1,))
+        self.device = torch.zeros(offset + size, dtype=torch.uint8, device="cuda")[offset:]
+        self.device.copy_(torch.from_numpy(self.host.copy()))
+        strides = [stride // array.itemsize for stride in array.strides]
+        dtype = getattr(torch, array.dtype.name)
+        if array.size:
+            self.tensor = self.device.view(dtype).as_strided(array.shape, strides)
+        else:
+            self.tensor = torch.empty(array.shape, dtype=dtype, device="cuda")
+
+    def copy_back(self):
+        if self.array.flags.writeable:
+            self.host[...] = self.device.cpu().numpy()
+
+
+def to_numpy(result):
+    import torch
+
+    if isinstance(result, list | tuple):
+        return type(result)(map(to_numpy, result))
+    if result is None:
+        return None
+    dtype = np.dtype(str(result.dtype).removeprefix("torch."))
+    if result.numel() == 0:
+        return np.empty(tuple(result.shape), dtype)
+    return result.reshape(-1).view(torch.uint8).cpu().numpy().view(dtype).reshape(tuple(result.shape))
+
+
+class Runner:
+    """`run(prim_func, out_idx, *inputs)` compiles for the target and gives NumPy results. Inputs are updated in place."""
+
+    def __init__(self, target):
+        self.target, self.kind = target, target["kind"]
+
+    def __call__(self, func, out_idx, *inputs, **options):
+        return self.call(self.compile(func, out_idx, **options), *inputs)
+
+    def compile(self, func, out_idx=None, **options):
+        return tw.compile(func, out_idx, target=self.target, **options)
+
+    def call(self, kernel, *inputs, **keywords):
+        """Calls a compiled kernel, or an eager function, on NumPy arrays."""
+        if self.kind != "cuda":
+            return kernel(*inputs, **keywords)
+        mirrors = {id(value): Mirror(value) for value in inputs if isinstance(value, np.ndarray)}
+        result = kernel(*(mirrors[id(value)].tensor if id(value) in mirrors else value for value in inputs), **keywords)
+        for mirror in mirrors.values():
+            mirror.copy_back()
+        return to_numpy(result)
+
+
+@pytest.fixture
+def run(target):
+    return Runner(target)
