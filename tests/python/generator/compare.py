@@ -75,7 +75,7 @@ def first_difference(program, expected, actual):
 
 
 def compare(program, targets):
-    """A `Failure` for each of the named targets that refuses the program, faults or gives other results."""
+    """A `Failure` for each target, given by name in a dict, that refuses the program, faults or gives other results."""
     try:
         function = trace(program)
         expected = run_on_host(tw.compile(function, target=REFERENCE), program)
@@ -86,14 +86,14 @@ def compare(program, targets):
             return [Failure("reference", "inexact", f"{tensor.name} passes its bound of {tensor.bound}")]
 
     failures = []
-    for target in targets:
+    for name, target in targets.items():
         try:
-            kernel = tw.compile(function, target=TARGETS[target])
-            if target == "nvrtc":
+            kernel = tw.compile(function, target=target)
+            if name == "nvrtc":
                 continue
-            run = run_on_device if TARGETS[target]["kind"] == "cuda" else run_on_host
+            run = run_on_device if target["kind"] == "cuda" else run_on_host
             if difference := first_difference(program, expected, run(kernel, program)):
-                failures.append(Failure(target, "mismatch", difference))
+                failures.append(Failure(name, "mismatch", difference))
         except Exception as error:
-            failures.append(Failure(target, type(error).__name__, str(error)))
+            failures.append(Failure(name, type(error).__name__, str(error)))
     return failures

@@ -1,6 +1,7 @@
 """From a seed to a program."""
 
 from . import control, products, tensors, threads, tiles
+from .program import Tensor
 from .writer import Index, Writer
 
 TILE_STATEMENTS = {
@@ -16,6 +17,9 @@ TILE_STATEMENTS = {
     tiles.update: 5,
     tiles.sum_by_hand: 1,
     tiles.copy: 3,
+    tiles.transpose: 1,
+    tiles.copy_reshaped: 1,
+    tiles.update_first_rows: 1,
     tiles.fill_part: 1,
     tiles.reduce: 5,
     tiles.scan: 2,
@@ -37,7 +41,7 @@ def grid(w, counts):
     blocks = [Index(w.name("b"), count) for count in counts]
     extents = [str(count) for count in counts]
     if w.chance(w.dynamism):
-        sizer = tensors.Tensor(w.name("Sizer"), (counts[0] * 4 - w.randrange(4),), "int8", dynamic=(0,))
+        sizer = Tensor(w.name("Sizer"), (counts[0] * 4 - w.randrange(4),), "int8", dynamic=(0,))
         w.program.tensors.append(sizer)
         extents[0] = f"T.ceildiv({sizer.size_text(0)}, 4)"
     return blocks, ", ".join(extents)

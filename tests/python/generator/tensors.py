@@ -100,6 +100,8 @@ def input_window(w, shape, dtype, along=None):
         dtype = w.choice([w.type_for(INPUT_BOUND), "uint8"])
         fields = {"low": 0} if dtype == "uint8" else {}
     window = new_window(w, "In", shape, dtype, indices, along, **fields)
+    if w.chance(0.04):
+        w.declarations.append(f"T.annotate_safe_value({{{window.tensor.name}: {w.randint(1, 3)}}})")
     if w.chance(0.12):
         # A corner read from a table may start before the tensor or after it.
         d = w.randrange(len(window.corners))

@@ -3,7 +3,7 @@
 import math
 
 from .program import EXACT, INPUT_BOUND
-from .tensors import listed, load_into
+from .tensors import listed, load_into, table
 from .values import Value, condition, expression, position
 from .writer import Index
 
@@ -102,6 +102,30 @@ def copy(w):
     target.unread = True
     shape = [w.choice([min(sizes), w.randint(1, min(sizes))]) for sizes in zip(source.shape, target.shape, strict=True)]
     w.emit(f"T.copy({part(w, source, shape)}, {part(w, target, shape)})")
+
+
+def transpose(w):
+    source = w.source(lambda tile: len(tile.shape) == 2 and 1 not in tile.shape)
+    w.spend_on_each_run("elements", math.prod(source.shape))
+    w.emit(f"T.transpose({source.name}, {w.destination(source.shape[::-1], source.bound, [source]).name})")
+
+
+def copy_reshaped(w):
+    """Reads a tile through a view of another shape."""
+    source = w.source()
+    size = math.prod(source.shape)
+    w.spend_on_each_run("elements", size)
+    rows = w.choice([rows for rows in range(1, 65) if size % rows == 0])
+    shape = w.choice([(size,), (rows, size // rows), (size // rows, rows)])
+    w.emit(f"T.copy(T.reshape({source.name}, {shape}), {w.destination(shape, source.bound, [source]).name})")
+
+
+def update_first_rows(w):
+    """A parallel loop whose extent is known only at run time."""
+    tile = w.pick(w.tiles)
+    tile.unread = True
+    with w.parallel(tile.shape, rows=table(w, 0, tile.shape[0])) as at:
+        w.emit(f"{tile.name}[{listed(at)}] = {expression(w, at, [tile], depth=1).within(tile.base).text}")
 
 
 def fill_part(w):

@@ -4,13 +4,13 @@ import faulthandler
 import multiprocessing
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-from .compare import Failure, compare
+from .compare import TARGETS, Failure, compare
 
 
 def compare_in_time(program, targets, seconds):
     faulthandler.dump_traceback_later(seconds, exit=True)
     try:
-        return compare(program, targets)
+        return compare(program, {name: TARGETS[name] for name in targets})
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -28,7 +28,11 @@ class Worker:
             self.close()
             if len(targets) > 1:
                 return [failure for target in targets for failure in self.compare(program, [target])]
-            return [Failure("".join(targets), "crash", f"the process died, or ran for more than {self.seconds} s")]
+            return [
+                Failure(
+                    "".join(targets) or "reference", "crash", f"the process died, or ran for more than {self.seconds} s"
+                )
+            ]
         # A fault on a GPU spoils the process's context.
         if any(failure.kind == "DeviceError" or "CUDA error" in failure.message for failure in failures):
             self.close()

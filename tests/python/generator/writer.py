@@ -84,12 +84,12 @@ class Writer(random.Random):
             self.depth -= 1
 
     @contextmanager
-    def parallel(self, shape):
-        """Gives the loop's indices."""
+    def parallel(self, shape, rows=None):
+        """Gives the loop's indices. `rows` is a run-time extent that stands for the first, and is no larger."""
         self.spend_on_each_run("elements", math.prod(shape))
         indices = [Index(self.name("i"), extent) for extent in shape]
         names = ", ".join(index.text for index in indices)
-        with self.under(f"for {names} in T.Parallel({', '.join(map(str, shape))}):"):
+        with self.under(f"for {names} in T.Parallel({', '.join(map(str, [rows or shape[0], *shape[1:]]))}):"):
             yield indices
 
     def attempt(self, write):
