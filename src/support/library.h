@@ -28,4 +28,5 @@ class Library {
 // A member that points to the library's function of that name. Headers may rename a function to its newest version with a
 // macro, so the name is expanded before it is quoted.
 #define TW_QUOTE(name) #name
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TW_IMPORT(library, name) decltype(::name)* name = (library).find<decltype(::name)>(TW_QUOTE(name))
