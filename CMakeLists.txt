@@ -42,6 +42,9 @@ add_library(tilewright_settings INTERFACE)
 target_include_directories(tilewright_settings INTERFACE src)
 target_compile_options(tilewright_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-semantic-interposition)
+# GCC 12 raises these two in the standard library's own strings.
+target_compile_options(tilewright_settings INTERFACE
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 target_link_libraries(tilewright_settings INTERFACE fmt::fmt)
 
 tilewright_sources(runtime_sources src/support src/runtime)

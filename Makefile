@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev \
 	llvm-19-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-CPP_FILES = $(shell find src python/bindings tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 
 .PHONY: build demo test lint format bench wheel clean build-packages lint-packages gpu-packages
 

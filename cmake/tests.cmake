@@ -2,6 +2,8 @@
 enable_testing()
 find_package(GTest REQUIRED)
 set(CMAKE_INSTALL_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+# Tests spend their time in the libraries, so optimising them would only slow the build.
+add_compile_options($<$<CONFIG:Release>:-O0>)
 
 tilewright_sources(helper_sources tests/cpp)
 set(test_sources ${helper_sources})

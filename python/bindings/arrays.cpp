@@ -89,6 +89,8 @@ BorrowedTensor borrow_tensor(nb::handle array, const ArrayLibrary& library, runt
   }
 }
 
+bool is_numpy_bool(nb::handle object) { return PyArray_IsScalar(object.ptr(), Bool); }
+
 void load_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }

@@ -16,7 +16,7 @@ struct ArrayLibrary {
   bool immutable = false;
 };
 
-/// Null if the object is no array.
+/// Null if the object is no array. A NumPy scalar is none.
 const ArrayLibrary* library_of(nanobind::handle object);
 /// For the outputs of a call that has no array among its inputs.
 const ArrayLibrary& default_library(runtime::Memory memory);
@@ -31,6 +31,8 @@ struct BorrowedTensor {
 /// Describes an array without copying it. What cannot be described is refused in the name of that parameter.
 BorrowedTensor borrow_tensor(nanobind::handle array, const ArrayLibrary& library, runtime::Call& call,
                              size_t parameter);
+
+bool is_numpy_bool(nanobind::handle object);
 
 /// Run once, before anything else here.
 void load_numpy();

@@ -21,6 +21,10 @@ using runtime::ParameterSpec;
 
 std::string kind_of(nb::handle value) { return value.is_none() ? "None" : nb::inst_name(value).c_str(); }
 
+bool contains(const std::vector<size_t>& positions, size_t position) {
+  return std::ranges::find(positions, position) != positions.end();
+}
+
 /// Nothing if the value is out of range. Throws a `python_error` if it is not a number of the right kind.
 std::optional<Scalar> to_scalar(DType dtype, nb::handle value) {
   if (is_float(dtype)) {
@@ -31,8 +35,7 @@ std::optional<Scalar> to_scalar(DType dtype, nb::handle value) {
     return std::isfinite(number) && overflows ? std::nullopt : std::optional(scalar);
   }
   // NumPy's bool is the one whole number that has no `__index__`.
-  const bool is_numpy_bool = dtype == DType::Bool && kind_of(value) == "numpy.bool";
-  const nb::object whole = nb::steal(is_numpy_bool ? PyNumber_Long(value.ptr()) : PyNumber_Index(value.ptr()));
+  const nb::object whole = nb::steal(is_numpy_bool(value) ? PyNumber_Long(value.ptr()) : PyNumber_Index(value.ptr()));
   if (!whole.is_valid()) throw nb::python_error();
   if (uint64_t number = 0; dtype == DType::U64 && nb::try_cast(whole, number)) return from_bits(dtype, number);
   if (int64_t number = 0; nb::try_cast(whole, number) && runtime::fits(dtype, number)) return from_bits(dtype, number);
@@ -44,12 +47,10 @@ class Invocation {
  public:
   explicit Invocation(const runtime::Signature& signature) : call_(signature), owners_(call_.arena()) {}
 
-  void give(size_t parameter, nb::handle value) {
+  void give(size_t parameter, nb::handle value, bool is_pointer) {
     const ParameterSpec& spec = call_.signature().parameters[parameter];
     if (spec.is_tensor && value.is_none()) return call_.leave_out(parameter);
-    // An address is a uint64, for which an array may stand.
-    const bool may_be_array = spec.is_tensor || (spec.dtype == DType::U64 && !PyLong_Check(value.ptr()));
-    const ArrayLibrary* library = may_be_array ? library_of(value) : nullptr;
+    const ArrayLibrary* library = spec.is_tensor || is_pointer ? library_of(value) : nullptr;
     if (library == nullptr && !spec.is_tensor) return give_scalar(parameter, value);
     if (library == nullptr) {
       call_.reject(parameter, fmt::format("must be a NumPy, PyTorch, JAX or CuPy array, but is {}", kind_of(value)));
@@ -134,7 +135,7 @@ class Invocation {
 [[noreturn]] void refuse_count(const runtime::Signature& signature, const std::vector<size_t>& outputs, size_t given) {
   std::vector<std::string_view> inputs;
   for (size_t index = 0; index < signature.parameters.size(); ++index) {
-    if (std::ranges::find(outputs, index) == outputs.end()) inputs.emplace_back(signature.parameters[index].name);
+    if (!contains(outputs, index)) inputs.emplace_back(signature.parameters[index].name);
   }
   std::string message = fmt::format("{} takes {} argument{} ({}), but got {}", signature.name, inputs.size(),
                                     inputs.size() == 1 ? "" : "s", join(inputs, ", ", std::identity()), given);
@@ -147,8 +148,8 @@ class Invocation {
 
 }  // namespace
 
-nb::object invoke(const driver::CompiledFunction& function, const std::vector<size_t>& outputs,
-                  const nb::args& arguments) {
+nb::object invoke(const driver::CompiledFunction& function, const Convention& convention, const nb::args& arguments) {
+  const auto& [outputs, pointers] = convention;
   const runtime::Signature& signature = function.signature();
   if (arguments.size() + outputs.size() != signature.parameters.size())
     refuse_count(signature, outputs, arguments.size());
@@ -156,7 +157,7 @@ nb::object invoke(const driver::CompiledFunction& function, const std::vector<si
   Invocation invocation(signature);
   auto argument = arguments.begin();
   for (size_t parameter = 0; parameter < signature.parameters.size(); ++parameter) {
-    if (std::ranges::find(outputs, parameter) == outputs.end()) invocation.give(parameter, *argument++);
+    if (!contains(outputs, parameter)) invocation.give(parameter, *argument++, contains(pointers, parameter));
   }
   nb::object result = nb::none();
   if (outputs.size() == 1) {

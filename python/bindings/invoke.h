@@ -6,9 +6,16 @@
 
 namespace tw::python {
 
-/// Checks `arguments`, allocates the parameters at the positions in `outputs`, and runs the function.
-/// Returns None, the one output, or a list of them.
-nanobind::object invoke(const driver::CompiledFunction& function, const std::vector<size_t>& outputs,
+/// The positions of the parameters that Python passes in a way of its own.
+struct Convention {
+  /// The call makes and returns these tensors.
+  std::vector<size_t> outputs;
+  /// An array may stand for its address in these scalars.
+  std::vector<size_t> pointers;
+};
+
+/// Checks `arguments`, allocates the outputs, and runs the function. Returns None, the one output, or a list of them.
+nanobind::object invoke(const driver::CompiledFunction& function, const Convention& convention,
                         const nanobind::args& arguments);
 
 /// An input of zeros for a scalar parameter, or for a tensor whose shape is constant.

@@ -57,13 +57,13 @@ std::vector<size_t> output_positions(const Function& function, const std::vector
 }
 
 struct BoundKernel {
-  BoundKernel(const Function& function, const std::vector<int64_t>& out_idx, const Target& target,
-              const Settings& settings, bool source_only)
-      : outputs(output_positions(function, out_idx)),
+  BoundKernel(const Function& function, const std::vector<int64_t>& out_idx, const std::vector<size_t>& pointers,
+              const Target& target, const Settings& settings, bool source_only)
+      : convention{output_positions(function, out_idx), pointers},
         compiled(function, target, with_python_hooks(settings),
                  source_only ? driver::Goal::Source : driver::Goal::Executable) {}
 
-  std::vector<size_t> outputs;
+  Convention convention;
   driver::CompiledFunction compiled;
 };
 
@@ -117,11 +117,12 @@ void bind_options(nb::module_& module) {
 void bind_kernel(nb::module_& module) {
   using Self = const BoundKernel&;
   nb::class_<BoundKernel>(module, "Kernel")
-      .def(nb::init<const Function&, const std::vector<int64_t>&, const Target&, const Settings&, bool>(), "function"_a,
-           "out_idx"_a, "target"_a, "settings"_a, "source_only"_a = false, WithoutGil())
+      .def(nb::init<const Function&, const std::vector<int64_t>&, const std::vector<size_t>&, const Target&,
+                    const Settings&, bool>(),
+           "function"_a, "out_idx"_a, "pointers"_a, "target"_a, "settings"_a, "source_only"_a = false, WithoutGil())
       .def("__call__",
-           [](Self self, const nb::args& arguments) { return invoke(self.compiled, self.outputs, arguments); })
-      .def_ro("out_idx", &BoundKernel::outputs)
+           [](Self self, const nb::args& arguments) { return invoke(self.compiled, self.convention, arguments); })
+      .def_prop_ro("out_idx", [](Self self) { return self.convention.outputs; })
       .def_prop_ro("target", [](Self self) { return self.compiled.target(); })
       .def_prop_ro("kernel_source", [](Self self) { return self.compiled.best().source; })
       .def_prop_ro("host_source",

@@ -77,7 +77,8 @@ def library_of(kind: type) -> ArrayLibrary | None:
         module = sys.modules.get(module_name)
         if module is not None and issubclass(kind, getattr(module, type_name)):
             return adapt(module)
-    return ArrayLibrary(_to_dlpack, _numpy_empty) if hasattr(kind, "__dlpack__") else None
+    is_array = hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
+    return ArrayLibrary(_to_dlpack, _numpy_empty) if is_array else None
 
 
 def default_array_type(on_cuda: bool) -> type:

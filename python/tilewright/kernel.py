@@ -39,6 +39,9 @@ class Traced(Protocol):
     @property
     def function(self) -> _core.Function: ...
 
+    @property
+    def pointers(self) -> list[int]: ...
+
 
 class KernelParam(NamedTuple):
     name: str
@@ -124,7 +127,7 @@ class JITKernel(_core.Kernel):
         if execution_backend is not None and execution_backend not in _EXECUTION_BACKENDS:
             raise ValueError(f"execution_backend must be one of {_EXECUTION_BACKENDS}, but is {execution_backend!r}")
         settings = _settings(pass_configs, compile_flags)
-        super().__init__(_function_of(func), _positions(out_idx), resolve_target(target), settings)
+        super().__init__(_function_of(func), _positions(out_idx), func.pointers, resolve_target(target), settings)
         self.prim_func = func
         if verbose:
             print(self.explain(), file=sys.stderr)
@@ -180,6 +183,6 @@ def lower(
 ) -> Lowered:
     """Takes a `T.prim_func` as far as its source. For CUDA this needs no NVRTC."""
     kernel = _core.Kernel(
-        _function_of(func), [], resolve_target(target), _settings(pass_configs, None), source_only=True
+        _function_of(func), [], [], resolve_target(target), _settings(pass_configs, None), source_only=True
     )
     return Lowered(kernel.kernel_source, kernel.host_source, kernel.explain())

@@ -53,7 +53,10 @@ X = counting(3, 8)
         (X.astype(object), "'X' must have dtype float32, but has object"),
         (X.astype(">f4"), "'X' must be in the machine's byte order"),
         (X[0], "'X' must have rank 2 and shape (rows, columns), but has rank 1 and shape (8,)"),
-        (counting(4, 8), "'Y' must have shape (rows, columns) with rows = 4 from 'X' and columns = 8 from 'X', but has"),
+        (
+            counting(4, 8),
+            "'Y' must have shape (rows, columns) with rows = 4 from 'X' and columns = 8 from 'X', but has",
+        ),
         (counting(8, 3).T, "'X' must have strides (columns, 1) with columns = 8 from 'X', but has (1, 3)"),
         (counting(3, 16)[:, :8], "but has (16, 1); pass a contiguous copy"),
         (X[::-1], "'X' must have no negative stride, but has strides (-8, 1)"),
@@ -96,9 +99,9 @@ def test_read_only_array_may_be_read_but_not_written(copy):
         copy(y, frozen)
 
 
-@pytest.mark.parametrize("target", ["cpu", "sim -lowered=false"])
-def test_empty_tensors_and_axes_of_one_have_any_strides(target):
-    copy = tw.compile(make_copy("float32"), 1, target=target)
+@pytest.mark.parametrize("host", ["cpu", "sim -lowered=false"])
+def test_empty_tensors_and_axes_of_one_have_any_strides(host):
+    copy = tw.compile(make_copy("float32"), 1, target=host)
     for x in (counting(0, 8), counting(3, 0), counting(4, 16)[::-1][:1, :8], counting(1, 5).T):
         assert_array_equal(copy(x), x, strict=True)
 
@@ -181,7 +184,7 @@ def make_echo(dtype):
         ("int8", [-128, 127, np.int64(5), True], [128, -129], [1.0, "1", None]),
         ("uint32", [0, 2**32 - 1], [-1, 2**32], [0.5]),
         ("int64", [-(2**63), 2**63 - 1], [2**63, -(2**200)], [np.zeros(2, np.int64)]),
-        ("uint64", [2**64 - 1, np.uint64(7)], [-1, 2**64], [1.5]),
+        ("uint64", [2**64 - 1, np.uint64(7), np.array(8, np.uint64)], [-1, 2**64], [np.zeros(2)]),
         ("bool", [True, 0, np.True_], [2], [0.0]),
         ("float16", [0.1, 3, -65504, np.inf, np.nan], [1e6, 10**400], ["1.5", 1j]),
         ("float64", [0.1, np.float32(2.5)], [10**400], [[1.0]]),
@@ -197,6 +200,17 @@ def test_scalars_are_checked_for_kind_and_range(dtype, good, out_of_range, wrong
     for value in wrong_kind:
         with refused(f"'value' must be a scalar of type {dtype}, but is"):
             echo(value)
+
+
+def test_pointer_takes_an_array_or_its_address():
+    @T.prim_func
+    def peek(address: T.ptr, Out: T.Tensor((8,), "float32")):
+        with T.Kernel(1):
+            T.copy(T.make_tensor(address, (8,), "float32"), Out)
+
+    kernel = on_cpu(peek, 1)
+    for pointer in (X[1], X[1].ctypes.data, np.uint64(X[1].ctypes.data)):
+        assert_array_equal(kernel(pointer), X[1])
 
 
 def test_grid_may_come_from_a_scalar_and_must_not_overflow():
@@ -232,7 +246,11 @@ def test_variants_are_compiled_when_a_call_first_needs_them():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(run, range(32)))
-    assert variants(copy) == [best, "may be unaligned or empty and do not overlap", "start on 16 bytes and do not overlap"]
+    assert variants(copy) == [
+        best,
+        "may be unaligned or empty and do not overlap",
+        "start on 16 bytes and do not overlap",
+    ]
 
 
 def test_overlapping_arguments_see_each_others_writes():

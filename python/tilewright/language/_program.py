@@ -72,6 +72,13 @@ class Program:
         return eval(parameter.annotation, variables)
 
 
+class Pointer(Expr):
+    """A `T.ptr` parameter: a uint64, for which a call may pass an array."""
+
+    __slots__ = ()
+
+
 def declare_scalar(name: str, annotation: object) -> Expr:
-    kind = dtypes.uint64 if annotation is dtypes.ptr else dtypes.dtype(annotation)
-    return Expr(builder().declare_scalar(name, kind.code))
+    if annotation is dtypes.ptr:
+        return Pointer(builder().declare_scalar(name, dtypes.uint64.code))
+    return Expr(builder().declare_scalar(name, dtypes.dtype(annotation).code))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from ._program import Program, declare_scalar
+from ._program import Pointer, Program, declare_scalar
 from ._trace import refuse, require_trace, tracing
 from .memory import TensorType
 from .values import Buffer, Expr
@@ -26,6 +26,11 @@ class PrimFunc:
     @property
     def name(self) -> str:
         return self.function.name
+
+    @property
+    def pointers(self) -> list[int]:
+        """The positions of the `T.ptr` parameters."""
+        return [index for index, param in enumerate(self.params) if isinstance(param, Pointer)]
 
     def script(self) -> str:
         """The IR, as text."""
