@@ -120,8 +120,10 @@ void bind_kernel(nb::module_& module) {
       .def(nb::init<const Function&, const std::vector<int64_t>&, const std::vector<size_t>&, const Target&,
                     const Settings&, bool>(),
            "function"_a, "out_idx"_a, "pointers"_a, "target"_a, "settings"_a, "source_only"_a = false, WithoutGil())
-      .def("__call__",
-           [](Self self, const nb::args& arguments) { return invoke(self.compiled, self.convention, arguments); })
+      .def(
+          "__call__",
+          [](Self self, const nb::args& arguments) { return invoke(self.compiled, self.convention, arguments); },
+          nb::sig("def __call__(self, *args: object) -> typing.Any"))
       .def_prop_ro("out_idx", [](Self self) { return self.convention.outputs; })
       .def_prop_ro("target", [](Self self) { return self.compiled.target(); })
       .def_prop_ro("kernel_source", [](Self self) { return self.compiled.best().source; })

@@ -4,24 +4,15 @@
 
 namespace nb = nanobind;
 
-namespace {
-
-/// Makes `Error` arrive in Python as a new class with the given bases.
-template <class Error>
-void bind_error(nb::module_& module, const char* name, nb::handle bases) {
-  const nb::exception<Error> type(module, name, bases);
-  type.attr("__module__") = "tilewright";
-}
-
-}  // namespace
-
 NB_MODULE(_core, module) {
-  bind_error<tw::CompileError>(module, "CompileError", PyExc_ValueError);
-  bind_error<tw::ArgumentError>(module, "ArgumentError",
-                                nb::make_tuple(nb::handle(PyExc_TypeError), nb::handle(PyExc_ValueError)));
-  bind_error<tw::DeviceError>(module, "DeviceError", PyExc_RuntimeError);
-  bind_error<tw::InternalError>(module, "InternalError", PyExc_RuntimeError);
-  bind_error<tw::sim::SimulationError>(module, "SimulationError", PyExc_RuntimeError);
+  // Array types are kept for the life of the process, and through them so may be a script's kernels.
+  nb::set_leak_warnings(false);
+  const nb::exception<tw::CompileError> compile_error(module, "CompileError", PyExc_ValueError);
+  const nb::exception<tw::ArgumentError> argument_error(
+      module, "ArgumentError", nb::make_tuple(nb::handle(PyExc_TypeError), nb::handle(PyExc_ValueError)));
+  const nb::exception<tw::DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
+  const nb::exception<tw::InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
+  const nb::exception<tw::sim::SimulationError> simulation_error(module, "SimulationError", PyExc_RuntimeError);
   bind_ir(module);
   bind_kernels(module);
 }

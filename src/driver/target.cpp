@@ -32,13 +32,14 @@ int parse_capability(const std::string& architecture) {
   refuse({}, "'{}' is not a CUDA architecture; name one such as sm_80 or sm_90a", architecture);
 }
 
-Target gpu_target(Target::Kind kind, int capability) {
+Target gpu_target(Target::Kind kind, const std::string& architecture) {
+  const int capability = parse_capability(architecture);
   if (capability < kOldestCapability) {
     refuse({}, "sm_{} is too old: the oldest CUDA architecture that is supported is sm_{}", capability,
            kOldestCapability);
   }
   const gpu::Device device = gpu::Device::of(capability);
-  return {kind, fmt::format("sm_{}{}", capability, device.is_hopper() ? "a" : ""), device};
+  return {kind, device.is_hopper() ? "sm_90a" : architecture, device};
 }
 
 Target current_gpu() {
@@ -50,14 +51,14 @@ Target current_gpu() {
         R"({}. Without a GPU, use target="cpu" or "sim", or name an architecture: {{"kind": "cuda", "arch": "sm_90a"}})",
         error.what()));
   }
-  Target target = gpu_target(Target::Kind::Cuda, present.capability);
+  Target target = gpu_target(Target::Kind::Cuda, fmt::format("sm_{}", present.capability));
   target.device.shared_bytes = present.shared_bytes;
   target.device.multiprocessors = present.multiprocessors;
   return target;
 }
 
 Target simulator(Attributes& attributes) {
-  Target target = gpu_target(Target::Kind::Simulator, parse_capability(take(attributes, "arch").value_or("sm_90a")));
+  Target target = gpu_target(Target::Kind::Simulator, take(attributes, "arch").value_or("sm_90a"));
   const std::string lowered = take(attributes, "lowered").value_or("true");
   target.lowered = lowered == "true" || lowered == "True";
   if (!target.lowered && lowered != "false" && lowered != "False") {
@@ -73,7 +74,7 @@ Target make_target(const std::string& kind, Attributes& attributes) {
   if (kind == "sim") return simulator(attributes);
   if (kind != "cuda") refuse({}, "there is no target '{}'; use auto, cuda, cpu or sim", kind);
   const auto architecture = take(attributes, "arch");
-  return architecture ? gpu_target(Target::Kind::Cuda, parse_capability(*architecture)) : current_gpu();
+  return architecture ? gpu_target(Target::Kind::Cuda, *architecture) : current_gpu();
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ class Simulation final : public runtime::Executable {
   void launch(runtime::Call& call, void* /*stream*/) const override {
     // Sizes that the other targets refuse are refused here too.
     const runtime::KernelArguments arguments(plan_, call);
-    for (const runtime::KernelPlan& kernel : plan_.kernels) grid_of(kernel, call);
+    grids_of(plan_, call);
 
     const std::vector<int64_t> symbols(call.symbols().begin(), call.symbols().end());
     sim::simulate(function_, level_, call.parameters(), symbols, hooks_);

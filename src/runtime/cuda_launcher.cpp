@@ -169,15 +169,13 @@ class Module {
   std::vector<LoadedKernel> kernels_;
 };
 
-/// The blocks to launch, or nothing for an empty grid.
-std::optional<Grid> launch_grid(const KernelPlan& kernel, const LoadedKernel& loaded, const Call& call) {
-  std::optional<Grid> grid = grid_of(kernel, call);
-  if (!grid) return grid;
-  auto& [x, y, z] = *grid;
+/// Cuts a persistent kernel's grid to what is resident, and refuses one that the device cannot run.
+void fit_to_device(Grid& grid, const KernelPlan& kernel, const LoadedKernel& loaded, const Call& call) {
+  auto& [x, y, z] = grid;
   if (kernel.persistent) x = std::min(round_up(x, kernel.cluster), loaded.resident_blocks);
   if (x > kMaxGrid[0] || y > kMaxGrid[1] || z > kMaxGrid[2]) {
     throw ArgumentError(fmt::format("{}: the grid is {}, but CUDA allows at most {}; put the long extent first",
-                                    call.signature().name, describe(*grid), describe(kMaxGrid)));
+                                    call.signature().name, describe(grid), describe(kMaxGrid)));
   }
   if (kernel.cooperative && x * y * z > loaded.resident_blocks) {
     throw ArgumentError(
@@ -185,7 +183,6 @@ std::optional<Grid> launch_grid(const KernelPlan& kernel, const LoadedKernel& lo
                     "fewer blocks, or two launches",
                     call.signature().name, x * y * z, loaded.resident_blocks));
   }
-  return grid;
 }
 
 class CudaExecutable final : public Executable {
@@ -198,10 +195,9 @@ class CudaExecutable final : public Executable {
     const Module& module = module_on(ordinal);
     const auto& kernels = artifact_.plan.kernels;
 
-    // A call that is refused must not have run any of its kernels.
-    std::pmr::vector<std::optional<Grid>> grids(kernels.size(), call.arena());
+    const auto grids = grids_of(artifact_.plan, call);
     for (size_t index = 0; index < kernels.size(); ++index) {
-      grids[index] = launch_grid(kernels[index], module.kernel(index), call);
+      if (grids[index]) fit_to_device(*grids[index], kernels[index], module.kernel(index), call);
     }
 
     KernelArguments arguments(artifact_.plan, call);

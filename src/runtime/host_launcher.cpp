@@ -102,6 +102,7 @@ class HostExecutable final : public Executable {
 
   void launch(Call& call, void* /*stream*/) const override {
     const std::string& name = call.signature().name;
+    const auto grids = grids_of(plan_, call);
     KernelArguments arguments(plan_, call);
     AlignedMemory scratch;
     if (!scratch.reserve(arguments.scratch_bytes())) {
@@ -110,9 +111,8 @@ class HostExecutable final : public Executable {
     arguments.place_scratch(reinterpret_cast<uint64_t>(scratch.data()));
 
     for (size_t index = 0; index < kernels_.size(); ++index) {
-      const auto grid = grid_of(plan_.kernels[index], call);
-      if (!grid) continue;
-      if (const char* failure = BlockQueue(kernels_[index], arguments.slots().data(), *grid).run()) {
+      if (!grids[index]) continue;
+      if (const char* failure = BlockQueue(kernels_[index], arguments.slots().data(), *grids[index]).run()) {
         throw DeviceError(fmt::format("{} stopped: {}", name, failure));
       }
     }

@@ -1,6 +1,7 @@
 #include "runtime/launch_plan.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "support/arithmetic.h"
 #include "support/error.h"
@@ -28,8 +29,6 @@ std::string list(const std::vector<Formula>& formulas) {
   return "[" + join(formulas, ", ", [](const Formula& formula) { return formula.text; }) + "]";
 }
 
-}  // namespace
-
 std::optional<Grid> grid_of(const KernelPlan& kernel, const Call& call) {
   Grid grid = {1, 1, 1};
   for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
@@ -37,6 +36,16 @@ std::optional<Grid> grid_of(const KernelPlan& kernel, const Call& call) {
     if (grid[axis] <= 0) return std::nullopt;
   }
   return grid;
+}
+
+}  // namespace
+
+std::span<std::optional<Grid>> grids_of(const LaunchPlan& plan, Call& call) {
+  const auto grids = call.allocate<std::optional<Grid>>(plan.kernels.size());
+  for (size_t index = 0; index < grids.size(); ++index) {
+    std::construct_at(&grids[index], grid_of(plan.kernels[index], call));
+  }
+  return grids;
 }
 
 KernelArguments::KernelArguments(const LaunchPlan& plan, Call& call)

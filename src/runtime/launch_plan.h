@@ -50,8 +50,9 @@ struct LaunchPlan {
 
 using Grid = std::array<int64_t, 3>;
 
-/// Nothing if the grid is empty.
-std::optional<Grid> grid_of(const KernelPlan& kernel, const Call& call);
+/// Each kernel's grid, or nothing where it is empty. They are all worked out first, so that a refused call runs
+/// nothing.
+std::span<std::optional<Grid>> grids_of(const LaunchPlan& plan, Call& call);
 
 /// What a kernel receives: a slot for each parameter, then each scratch tensor, then each symbol.
 /// All scratch tensors lie in one allocation.

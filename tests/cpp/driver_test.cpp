@@ -18,6 +18,7 @@ TEST(Target, ReadsKindsAndAttributes) {
   EXPECT_EQ(parse_target(" c  -arch=x86-64-v3").to_string(), "cpu -arch=x86-64-v3");
   EXPECT_EQ(parse_target("cuda --arch=sm_90").to_string(), "cuda -arch=sm_90a");
   EXPECT_EQ(parse_target("cuda -arch=sm_80").device.capability, 80);
+  EXPECT_EQ(parse_target("cuda -arch=sm_120a").architecture, "sm_120a");
   EXPECT_EQ(parse_target("sim").to_string(), "sim -arch=sm_90a");
   EXPECT_FALSE(parse_target("sim -lowered=false").lowered);
 }

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+
 import tilewright as tw
 
 os.environ.setdefault("TILEWRIGHT_VERIFY", "1")

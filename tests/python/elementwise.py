@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+
 import tilewright.language as T
 
 INTEGERS = [f"{sign}int{width}" for width in (4, 8, 16, 32, 64) for sign in ("", "u")]

@@ -113,7 +113,7 @@ def test_without_a_gpu_auto_is_the_cpu_and_cuda_says_why_not():
     code = "import tilewright as tw; print(tw.resolve_target('auto')); tw.resolve_target('cuda')"
     result = run_python(code, CUDA_VISIBLE_DEVICES="")
     assert result.stdout == "cpu\n"
-    assert "tilewright.DeviceError: CUDA " in result.stderr
+    assert "DeviceError: CUDA " in result.stderr
     assert "NVIDIA driver" in result.stderr
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 import pytest
+
 import tilewright.language as T
 from elementwise import FLOATS, INTEGERS, apply_all, assert_identical, every_value, from_bits, rounded, to_bits, wrapped
 

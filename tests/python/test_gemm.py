@@ -3,8 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import tilewright.language as T
 from numpy.testing import assert_array_equal
+
+import tilewright.language as T
 
 DTYPES = ["float16", "bfloat16", "float32"]
 TEXTBOOK, WIDE, CUBE, SMALL = (128, 128, 32), (128, 256, 64), (64, 64, 64), (16, 16, 16)

@@ -7,6 +7,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
+
 import tilewright.language as T
 from elementwise import FLOATS, INTEGERS, apply_all, assert_identical, every_value, rounded, wrapped
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
 import tilewright as tw
 
 REFERENCE = {"kind": "sim", "lowered": False}
