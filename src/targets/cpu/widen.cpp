@@ -119,7 +119,9 @@ class Widener {
       return ramp(base, define(out, name, value->args[1]), count_);
     }
     const Var var = make_var(name, value->dtype, value->lanes);
-    out.push_back(make_stmt(Let{var, value}));
+    // Inactive lanes must not lead a select to a scalar load that no active lane would reach.
+    const bool guarded = value->lanes > 1 && value->reads_memory;
+    out.push_back(make_stmt(Let{var, guarded ? select(mask_, value, integer(0, value->dtype)) : value}));
     return var;
   }
 
