@@ -1,0 +1,351 @@
+"""What is particular to the CPU: its instruction sets, its fast paths, its way with threads and what it refuses."""
+
+import ctypes
+import math
+import mmap
+import platform
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+
+
+@pytest.fixture(params=["native", "x86-64", "x86-64-v3"])
+def build(request):
+    """Compiles for one instruction set."""
+    if request.param != "native" and platform.machine() != "x86_64":
+        pytest.skip("not an x86-64 machine")
+
+    def compile_for_arch(func, out_idx=None):
+        try:
+            return tw.compile(func, out_idx, target={"kind": "cpu", "arch": request.param})
+        except tw.DeviceError as error:
+            if "this CPU cannot run" not in str(error):
+                raise
+            pytest.skip(str(error))
+
+    return compile_for_arch
+
+
+def cpu(func, out_idx=None):
+    return tw.compile(func, out_idx, target="cpu")
+
+
+def whole(seed, shape, dtype):
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("transposes", [(False, False), (True, True)])
+@pytest.mark.parametrize(
+    ("m", "n", "k", "dtype", "sums"),
+    [
+        (1, 1, 1, "float32", "float32"),
+        (37, 83, 19, "float32", "float32"),
+        (3, 200, 9, "bfloat16", "float32"),
+        (33, 35, 34, "float16", "float16"),
+        (13, 21, 40, "float64", "float64"),
+        (20, 50, 33, "int8", "int32"),
+    ],
+)
+def test_micro_kernels_cover_every_remainder(build, m, n, k, dtype, sums, transposes):
+    ta, tb = transposes
+    steps = 3
+
+    @T.prim_func
+    def product(
+        A: T.Tensor((steps, k, m) if ta else (steps, m, k), dtype),
+        B: T.Tensor((steps, n, k) if tb else (steps, k, n), dtype),
+        C: T.Tensor((m, n), sums),
+    ):
+        with T.Kernel(1):
+            a = T.alloc_shared((k, m) if ta else (m, k), dtype)
+            b = T.alloc_shared((n, k) if tb else (k, n), dtype)
+            c = T.alloc_fragment((m, n), sums)
+            for s in T.Pipelined(steps, num_stages=2):
+                T.copy(A[s, :, :], a)
+                T.copy(B[s, :, :], b)
+                T.gemm(a, b, c, transpose_A=ta, transpose_B=tb, clear_accum=s == 0)
+            T.copy(c, C)
+
+    a, b = whole(1, (steps, m, k), dtype), whole(2, (steps, k, n), dtype)
+    kernel = build(product, [2])
+    got = kernel(a.swapaxes(1, 2).copy() if ta else a, b.swapaxes(1, 2).copy() if tb else b)
+    assert_array_equal(got, (a.astype(np.float64) @ b.astype(np.float64)).sum(axis=0))
+    assert "micro-kernel of" in kernel.explain()
+    assert "prefetches" in kernel.explain()
+
+
+@pytest.mark.parametrize("width", [4, 7, 64, 203])
+def test_row_reductions_of_any_width(build, width):
+    @T.prim_func
+    def stats(X: T.Tensor((5, width), "float32"), Out: T.Tensor((2, 5), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_fragment((5, width), "float32")
+            result = T.alloc_fragment((5,), "float32")
+            T.copy(X, tile)
+            T.reduce_max(tile, result, dim=1)
+            T.copy(result, Out[0, :])
+            T.reduce_sum(tile, result, dim=1, clear=False)
+            T.copy(result, Out[1, :])
+
+    x = whole(3, (5, width), np.float32) - 9
+    assert_array_equal(build(stats, [1])(x), [x.max(axis=1), x.max(axis=1) + x.sum(axis=1)])
+
+
+def fenced(count, dtype, at_end):
+    """An array that touches, at one end, a page that faults."""
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+    for fence in (0, 2 * page):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page), 0) == 0
+    usable = memory[page : 2 * page].view(dtype)
+    return usable[-count:] if at_end else usable[:count]
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+def test_masked_lanes_never_touch_memory(build, dtype, at_end):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def neighbours(X: T.Tensor((n,), dtype), Out: T.Tensor((n,), dtype), shift: T.int32):
+        with T.Kernel(T.ceildiv(n, 48) + 1) as b:
+            for i in T.Parallel(48):
+                at = b * 48 + i - shift
+                Out[at] = X[at - 3] + X[at + 3] + X[2 * at]
+
+    kernel = build(neighbours)
+    for count in (1, 5, 47, 131):
+        x, out = fenced(count, dtype, at_end), fenced(count, dtype, at_end)
+        x[:] = whole(count, count, dtype)
+        kernel(x, out, 7)
+        padded = np.concatenate([np.zeros(3), x, np.zeros(count + 3)])
+        at = np.arange(count) + 3
+        assert_array_equal(out, padded[at - 3] + padded[at + 3] + padded[2 * at - 3])
+
+
+def test_blocks_keep_their_state_across_grid_barriers_in_a_loop():
+    blocks, width, rounds = 9, 40, 5
+
+    @T.prim_func
+    def rotate(X: T.Tensor((blocks, width), "int32"), Out: T.Tensor((blocks, width), "int32")):
+        with T.Kernel(blocks, threads=width) as b:
+            t = T.get_thread_binding()
+            first = X[b, 0]
+            total = T.alloc_var("int32")
+            tile = T.alloc_shared((width,), "int32")
+            for r in T.serial(rounds + 3):
+                if r == rounds:
+                    break
+                T.copy(X[(b + 1) % blocks, :], tile)
+                T.sync_grid()
+                T.copy(tile, X[b, :])
+                total += tile[t] * (r + 1)
+                T.sync_grid()
+            Out[b, t] = total + first
+
+    kernel = cpu(rotate, [1])
+    for seed in range(2):
+        x = whole(seed, (blocks, width), np.int32)
+        want = sum(np.roll(x, -r, axis=0) * r for r in range(1, rounds + 1)) + x[:, :1]
+        assert_array_equal(kernel(x), want)
+
+
+def test_uniform_update_happens_once_and_an_atomic_once_for_each_thread():
+    @T.prim_func
+    def count(X: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=96):
+            X[0] = X[0] + 1
+            T.atomic_add(X[1], 1)
+
+    x = np.zeros(2, np.int32)
+    cpu(count)(x)
+    assert_array_equal(x, [1, 96])
+
+
+def test_iterations_are_dealt_to_threads_in_turn():
+    threads, rows, columns = 32, 7, 19
+
+    @T.prim_func
+    def shares(X: T.Tensor((rows, columns), "int32"), Out: T.Tensor((threads,), "int32")):
+        with T.Kernel(1, threads=threads):
+            total = T.alloc_var("int32")
+            for i, j in T.Parallel(rows, columns):
+                total = total * 3 + X[i, j]
+            Out[T.get_thread_binding()] = total
+
+    x = whole(4, (rows, columns), np.int32)
+    assert_array_equal(cpu(shares, [1])(x), [np.polyval(x.ravel()[t::threads], 3) for t in range(threads)])
+
+
+def test_each_thread_may_lay_its_own_tensor_over_an_address():
+    threads = 32
+
+    @T.prim_func
+    def through_pointers(Table: T.Tensor((threads,), "int64"), Out: T.Tensor((threads,), "int32")):
+        with T.Kernel(1, threads=threads):
+            t = T.get_thread_binding()
+            row = T.make_tensor(Table[t], (8,), "int32")
+            seen = T.alloc_shared((threads,), "int32")
+            seen[t] = 0
+            for i in T.serial(8):
+                if row[i] < 0:
+                    break
+                seen[t] = seen[t] + row[i]
+            Out[t] = seen[threads - 1 - t]
+
+    rows = whole(5, (threads, 8), np.int32) + 3
+    table = np.array([row.ctypes.data for row in rows], np.int64)
+    assert_array_equal(cpu(through_pointers, [1])(table), (rows * np.cumprod(rows >= 0, axis=1)).sum(axis=1)[::-1])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "float16", "bfloat16", "float32", "float64"])
+def test_no_atomic_update_is_lost_between_blocks(dtype):
+    """Each block adds one and takes it away, so the sums stay exact in every type."""
+    blocks, cells = 3000, 3
+
+    @T.prim_func
+    def churn(X: T.Tensor((cells,), dtype)):
+        with T.Kernel(blocks, threads=1):
+            for _ in T.serial(20):
+                for i in T.Parallel(cells):
+                    T.atomic_add(X[i], T.cast(1, dtype))
+                    T.atomic_add(X[i], T.cast(0, dtype) - T.cast(1, dtype))
+
+    x = np.full(cells, 5, getattr(ml_dtypes, dtype, dtype))
+    cpu(churn)(x)
+    assert_array_equal(x.astype(np.float64), 5)
+
+
+def test_a_block_may_wait_for_the_one_before():
+    blocks = 40
+
+    @T.prim_func
+    def chain(X: T.Tensor((blocks + 1,), "int32")):
+        with T.Kernel(blocks, threads=1) as b:
+            while X[b] == 0:
+                pass
+            T.atomic_add(X[b + 1], X[b] + 1, memory_order="release")
+
+    x = np.zeros(blocks + 1, np.int32)
+    x[0] = 1
+    cpu(chain)(x)
+    assert_array_equal(x, np.arange(1, blocks + 2))
+
+
+def test_tile_larger_than_any_stack():
+    size = 3 << 20
+
+    @T.prim_func
+    def reverse(X: T.Tensor((size,), "int32"), Out: T.Tensor((size,), "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((size,), "int32")
+            T.copy(X, tile)
+            for i in T.Parallel(size):
+                Out[i] = tile[size - 1 - i]
+
+    x = np.arange(size, dtype=np.int32)
+    assert_array_equal(cpu(reverse, [1])(x), x[::-1])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_tensor_of_more_than_2_to_the_31_elements(dynamic):
+    """Only the pages that are touched take memory."""
+    rows, columns = 70_000, 65_537
+    shape = T.dynamic("m, n") if dynamic else (rows, columns)
+
+    @T.prim_func
+    def bump_corner(X: T.Tensor(shape, "uint8"), row: T.int32):
+        with T.Kernel(1):
+            tile = T.alloc_shared((4, 100), "uint8")
+            T.copy(X[row, columns - 90], tile)
+            for i, j in T.Parallel(4, 100):
+                X[row + i, columns - 90 + j] = tile[i, j] + 1
+
+    kernel = cpu(bump_corner)
+    x = np.frombuffer(mmap.mmap(-1, rows * columns), np.uint8).reshape(rows, columns)
+    for row in (32_766, 65_534, rows - 2):
+        x[row : row + 4, -90:] = 6
+        kernel(x, row)
+        assert_array_equal(x[row : row + 4, -90:], 7)
+        assert not x[row : row + 4, :-90].any()
+
+
+def test_empty_tensor_is_never_touched():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def padded(X: T.Tensor((n,), "float32"), Out: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(64):
+                Out[i] = X[i] + X[0 * i + n - 1] + 1.0
+            for i in T.Parallel(n):
+                X[i] = 0.0
+
+    assert_array_equal(cpu(padded, [1])(np.empty(0, np.float32)), 1)
+
+
+def test_failed_assertion_raises_and_the_kernel_stays_usable():
+    @T.prim_func
+    def checked(X: T.Tensor((8, 16), "int32")):
+        with T.Kernel(8) as b:
+            for i in T.Parallel(16):
+                T.device_assert(X[b, i] >= 0, 'a "negative" 100%s value: é\\')
+
+    kernel = cpu(checked)
+    x = np.ones((8, 16), np.int32)
+    x[5, 3] = -1
+    with pytest.raises(tw.DeviceError, match=r'test_cpu\.py:\d+: assertion failed: a "negative" 100%s value: é\\'):
+        kernel(x)
+    kernel(abs(x))
+
+
+def test_printed_text_is_not_a_format(capfd):
+    @T.prim_func
+    def report(X: T.Tensor((1,), "float16")):
+        with T.Kernel(1, threads=1):
+            T.print(X[0], msg="%s%n")
+
+    cpu(report)(np.array([1.5], np.float16))
+    line = capfd.readouterr().out
+    assert "%s%n" in line
+    assert "1.5" in line
+
+
+def calling(name, source=None):
+    @T.prim_func
+    def erfcf(X: T.Tensor((8,), "float32"), Out: T.Tensor((8,), "float32")):
+        with T.Kernel(1, prelude=source):
+            for i in T.Parallel(8):
+                Out[i] = T.call_extern("float32", name, X[i])
+
+    return erfcf
+
+
+def test_extern_calls_reach_only_c_mathematics():
+    x = np.linspace(-1, 1, 8, dtype=np.float32)
+    assert_allclose(cpu(calling("erfcf"), [1])(x), [math.erfc(value) for value in x], rtol=1e-6)
+    with pytest.raises(tw.CompileError, match="cannot call the extern function 'exit'"):
+        cpu(calling("exit"))
+    with pytest.raises(tw.CompileError, match="'twice', which is imported CUDA source"):
+        cpu(calling("twice", "__device__ float twice(float x) { return 2 * x; }"))
+
+
+def test_unknown_arch_lists_the_known_ones():
+    with pytest.raises(tw.CompileError, match="unknown CPU arch 'pentium'.*x86-64-v3"):
+        tw.compile(calling("expf"), target={"kind": "cpu", "arch": "pentium"})
+
+
+def test_source_is_llvm_ir_and_threads_may_compile_at_once():
+    funcs = [calling(name) for name in ("sinf", "cosf", "tanf", "expf")]
+    with ThreadPoolExecutor(4) as pool:
+        kernels = list(pool.map(lambda func: cpu(func, [1]), funcs))
+    x = np.linspace(-1, 1, 8, dtype=np.float32)
+    for kernel, reference in zip(kernels, (np.sin, np.cos, np.tan, np.exp), strict=True):
+        assert kernel.get_kernel_source().startswith("target triple")
+        assert_allclose(kernel(x), reference(x), rtol=1e-6)
