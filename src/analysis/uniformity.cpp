@@ -109,6 +109,8 @@ class Uniformity::Propagation {
                   std::ranges::any_of(effects.reads, [&](const Buffer& read) { return !result_.is_uniform(read); });
     for_each_expr(stmt, [&](const Expr& expr) { varies = varies || !result_.is_uniform(expr); });
     if (varies) mark_definitions(stmt);
+    // A tensor laid over an address that varies is each thread's own, as a local is.
+    if (const auto* bind = as<Bind>(stmt); bind != nullptr && varies) result_.varying_locals_.insert(bind->buffer);
     mark_locals(effects.escapes);
     for (const Buffer& buffer : effects.writes) {
       if (is_local(buffer) && (varies || splits > splits_at_allocation_[buffer]))

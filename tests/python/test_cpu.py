@@ -195,12 +195,13 @@ def test_each_thread_may_lay_its_own_tensor_over_an_address():
             for i in T.serial(8):
                 if row[i] < 0:
                     break
-                seen[t] = seen[t] + row[i]
+                seen[(t + i) % threads] += row[i]
             Out[t] = seen[threads - 1 - t]
 
     rows = whole(5, (threads, 8), np.int32) + 3
     table = np.array([row.ctypes.data for row in rows], np.int64)
-    assert_array_equal(cpu(through_pointers, [1])(table), (rows * np.cumprod(rows >= 0, axis=1)).sum(axis=1)[::-1])
+    kept = rows * np.cumprod(rows >= 0, axis=1)
+    assert_array_equal(cpu(through_pointers, [1])(table), sum(np.roll(kept[:, i], i) for i in range(8))[::-1])
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "float16", "bfloat16", "float32", "float64"])
