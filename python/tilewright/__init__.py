@@ -3,6 +3,7 @@
 from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError
 from ._jit import jit
 from .kernel import JITKernel, PassConfigKey, compile, lower, resolve_target
+from .math import cdiv, next_power_of_2
 
 __version__ = "0.1.0"
 
@@ -14,8 +15,10 @@ __all__ = [
     "JITKernel",
     "PassConfigKey",
     "SimulationError",
+    "cdiv",
     "compile",
     "jit",
     "lower",
+    "next_power_of_2",
     "resolve_target",
 ]

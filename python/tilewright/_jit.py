@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import functools
 import inspect
+import logging
 import operator
 import pathlib
 import re
@@ -82,6 +83,7 @@ def _binder(func: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
 
 
 def _compile(func: PrimFunc, debug_root_path: str | None, **options: Any) -> JITKernel:
+    logging.getLogger("tilewright").info("compiling %s", func.name)
     kernel = compile(func, **options)
     if debug_root_path is not None:
         folder = pathlib.Path(debug_root_path)

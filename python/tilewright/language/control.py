@@ -48,7 +48,7 @@ def _counted(kind: _core.LoopKind, start: object, stop: object, step: object, st
     return Loop(lambda names: [builder().begin_for(kind, first, last, stride, stages, names[0] if names else "i")])
 
 
-def serial(start: object, stop: object = None, step: object = None, *, annotations: object = None) -> Loop:
+def serial(start: object, stop: object = None, step: object = None) -> Loop:
     return _counted(_core.LoopKind.SERIAL, start, stop, step)
 
 
