@@ -164,7 +164,7 @@ def test_operand_loaded_by_a_parallel_loop(run, dtype, transposed, shape):
     ("shape", "tile"), [((1152, 1024, 128), CUBE), ((1080, 1096, 72), CUBE), ((896, 640, 96), TEXTBOOK)], ids=str
 )
 def test_many_blocks(run, shape, tile):
-    """More tiles than an H100 holds at once, in even and odd counts, so that blocks persist and clusters overhang."""
+    """Many tiles, in even and odd counts, so that blocks persist and clusters overhang."""
     check(run, *shape, tile, dtype="bfloat16", out="bfloat16")
 
 

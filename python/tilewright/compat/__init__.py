@@ -14,7 +14,9 @@ def install() -> None:
     for name in ("tilelang", "tvm"):
         imported = getattr(sys.modules.get(name), "__file__", None)
         if imported is not None and os.path.dirname(imported) != FOLDER:
-            raise ImportError(f"{name} is already imported from {imported}; call tilewright.compat.install() before that")
+            raise ImportError(
+                f"{name} is already imported from {imported}; call tilewright.compat.install() before that"
+            )
     if sys.path[:1] != [FOLDER]:
         sys.path.insert(0, FOLDER)
 

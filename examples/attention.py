@@ -1,0 +1,74 @@
+"""Causal attention with a running softmax, so that the matrix of scores is never stored."""
+
+import math
+
+import numpy as np
+import tilewright as tw
+import tilewright.language as T
+from harness import call, check, choose_target, normal, softmax
+
+
+@tw.jit(out_idx=[-1])
+def attention(batch, heads, length, dim, causal=True, block_m=128, block_n=128, stages=2, threads=256, dtype="float16"):
+    shape = (batch, heads, length, dim)
+    scale = math.log2(math.e) / math.sqrt(dim)
+
+    @T.prim_func
+    def main(
+        Q: T.Tensor(shape, dtype), K: T.Tensor(shape, dtype), V: T.Tensor(shape, dtype), Out: T.Tensor(shape, dtype)
+    ):
+        with T.Kernel(T.ceildiv(length, block_m), heads, batch, threads=threads) as (m, h, b):
+            q = T.alloc_shared((block_m, dim), dtype)
+            k = T.alloc_shared((block_n, dim), dtype)
+            v = T.alloc_shared((block_n, dim), dtype)
+            scores = T.alloc_fragment((block_m, block_n), "float32")
+            weights = T.alloc_fragment((block_m, block_n), dtype)
+            out = T.alloc_fragment((block_m, dim), "float32")
+            peak = T.alloc_fragment((block_m,), "float32")
+            old_peak = T.alloc_fragment((block_m,), "float32")
+            decay = T.alloc_fragment((block_m,), "float32")
+            step_sum = T.alloc_fragment((block_m,), "float32")
+            total = T.alloc_fragment((block_m,), "float32")
+
+            T.copy(Q[b, h, m * block_m, 0], q)
+            T.clear(out)
+            T.clear(total)
+            T.fill(peak, -T.infinity("float32"))
+            visible = T.min((m + 1) * block_m, length) if causal else length
+            for n in T.Pipelined(T.ceildiv(visible, block_n), num_stages=stages):
+                T.copy(K[b, h, n * block_n, 0], k)
+                for i, j in T.Parallel(block_m, block_n):
+                    seen = n * block_n + j <= m * block_m + i if causal else n * block_n + j < length
+                    scores[i, j] = T.if_then_else(seen, 0, -T.infinity("float32"))
+                T.gemm(q, k, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+
+                T.copy(peak, old_peak)
+                T.reduce_max(scores, peak, dim=1, clear=False)
+                for i in T.Parallel(block_m):
+                    decay[i] = T.exp2(old_peak[i] * scale - peak[i] * scale)
+                for i, j in T.Parallel(block_m, block_n):
+                    scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
+                T.reduce_sum(scores, step_sum, dim=1)
+                for i in T.Parallel(block_m):
+                    total[i] = total[i] * decay[i] + step_sum[i]
+                T.copy(scores, weights)
+
+                for i, j in T.Parallel(block_m, dim):
+                    out[i, j] *= decay[i]
+                T.copy(V[b, h, n * block_n, 0], v)
+                T.gemm(weights, v, out, policy=T.GemmWarpPolicy.FullRow)
+
+            for i, j in T.Parallel(block_m, dim):
+                out[i, j] /= total[i]
+            T.copy(out, Out[b, h, m * block_m, 0])
+
+    return main
+
+
+if __name__ == "__main__":
+    choose_target(__doc__)
+    shape = (1, 2, 300, 64)
+    arrays = [normal(*shape) for _ in "qkv"]
+    q, k, v = (array.astype(np.float64) for array in arrays)
+    scores = np.where(np.tri(shape[2], dtype=bool), q @ k.mT / math.sqrt(shape[3]), -np.inf)
+    check("causal attention", call(attention(*shape), *arrays), softmax(scores) @ v, 3e-3)
