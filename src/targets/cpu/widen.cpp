@@ -36,7 +36,7 @@ class Widener {
   }
 
   Widened run() {
-    result_.body = widen(body_, mask_);
+    result_.body = widen(body_, lanes.mask);
     return result_;
   }
 
