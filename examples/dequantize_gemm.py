@@ -1,9 +1,10 @@
-"""A GEMM whose weights are 4-bit integers, two to a byte, with a scale for each group. They are unpacked in registers."""
+"""A GEMM whose weights are 4-bit integers, two to a byte, with a scale for each group, unpacked in registers."""
 
 import numpy as np
+from harness import call, check, choose_target, normal
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal
 
 
 def unpack(byte, half):

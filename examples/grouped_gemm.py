@@ -1,9 +1,10 @@
-"""A GEMM for a mixture of experts: consecutive groups of rows, of sizes known only at run time, each have their own weights."""
+"""A GEMM for a mixture of experts: each group of rows, of a size known only at run time, has its own weights."""
 
 import numpy as np
+from harness import call, check, choose_target, normal
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal
 
 
 @tw.jit

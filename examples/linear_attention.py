@@ -1,9 +1,10 @@
-"""Causal linear attention in chunks: a chunk attends to itself directly, and to all before it through a running state."""
+"""Causal linear attention in chunks: each attends to itself directly, and to earlier ones through a running state."""
 
 import numpy as np
+from harness import call, check, choose_target, normal
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal
 
 
 @tw.jit

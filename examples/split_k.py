@@ -1,9 +1,10 @@
-"""A GEMM with a long K, which several blocks share. One launch clears the output, and the next adds to it atomically."""
+"""A GEMM with a long K, which several blocks share. One launch clears the output; the next adds to it atomically."""
 
 import numpy as np
+from harness import call, check, choose_target, normal
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal
 
 
 @tw.jit

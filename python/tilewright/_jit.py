@@ -1,7 +1,6 @@
 """`tilewright.jit`, for functions that return a prim_func and for functions that take arrays."""
 
 import ast
-import dataclasses
 import functools
 import inspect
 import logging
@@ -12,7 +11,7 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import _core
+from ._arguments import PLAIN, key_of, listed, with_signature
 from .kernel import JITKernel, PassConfigs, TargetLike, compile
 from .language import dtypes
 from .language._program import Program
@@ -21,65 +20,6 @@ from .language._source import NoSource
 from .language.eager import EagerTrace, SizeSource, Undeclared, trace_eager
 from .language.functions import PrimFunc
 from .language.memory import TensorType
-from .language.values import Expr
-
-_PLAIN = frozenset({int, str, type(None), dtypes.dtype})
-
-
-class _Identity:
-    """A dynamic size as part of a key. Its own `==` would build an expression."""
-
-    def __init__(self, size: Expr) -> None:
-        self._handle = size.handle
-
-    def __hash__(self) -> int:
-        return self._handle.identity
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self._handle.identity == other._handle.identity
-
-
-def _key(value: Any) -> Hashable:
-    """Equal only for compile-time values that trace alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
-    kind = type(value)
-    if kind in _PLAIN:
-        return value
-    if kind is bool:
-        return kind, value
-    if isinstance(value, float):
-        return kind, value.hex()
-    if isinstance(value, tuple | list):
-        return kind, *map(_key, value)
-    if isinstance(value, Mapping):
-        return kind, *map(_key, value.items())
-    if isinstance(value, set):
-        return kind, frozenset(map(_key, value))
-    if isinstance(value, Expr):
-        return _Identity(value)
-    if dataclasses.is_dataclass(kind):
-        return kind, *(_key(getattr(value, field.name)) for field in dataclasses.fields(value))
-    if hasattr(kind, "__dlpack__"):
-        raise _core.ArgumentError(
-            "an array was passed where a compile-time value is expected; pass arrays to the kernel that a factory "
-            "returns, or declare the parameter in the body with `name: T.Tensor(shape, dtype)`"
-        )
-    if not isinstance(value, Hashable):
-        raise _core.ArgumentError(
-            f"a compile-time argument must be hashable, a list or a dict, but got {kind.__name__}"
-        )
-    return kind, value
-
-
-def _binder(func: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
-    """A function with the signature of `func` that returns its arguments: many times quicker than `Signature.bind`."""
-    parameters = list(inspect.signature(func).parameters.values())
-    bare = inspect.Signature([inspect.Parameter(parameter.name, parameter.kind) for parameter in parameters])
-    binder = eval(f"lambda {str(bare)[1:-1]}: ({''.join(parameter.name + ',' for parameter in parameters)})")
-    optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
-    binder.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
-    binder.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
-    binder.__qualname__ = getattr(func, "__name__", "the function")
-    return binder
 
 
 def _compile(func: PrimFunc, debug_root_path: str | None, **options: Any) -> JITKernel:
@@ -99,7 +39,9 @@ class JITFunction:
 
     def __init__(self, func: Callable[..., Any], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, func)
-        self.func, self._options, self._bind = func, options, _binder(func)
+        self.func, self._options = func, options
+        self._signature = inspect.signature(func)
+        self._bind = with_signature(func, f"return ({listed(self._signature.parameters)})")
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced function."""
@@ -141,7 +83,7 @@ class Factory(JITFunction):
         return traced
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
-        key = _key(self._bind(*args, **kwargs))
+        key = key_of(self._bind(*args, **kwargs))
         if key not in self._kernels:
             self._kernels[key] = _compile(self.get_tir(*args, **kwargs), **self._options)
         return self._kernels[key]
@@ -151,15 +93,53 @@ class Factory(JITFunction):
 
 class _Compiled(NamedTuple):
     kernel: JITKernel
-    inputs: list[int]
-    container: type | None
+    launch: Callable[..., Any]
+    """Takes every run-time argument, and gives what the user's function returns."""
 
 
 class _Family(NamedTuple):
     """The kernels for one set of compile-time arguments, by the values of their `T.const` sizes."""
 
-    sources: list[SizeSource]
+    sizes_of: Callable[..., tuple[int, ...]]
+    """Takes every run-time argument."""
     kernels: dict[tuple[int, ...], _Compiled]
+    sources: list[SizeSource]
+
+
+def _size_reader(sources: list[SizeSource], count: int) -> Callable[..., tuple[int, ...]]:
+    sizes = [
+        f"sources[{k}].read(a{source.parameter})"
+        if source.is_stride or source.elements_per_item != 1
+        else f"a{source.parameter}.shape[{source.axis}]"
+        for k, source in enumerate(sources)
+    ]
+    return eval(f"lambda {listed(f'a{k}' for k in range(count))}: ({listed(sizes)})", {"sources": sources})
+
+
+def _launcher(kernel: JITKernel, traced: EagerTrace, count: int) -> Callable[..., Any]:
+    inputs, container = traced.inputs, traced.container
+    if len(inputs) == count and container is None:
+        return kernel
+
+    def launch(*arguments: object) -> Any:
+        result = kernel(*(arguments if len(inputs) == count else [arguments[position] for position in inputs]))
+        if container is None:
+            return result
+        return container(result if type(result) is list else [] if result is None else [result])
+
+    return launch
+
+
+# A call whose kernel exists runs only this, so it is written out for each function's parameters. A lookup also fails
+# for an argument that is no array of the right rank, which the trace then reports.
+_EAGER_CALL = """
+    try:
+        _tw_family = _tw_families[{key}]
+        _tw_compiled = _tw_family.kernels[_tw_family.sizes_of({run_time})]
+    except _tw_misses:
+        _tw_compiled = None
+    return (_tw_compiled or _tw_compile(({everything}), {key})){action}
+"""
 
 
 class Eager(JITFunction):
@@ -172,51 +152,46 @@ class Eager(JITFunction):
                 f"'{program.func.__name__}' takes arrays, so its outputs come from T.empty; remove out_idx"
             )
         self._program, self._annotations = program, annotations
-        self._signature = inspect.signature(program.func)
         self._names = list(self._signature.parameters)
-        self._static = [index for index, name in enumerate(self._names) if name not in annotations]
-        self._optional = [index for index, name in enumerate(self._names) if annotations.get(name, ...) is None]
         self._families: dict[Hashable, _Family] = {}
         self._by_constants: dict[Hashable, JITKernel] = {}
+        self._run = self._dispatcher(f".launch({listed(annotations)})")
 
-    def _family_key(self, values: Sequence[Any]) -> Hashable:
-        key = []
-        for index in self._static:
-            value = values[index]
-            key.append(value if type(value) in _PLAIN else _key(value))
-        for index in self._optional:
-            key.append(values[index] is None)
-        return tuple(key)
+    def _dispatcher(self, action: str) -> Callable[..., Any]:
+        key = [
+            f"{name} is None"
+            if name in self._annotations
+            else f"{name} if _tw_type({name}) in _tw_plain else _tw_key({name})"
+            for name in self._names
+        ]
+        body = _EAGER_CALL.format(
+            key=f"({listed(key)})", run_time=listed(self._annotations), everything=listed(self._names), action=action
+        )
+        helpers = {"type": type, "plain": PLAIN, "key": key_of, "misses": (LookupError, AttributeError)}
+        return with_signature(self.func, body, families=self._families, compile=self._add_kernel, **helpers)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(*args, **kwargs)
 
     def _trace(self, values: Sequence[Any], constants: Mapping[str, int]) -> EagerTrace:
         return trace_eager(self._program, dict(zip(self._names, values, strict=True)), self._annotations, constants)
 
-    def _build(self, traced: EagerTrace) -> _Compiled:
-        outputs = list(range(len(traced.inputs), len(traced.prim_func.params)))
-        return _Compiled(_compile(traced.prim_func, out_idx=outputs, **self._options), traced.inputs, traced.container)
+    def _run_time(self, values: Sequence[Any]) -> list[Any]:
+        return [value for name, value in zip(self._names, values, strict=True) if name in self._annotations]
 
-    def _for_arrays(self, values: Sequence[Any]) -> _Compiled:
-        key = self._family_key(values)
-        try:
-            sources, kernels = self._families[key]
-            return kernels[tuple([source.read(values[source.parameter]) for source in sources])]
-        except (LookupError, AttributeError):
-            pass  # These sizes are new, or an argument is no array of the right rank, which the trace reports.
-        traced = self._trace(values, {})
+    def _build(self, traced: EagerTrace) -> JITKernel:
+        outputs = list(range(len(traced.inputs), len(traced.prim_func.params)))
+        return _compile(traced.prim_func, out_idx=outputs, **self._options)
+
+    def _add_kernel(self, values: Sequence[Any], key: Hashable) -> _Compiled:
+        traced, count = self._trace(values, {}), len(self._annotations)
         family = self._families.get(key)
         if family is None or family.sources != traced.sources:
-            family = self._families[key] = _Family(traced.sources, {})
-        compiled = self._build(traced)
-        family.kernels[tuple(source.read(values[source.parameter]) for source in traced.sources)] = compiled
+            family = self._families[key] = _Family(_size_reader(traced.sources, count), {}, traced.sources)
+        kernel = self._build(traced)
+        compiled = _Compiled(kernel, _launcher(kernel, traced, count))
+        family.kernels[family.sizes_of(*self._run_time(values))] = compiled
         return compiled
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        values = self._bind(*args, **kwargs)
-        kernel, inputs, container = self._for_arrays(values)
-        result = kernel(*[values[index] for index in inputs])
-        if container is None:
-            return result
-        return container(result if type(result) is list else [] if result is None else [result])
 
     def _without_arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], dict[str, int]]:
         """Every argument, with stand-ins for the missing arrays, and the keywords that name `T.const` sizes."""
@@ -233,14 +208,19 @@ class Eager(JITFunction):
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """Takes arrays, or the `T.const` sizes as keywords in their place. The kernel takes the run-time parameters."""
         values, constants = self._without_arrays(args, kwargs)
-        missing = [isinstance(values[index], Undeclared) for index in self._optional]
-        if not constants and not any(missing):
-            return self._for_arrays(values).kernel
+        arrays = self._run_time(values)
+        if not constants and not any(isinstance(array, Undeclared) for array in arrays):
+            return self._dispatcher(".kernel")(*args, **kwargs)
         traced = self._trace(values, constants)
-        sizes = [source.read(values[source.parameter]) for source in traced.sources]
-        key = self._family_key(values), _key([sorted(constants.items()), sizes])
+        static = [
+            value is None if name in self._annotations else value
+            for name, value in zip(self._names, values, strict=True)
+        ]
+        key = key_of(
+            [static, sorted(constants.items()), [source.read(arrays[source.parameter]) for source in traced.sources]]
+        )
         if key not in self._by_constants:
-            self._by_constants[key] = self._build(traced).kernel
+            self._by_constants[key] = self._build(traced)
         return self._by_constants[key]
 
 

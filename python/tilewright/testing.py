@@ -51,9 +51,9 @@ def torch_assert_close(
     if gross.any() or missed.sum() > max_mismatched_ratio * missed.size:
         where = tuple(map(int, np.argwhere(gross if gross.any() else missed)[0]))
         raise AssertionError(
-            f"{missed.sum()} of {missed.size} elements differ, {gross.sum()} of them grossly (rtol={rtol}, atol={atol}, "
-            f"max_mismatched_ratio={max_mismatched_ratio}); at {where}, {base_name} is {got[where]} and {ref_name} is "
-            f"{want[where]}"
+            f"{missed.sum()} of {missed.size} elements differ, {gross.sum()} of them grossly (rtol={rtol}, "
+            f"atol={atol}, max_mismatched_ratio={max_mismatched_ratio}); at {where}, {base_name} is {got[where]} and "
+            f"{ref_name} is {want[where]}"
         )
 
 

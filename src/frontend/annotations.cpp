@@ -28,6 +28,12 @@ Expr physical_extent(Builder& builder, const Buffer& tensor, const std::vector<V
   return dynamic && range.high >= kUnbounded ? substitute(index, last) + 1 : integer_literal(range.high + 1).expr;
 }
 
+void require_before_use(Builder& builder, std::string_view what, const Buffer& tensor) {
+  if (builder.launch(what).subscripted.contains(tensor) || builder.scopes().size() > 1) {
+    builder.fail("{} holds for the whole launch; put it at the start, before '{}' is used", what, tensor->name);
+  }
+}
+
 }  // namespace
 
 void annotate_safe_value(Builder& builder, const Buffer& tensor, const Value& value) {
@@ -35,10 +41,7 @@ void annotate_safe_value(Builder& builder, const Buffer& tensor, const Value& va
   if (tensor->scope != Scope::Global) {
     builder.fail("T.annotate_safe_value is for global tensors, but '{}' is {}", tensor->name, kind_text(tensor));
   }
-  if (launch.subscripted.contains(tensor) || builder.scopes().size() > 1) {
-    builder.fail("T.annotate_safe_value holds for the whole launch; put it at the start, before '{}' is used",
-                 tensor->name);
-  }
+  require_before_use(builder, "T.annotate_safe_value", tensor);
   const Expr fallback = read_as(builder, tensor->dtype, value);
   launch.safe_values[tensor] = builder.snapshot("safe_value", fallback);
 }
@@ -47,6 +50,7 @@ void annotate_layout(Builder& builder, const Buffer& buffer, const std::vector<V
                      const std::vector<Value>& vars, const std::vector<Value>& indices) {
   Launch& launch = builder.launch("T.annotate_layout");
   if (buffer->scope != Scope::Global) return;
+  require_before_use(builder, "a layout on a global tensor", buffer);
   const std::vector<Expr> logical = read_indices(builder, shape, "a layout's shape");
   if (shape_text(logical) != shape_text(buffer->shape)) {
     builder.fail("the layout is for the shape {}, but '{}' has the shape {}", shape_text(logical), buffer->name,
@@ -71,10 +75,6 @@ Block apply_layout(const Function& function, const Block& body, const Buffer& te
     if (!touches) return std::nullopt;
     return expand_tile_operation(function, stmt, Facts());
   });
-  // With dynamic sizes the view may be larger than the tensor, which must still not be overrun.
-  Expr elements = integer(1, DType::I64);
-  for (const Expr& size : tensor->shape) elements = elements * size;
-
   return rewrite_exprs(by_element, [&](const Expr& expr) {
     if (expr->op != Op::Place || expr->buffer != tensor) return expr;
     const std::vector<Expr> logical = indices_of(expr);
@@ -83,12 +83,9 @@ Block apply_layout(const Function& function, const Block& body, const Buffer& te
       values.emplace(layout.vars[axis], cast(layout.vars[axis]->dtype, logical[axis]));
     }
     std::vector<Expr> physical;
-    Expr offset = integer(0, DType::I64);
-    for (const Expr& index : layout.indices) {
-      offset = offset * layout.view->shape[physical.size()] + substitute(index, values);
-      physical.push_back(substitute(index, values));
-    }
-    return place(layout.view, physical, as_int(elements) ? mask_of(expr) : both(mask_of(expr), lt(offset, elements)));
+    physical.reserve(layout.indices.size());
+    for (const Expr& index : layout.indices) physical.push_back(substitute(index, values));
+    return place(layout.view, physical, mask_of(expr));
   });
 }
 

@@ -64,15 +64,14 @@ Expr total_bits(const Exprs& shape, DType dtype) {
   return total;
 }
 
-/// Whether two products of sizes are equal for every value of their variables. Sizes are polynomials of low degree,
-/// with quotients by constants, so a few points that are multiples of all usual divisors decide it.
-bool same_size(const Expr& a, const Expr& b) {
-  constexpr int64_t kUnit = 768;
-  for (const int64_t spacing : {1, 2, 5}) {
+/// Whether two products of sizes are equal wherever their variables are multiples of `unit`. Sizes are polynomials of
+/// low degree, with quotients by constants, so a few such points decide it.
+bool same_size(const Expr& a, const Expr& b, int64_t unit = 1) {
+  for (const int64_t first : {7, 13, 30}) {
     Substitution values;
     const auto assign = [&](const Expr& part) {
       const auto count = static_cast<int64_t>(values.size());
-      if (part->op == Op::Var) values.emplace(part, integer(kUnit * spacing * (1 + count * spacing), part->dtype));
+      if (part->op == Op::Var) values.emplace(part, integer(unit * (first + 4 * count), part->dtype));
     };
     visit(a, assign);
     visit(b, assign);
@@ -177,9 +176,16 @@ Buffer view(Builder& builder, const Buffer& base, const std::string& name, DType
   } else {
     check_tile_shape(builder, name, sizes);
   }
-  if (!same_size(total_bits(sizes, dtype), total_bits(base->shape, base->dtype))) {
-    builder.fail("a view must have as many bits as its buffer, but '{}' is {} {} and the view is {} {}", base->name,
-                 shape_text(base->shape), name_of(base->dtype), shape_text(sizes), name_of(dtype));
+  const Expr wanted = total_bits(sizes, dtype);
+  const Expr held = total_bits(base->shape, base->dtype);
+  if (!same_size(wanted, held)) {
+    const std::string message =
+        fmt::format("a view must have as many bits as its buffer, but '{}' is {} {} and the view is {} {}", base->name,
+                    shape_text(base->shape), name_of(base->dtype), shape_text(sizes), name_of(dtype));
+    // A view such as (n // 4, 4) is right for some dynamic sizes, so each call decides.
+    constexpr int64_t kMultipleOfUsualDivisors = int64_t{1024} * 3 * 5;
+    if (!same_size(wanted, held, kMultipleOfUsualDivisors)) builder.fail("{}", message);
+    builder.emit_or_defer(Assert{eq(wanted, held), message});
   }
   return make_view(base, name, dtype, sizes);
 }

@@ -129,6 +129,9 @@ void Builder::import_source(const std::string& source) {
 
 Function Builder::finish(std::vector<Parameter> parameters) {
   ensure(!in_launch(), "a launch is still open");
+  if (deferred_.size() > launched_with_ && as<Assert>(deferred_.back()) != nullptr) {
+    refuse(deferred_.back()->span, "a check of run-time values is made by the launches after it, but none follows");
+  }
   function_.parameters = std::move(parameters);
   return std::move(function_);
 }
@@ -167,6 +170,7 @@ void Builder::open_launch(Launch launch) {
     span_ = stmt->span;
     emit(stmt->kind);
   }
+  launched_with_ = deferred_.size();
   span_ = kernel.span;
 }
 

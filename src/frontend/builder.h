@@ -149,6 +149,8 @@ class Builder {
   Function function_;
   Span span_;
   Block deferred_;
+  /// How many of those some launch has run.
+  size_t launched_with_ = 0;
   std::string imported_source_;
   Launch launch_;
   std::vector<OpenScope> scopes_;

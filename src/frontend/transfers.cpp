@@ -33,11 +33,9 @@ struct Box {
 
   /// The masked place at one offset for each walked dimension.
   [[nodiscard]] Expr at(const Exprs& offsets) const {
-    Exprs indices = corner;
-    Expr mask = boolean(true);
-    for (size_t k = 0; k < axes.size(); ++k) indices[axes[k]] = indices[axes[k]] + offsets[k];
-    for (const size_t axis : axes) mask = ends[axis] ? both(mask, lt(indices[axis], ends[axis])) : mask;
-    return place(buffer, indices, both(in_bounds(buffer, indices), mask));
+    Exprs all(corner.size(), integer(0));
+    for (size_t k = 0; k < axes.size(); ++k) all[axes[k]] = offsets[k];
+    return region(std::vector<int64_t>(axes.size(), 1)).at(all);
   }
 
   [[nodiscard]] Exprs walked_extents() const {
@@ -151,12 +149,13 @@ std::optional<std::vector<int64_t>> covering_tile(Builder& builder, const Exprs&
     std::optional<int64_t> size = as_int(counts[k]);
     if (!size) {
       // A run-time slice of a tile is no longer than the tile, unless it starts before it.
-      const Box& tile = source.buffer->scope != Scope::Global ? source : destination;
+      const Box& tile = destination.buffer->scope != Scope::Global ? destination : source;
       const size_t axis = tile.axes[k];
       if (tile.buffer->scope == Scope::Global || builder.facts().range(tile.corner[axis]).low < 0) return std::nullopt;
       const int64_t most = std::max<int64_t>(builder.facts().range(counts[k]).high, 0);
       size = std::min(most, tile_shape(tile.buffer)[axis]);
-      if (&tile == &source && most > *size && destination.buffer->scope != Scope::Global) return std::nullopt;
+      // Past the end of a source there are still zeros to write.
+      if (&tile != &destination && most > *size) return std::nullopt;
     }
     elements *= static_cast<double>(sizes.emplace_back(*size));
   }

@@ -1,11 +1,13 @@
 """One suite for every target: a test that takes `run` runs once for each `--target`."""
 
 import os
+import runpy
 
 import numpy as np
 import pytest
 
 import tilewright as tw
+import tilewright.language as T
 
 os.environ.setdefault("TILEWRIGHT_VERIFY", "1")
 
@@ -70,7 +72,7 @@ def to_numpy(result):
 
 
 class Runner:
-    """`run(prim_func, out_idx, *inputs)` compiles for the target and gives NumPy results. Inputs are updated in place."""
+    """`run(prim_func, out_idx, *inputs)` compiles for the target, gives NumPy results, and updates the inputs."""
 
     def __init__(self, target):
         self.target, self.kind = target, target["kind"]
@@ -95,3 +97,15 @@ class Runner:
 @pytest.fixture
 def run(target):
     return Runner(target)
+
+
+@pytest.fixture
+def load_source(tmp_path):
+    """Saves text or bytes as a file, runs it with `tw` and `T` defined, and gives its globals."""
+
+    def load(source):
+        path = tmp_path / "program.py"
+        path.write_bytes(source.encode() if isinstance(source, str) else source)
+        return runpy.run_path(str(path), {"tw": tw, "T": T})
+
+    return load

@@ -96,7 +96,7 @@ class Frame:
         if old is not None and isinstance(old.value, Variable) and self._builder.in_scope(old.value.selection):
             old.value.store(value)
             return old.value
-        if old is not None and old.scope.is_open and not _same(old.value, value):
+        if old is not None and not _same(old.value, value):
             self._check_not_carried(name, old)
         return self.bind(name, self._snapshot(name, value))
 
@@ -189,8 +189,8 @@ class Frame:
             loop = serial(loop.start, loop.stop, loop.step)
         if not isinstance(loop, Loop):
             refuse(
-                f"every `for` of a kernel is a run-time loop, so it cannot run over a {type(loop).__name__}; use range, "
-                "T.serial or T.Parallel, or loop in a plain Python function that calls a macro"
+                f"every `for` of a kernel is a run-time loop, so it cannot run over a {type(loop).__name__}; use "
+                "range, T.serial or T.Parallel, or loop in a plain Python function that calls a macro"
             )
         indices = loop.begin(self._trace.names)
         self._open(is_loop=True, depth=loop.depth)

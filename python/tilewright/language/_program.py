@@ -11,7 +11,7 @@ from typing import Any
 from .. import _core
 from . import dtypes
 from ._frame import Frame
-from ._rewrite import rewrite
+from ._rewrite import parameters_of, rewrite
 from ._source import POSTPONED, Source, enclosing_variables
 from ._trace import Trace, builder, refuse
 from .values import Expr
@@ -22,10 +22,13 @@ def _nested_code(code: types.CodeType) -> types.CodeType:
 
 
 @functools.lru_cache(maxsize=1024)
-def _rewritten(source: Source, outer_names: frozenset[str]) -> types.CodeType:
+def _rewritten(source: Source, outer_names: frozenset[str]) -> tuple[types.CodeType, dict[str, int]]:
+    """The code that traces the function, and the line of each of its parameters."""
     code = source.code
     try:
-        function = rewrite(source, source.parse())
+        function = source.parse()
+        lines = {arg.arg: arg.lineno for arg in parameters_of(function.args)}
+        rewrite(source, function)
         function.name = "_tw_function"
         # Inside a function with these parameters, the names are compiled as a closure's.
         arguments = ast.arguments([], [ast.arg(name) for name in sorted(outer_names)], None, [], [], None, [])
@@ -34,7 +37,7 @@ def _rewritten(source: Source, outer_names: frozenset[str]) -> types.CodeType:
         compiled = compile(module, code.co_filename, "exec", code.co_flags & POSTPONED, dont_inherit=True)
     except RecursionError:
         refuse(f"'{code.co_name}' has statements or expressions that are nested too deep; assign parts to names")
-    return _nested_code(_nested_code(compiled)).replace(co_name=code.co_name)
+    return _nested_code(_nested_code(compiled)).replace(co_name=code.co_name), lines
 
 
 class Program:
@@ -50,12 +53,17 @@ class Program:
         line = self.source.line(self.source.code.co_firstlineno)
         return Trace(_core.Builder(self.func.__name__, line), line)
 
+    def blame_parameter(self, name: str) -> None:
+        """Makes the errors that follow name the parameter's line."""
+        _, lines = _rewritten(self.source, frozenset(self._cells))
+        builder().at(self.source.line(lines.get(name, self.source.code.co_firstlineno)))
+
     def run(self, trace: Trace, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         return self._traceable(Frame(trace, self.source), *args, **kwargs)
 
     @functools.cached_property
     def _traceable(self) -> types.FunctionType:
-        code = _rewritten(self.source, frozenset(self._cells))
+        code, _ = _rewritten(self.source, frozenset(self._cells))
         closure = tuple(self._cells[name] for name in code.co_freevars)
         function = types.FunctionType(code, self.func.__globals__, None, self.func.__defaults__, closure)
         function.__kwdefaults__, function.__qualname__ = self.func.__kwdefaults__, self.func.__name__

@@ -49,7 +49,7 @@ def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def last_name(node: ast.expr | None) -> str | None:
-    """ "Kernel", for `Kernel`, `T.Kernel` or `T.Kernel(...)`."""
+    """The name that ends `Kernel`, `T.Kernel` or `T.Kernel(...)`."""
     node = node.func if isinstance(node, ast.Call) else node
     return getattr(node, "attr", None) or getattr(node, "id", None)
 
@@ -258,7 +258,7 @@ class _Rewriter(ast.NodeTransformer):
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
 
 
-def rewrite(source: Source, function: ast.FunctionDef) -> ast.FunctionDef:
+def rewrite(source: Source, function: ast.FunctionDef) -> None:
     """Changes `function` in place. Its decorators, defaults and parameter annotations are dropped."""
     body = _Rewriter(source, function).block(function.body)
     prologue = []
@@ -269,4 +269,3 @@ def rewrite(source: Source, function: ast.FunctionDef) -> ast.FunctionDef:
     function.args.posonlyargs.insert(0, ast.arg(FRAME))
     function.args.defaults, function.args.kw_defaults = [], [None] * len(function.args.kwonlyargs)
     function.body, function.decorator_list, function.returns = prologue + body, [], None
-    return function

@@ -26,15 +26,15 @@ _TORCH_STORAGE = {"tfloat32": "float32", "int4": "int8", "uint4": "uint8", "floa
 def _spelling(kind: object) -> str:
     if isinstance(kind, str):
         return kind
-    if kind in (builtins.float, builtins.int, builtins.bool):
-        return kind.__name__  # type: ignore[attr-defined]
+    if isinstance(kind, type) and kind in (builtins.float, builtins.int, builtins.bool):
+        return kind.__name__
     if isinstance(kind, type) and (issubclass(kind, np.generic) or hasattr(kind, "dtype")):
         return np.dtype(kind).name
     return str(kind).removeprefix("torch.")
 
 
 class dtype(str):
-    """An element type, from a name or a PyTorch, NumPy or Python type. It is its name, and converts what it is called on."""
+    """An element type, from a name or a PyTorch, NumPy or Python type. It equals its name; calling it converts."""
 
     code: _core.DType
 

@@ -1,8 +1,8 @@
 """Tracing in the eager style, where a function takes arrays and declares their types in its body.
 
-`W = T.const("W")` comes before the annotation that says where `W` is found, yet must be an ordinary integer. So it first
-gives a guess that remembers its name. Once each guess has turned up in an annotation, the trace starts again with the
-arrays' real sizes.
+`W = T.const("W")` comes before the annotation that says where `W` is found, yet must be an ordinary integer. So it
+first gives a guess that remembers its name. Once each guess has turned up in an annotation, the trace starts again with
+the arrays' real sizes.
 """
 
 import dataclasses
@@ -34,6 +34,7 @@ class SizeSource(NamedTuple):
     """Where a call's arguments hold the value of a `T.const`."""
 
     parameter: int
+    """Its position among the run-time parameters."""
     axis: int
     is_stride: bool
     elements_per_item: int
@@ -66,7 +67,7 @@ class EagerDeclarations:
 
     function_name: str
     arguments: Mapping[str, Any]
-    """Every parameter in order, with an `Undeclared` for an array that was not given."""
+    """The run-time parameters in order, with an `Undeclared` for an array that was not given."""
     constants: dict[str, int]
     sources: dict[str, SizeSource]
     asked: set[str] = dataclasses.field(default_factory=set)
@@ -122,8 +123,8 @@ class EagerDeclarations:
             raise _Restart
         if self.guessed:
             refuse(
-                f"T.const {', '.join(sorted(self.guessed))}: each must be, by itself, a dimension or a stride of an array "
-                "that is passed and declared before the first launch, or else be given as a keyword to .compile"
+                f"T.const {', '.join(sorted(self.guessed))}: each must be, by itself, a dimension or a stride of an "
+                "array that is passed and declared before the first launch, or be given as a keyword to .compile"
             )
 
 
@@ -153,7 +154,7 @@ def empty(*shape: Any, dtype: object = None) -> Buffer:
 class EagerTrace(NamedTuple):
     prim_func: PrimFunc
     inputs: list[int]
-    """The positions of the arguments that the kernel takes. Its outputs come after them."""
+    """Which of the run-time parameters the kernel takes. Its outputs come after them."""
     container: type | None
     """`tuple` or `list`, if the function returned one."""
     sources: list[SizeSource]
@@ -173,13 +174,15 @@ def trace_eager(
     """`annotations` has each run-time parameter, with None if the body declares it. `given` are values of `T.const`."""
     constants: dict[str, int] = dict(given)
     sources: dict[str, SizeSource] = {}
+    run_time = {name: arguments[name] for name in annotations}
     while True:
         trace = program.new_trace()
-        declarations = trace.eager = EagerDeclarations(program.func.__name__, arguments, constants, sources)
+        declarations = trace.eager = EagerDeclarations(program.func.__name__, run_time, constants, sources)
         with tracing(trace):
             values = dict(arguments)
             for name, annotation in annotations.items():
                 if annotation is not None:
+                    program.blame_parameter(name)
                     values[name] = declarations.declare(name, annotation)
                 elif values[name] is not None:
                     values[name] = Undeclared(name)
@@ -191,8 +194,8 @@ def trace_eager(
                 continue
             if unknown := sorted(given.keys() - declarations.asked):
                 refuse(f"'{program.func.__name__}' has no parameter or T.const named {', '.join(unknown)}")
-            names = [name for name in arguments if name in declarations.inputs]
+            names = [name for name in run_time if name in declarations.inputs]
             params = [declarations.inputs[name] for name in names] + list(_returned(declarations, result))
             container = next((kind for kind in (tuple, list) if isinstance(result, kind)), None)
-            positions = [list(arguments).index(name) for name in names]
+            positions = [list(run_time).index(name) for name in names]
             return EagerTrace(finish(trace.builder, params), positions, container, list(sources.values()))

@@ -50,6 +50,7 @@ def finish(builder: _core.Builder, params: list[Buffer | Expr]) -> PrimFunc:
 
 
 def _declare(program: Program, parameter: inspect.Parameter) -> Buffer | Expr:
+    program.blame_parameter(parameter.name)
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or parameter.annotation is parameter.empty:
         refuse(f"the parameter '{parameter.name}' must be one value, annotated with T.Tensor(shape, dtype) or a dtype")
     if parameter.default is not parameter.empty:
@@ -57,7 +58,10 @@ def _declare(program: Program, parameter: inspect.Parameter) -> Buffer | Expr:
     try:
         annotation = program.annotation(parameter)
     except NameError as error:
-        refuse(f"the annotation of '{parameter.name}' cannot be evaluated: {error}")
+        refuse(
+            f"the annotation of '{parameter.name}' cannot be evaluated: {error}. With postponed annotations, "
+            "a name of a function that has returned must also be used outside them"
+        )
     if isinstance(annotation, TensorType):
         return annotation.declare(parameter.name)
     return declare_scalar(parameter.name, annotation)

@@ -94,7 +94,7 @@ class Expr:
         if number is None:
             refuse(
                 f"`{self}` is known only at run time, so Python cannot use it as a number or a truth value; use "
-                "T.min, T.max, T.cast or T.if_then_else, index a buffer and not a list, or decorate a helper with @T.macro"
+                "T.min, T.max, T.cast or T.if_then_else, index a buffer and not a list, or make a helper a @T.macro"
             )
         return number
 

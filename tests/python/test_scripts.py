@@ -1,0 +1,170 @@
+"""Programs as users save and run them."""
+
+import linecache
+import os
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+from tilewright.testing import torch_assert_close
+
+PROGRAM = '''
+def make(größe, dtype):
+    def unrelated():
+        pass
+
+    if True:
+        @T.macro
+        def bump(cell: T.Ref):
+            cell += 1
+
+        @T.prim_func
+        def 加一(
+            输入: T.Tensor((größe,), dtype),  # only annotations name these two
+            int: T.Tensor((größe,), dtype),
+        ):
+            """A docstring
+that is not indented."""
+            with T.Kernel(1) as 块:
+# nor is this comment
+                for ä in T.Parallel(输入.shape[0]):
+                    float = 输入[ä] + \\
+  块
+                    int[ä] = float
+                    bump(int[ä])
+
+    return 加一
+'''
+SPELLINGS = {
+    "plain": lambda text: text.encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "tabs": lambda text: text.replace("    ", "\t").encode(),
+    "gb18030": lambda text: ("# coding: gb18030\n" + text).encode("gb18030"),
+    "postponed": lambda text: ("from __future__ import annotations\n" + text).encode(),
+}
+X = np.arange(5, dtype=np.int32)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_as_users_save_it(run, load_source, spelling):
+    assert_array_equal(run(load_source(SPELLINGS[spelling](PROGRAM))["make"](5, "int32"), [1], X), X + 1)
+
+
+def test_a_notebook_cell(run, monkeypatch):
+    name, names = "<ipython-input-3-0a1b2c>", {"T": T}
+    monkeypatch.setitem(linecache.cache, name, (len(PROGRAM), None, PROGRAM.splitlines(keepends=True), name))
+    exec(compile(PROGRAM, name, "exec"), names)
+    assert_array_equal(run(names["make"](5, "int32"), [1], X), X + 1)
+
+
+def test_eager_functions_in_nested_scopes_with_postponed_annotations(run, load_source):
+    source = """
+from __future__ import annotations
+
+def make(dtype, scalar, target):
+    class Layer:
+        step = 3
+
+        @tw.jit(target=target)
+        def forward(self, X: torch.Tensor, amount: scalar):
+            n = T.const("n")
+            X: T.Tensor((n,), dtype)
+            Y = T.empty(n, dtype=X.dtype)
+            with T.Kernel(1):
+                for i in T.Parallel(n):
+                    Y[i] = X[i] * self.step + amount
+            return Y
+
+    return Layer()
+"""
+    layer = load_source(source)["make"]("int32", T.int32, run.target)
+    assert_array_equal(run.call(layer.forward, X, 2), X * 3 + 2)
+
+
+SCRIPT = """
+import sys
+
+import numpy as np
+import tilelang
+import tilelang.language as T
+import tvm
+from tilelang import tvm as same_tvm
+from tilelang.autotuner import *
+from tilelang.carver.arch import CUDA, driver
+from tilelang.engine.callback import register_cuda_postproc_callback
+from tilelang.language.fp8 import determine_fp8_type
+from tilelang.layout import make_swizzled_layout
+from tilelang.profiler import do_bench
+from tilelang.utils.tensor import torch_assert_close
+from tvm import DataType, tirx
+
+import neighbour
+
+def decode(byte: tirx.PrimExpr):
+    bits = tirx.Cast("uint16", byte) << tirx.const(8, "uint16")
+    return tirx.Select(byte == 0, tirx.const(-1, "float16"), tirx.Min(tirx.reinterpret("float16", bits), 3))
+
+@tilelang.jit(out_idx=[-1], pass_configs={tilelang.transform.PassConfigKey.TL_ENABLE_FAST_MATH: True})
+@tilelang.transform.simplify_prim_func
+def make(n):
+    @T.prim_func
+    def main(X: T.Buffer((n,), "uint8"), Y: T.Tensor((n,), "float16")):
+        with T.Kernel(tilelang.cdiv(n, 32), threads=32) as b:
+            for i in T.Parallel(32):
+                Y[b * 32 + i] = decode(X[b * 32 + i])
+    return main
+
+if __name__ == "__main__":
+    tilelang.disable_cache()
+    tilelang.set_log_level("warning")
+    assert same_tvm is tvm and DataType(determine_fp8_type()).bits == 8 and driver.get_num_sms() > 0
+    assert tilelang.contrib.nvcc.get_target_compute_version("cuda -arch=sm_90") == "9.0"
+    torch_assert_close(make(4)(np.array([0, 0x3C, 0xC0, 0x50], np.uint8)), [-1, 1, -2, 3], 0, 0)
+    print(neighbour.NAME, sys.argv[1:])
+    try:
+        do_bench(print)
+    except NotImplementedError as error:
+        print(error)
+    sys.exit(7)
+"""
+
+
+def test_tilewright_run(tmp_path):
+    script = tmp_path / "a folder" / "skript ü.py"
+    script.parent.mkdir()
+    script.write_text(SCRIPT, encoding="utf-8-sig", newline="\r\n")
+    script.with_name("neighbour.py").write_text("NAME = 'next door'")
+    environment = os.environ | {
+        "PYTHONPATH": str(pathlib.Path(tw.__file__).parents[1]),
+        "TILELANG_DEFAULT_TARGET": "cpu",
+    }
+    arguments = ["--help", "$(two words)", "--", "-x"]
+    command = [sys.executable, "-m", "tilewright", "run", str(script), *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (7, "")
+    assert done.stdout.splitlines() == [
+        f"next door {arguments}",
+        "tilelang.profiler.do_bench is not supported by Tilewright yet",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("count", "error", "passes"),
+    [(0, 0, True), (5, 0.05, True), (50, 0.05, False), (1, 5, False), (1, np.nan, False), (1, np.inf, False)],
+)
+def test_a_comparison_excuses_only_a_few_near_misses(count, error, passes):
+    want = np.ones(1000)
+    got = want.copy()
+    got[:count] += error
+    if passes:
+        torch_assert_close(got, want, max_mismatched_ratio=0.01)
+    else:
+        with pytest.raises(AssertionError, match=f"{count} of 1000 elements differ"):
+            torch_assert_close(got, want, max_mismatched_ratio=0.01)
