@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+
+#include "analysis/uniformity.h"
+#include "ir/walk.h"
+#include "layout/layout.h"
+
+// Shorthand for the statements and index expressions that GPU passes make.
+
+namespace tw::gpu {
+
+Stmt instruction(Opcode opcode, std::vector<Expr> args = {}, const Span& span = {});
+Stmt when(const Expr& condition, Block body, const Span& span = {});
+/// A loop from 0 to `count` over what `body` makes of the index.
+Stmt repeat(const std::string& name, int64_t count, LoopKind kind, const std::function<Block(const Var&)>& body,
+            const Span& span = {});
+/// A parallel loop over `shape`; a tile of no dimensions is one point.
+Stmt for_each_point(const Shape& shape, const std::function<Block(const std::vector<Expr>&)>& body, const Span& span);
+/// Wraps statements between which no barrier may be inserted.
+Stmt share(Block body, const Span& span);
+Stmt allocate(const Buffer& buffer);
+Stmt store(const Expr& place, const Expr& value, const Span& span = {});
+Stmt copy(const Region& source, const Region& destination, const Span& span);
+Expr element(const Buffer& buffer, const Operand& index);
+Expr lanes_from(const Expr& first_place, int64_t lanes);
+Substitution bind_vars(const std::vector<Var>& vars, const std::vector<Expr>& values);
+
+/// A branch or a sequential loop.
+bool is_control(const Stmt& stmt);
+/// Other threads can see it.
+inline bool is_memory(const Buffer& buffer) { return buffer->scope == Scope::Global || buffer->scope == Scope::Shared; }
+/// The extents of a parallel loop, if all are constant.
+std::optional<Shape> constant_shape(const Parallel& loop);
+/// The element that a register of a thread holds.
+std::vector<Expr> element_at(const Layout& layout, const Expr& thread, const Expr& reg);
+/// The register that holds an element, in the threads that have it.
+Expr register_of(const Layout& layout, const std::vector<Expr>& element);
+/// False where the element is padding.
+Expr is_inside(const Layout& layout, const std::vector<Expr>& element);
+/// True in one of the threads that hold each element.
+Expr is_first_replica(const Layout& layout, const Expr& thread);
+
+}  // namespace tw::gpu

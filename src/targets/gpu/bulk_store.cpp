@@ -1,0 +1,216 @@
+#include "targets/gpu/bulk_store.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/linear.h"
+#include "analysis/uniformity.h"
+#include "targets/gpu/build.h"
+#include "targets/gpu/shared_memory.h"
+#include "targets/gpu/tma.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr int64_t kPieceRows = 16;
+
+/// The columns that one warp holds in a row, if the layout is a plain accumulator's; else 0.
+int64_t warp_columns(const Layout& layout) {
+  const bool suits = layout.shape.size() == 2 && !layout.is_padded() && layout.replicas() == 1 &&
+                     starts_with(layout.threads, {{4, 1, 2}, {8, 0, 1}}) &&
+                     starts_with(layout.registers, {{2, 1, 1}, {2, 0, 8}});
+  if (!suits || layout.registers[1].extent != 2 || layout.threads[1].extent != 8) return 0;
+  return layout.registers.size() > 2 && layout.registers[2].axis == 1 && layout.registers[2].stride == 8
+             ? 8 * layout.registers[2].extent
+             : 8;
+}
+
+/// The box that a loop over a matrix fills through `target`, if it is one and only the tensor's edges cut it.
+std::optional<Region> box_filled_by(const Stmt& stmt, const Expr& target, const Facts& facts) {
+  const Parallel& loop = *as<Parallel>(stmt);
+  const size_t rank = target->buffer->shape.size();
+  Region region{target->buffer, indices_of(target), Shape(rank, 1), std::vector<Expr>(rank)};
+  std::array<std::optional<size_t>, 2> dimensions;
+  for (size_t d = 0; d < rank; ++d) {
+    for (size_t axis = 0; axis < 2; ++axis) {
+      if (!uses(region.corner[d], loop.vars[axis])) continue;
+      const std::optional<Affine> index = affine_in(region.corner[d], loop.vars[axis]);
+      if (!index || index->coefficient != 1 || dimensions[axis] || region.extents[d] != 1) return std::nullopt;
+      dimensions[axis] = d;
+      region.corner[d] = index->base;
+      region.extents[d] = as_int(loop.extents[axis]).value_or(1);
+    }
+  }
+  if (!dimensions[0] || dimensions[1] != rank - 1) return std::nullopt;
+  const bool is_fixed = !any_of(loop.body, [&](const Stmt& inner) {
+    const std::vector<Var> vars = defined_vars(inner);
+    return std::any_of(vars.begin(), vars.end(), [&](const Var& var) { return uses(target, var); });
+  });
+  const Facts inside = facts.inside(stmt, loop.body);
+  const bool plain_mask =
+      inside.simplify(mask_of(target)) == inside.simplify(in_bounds(target->buffer, indices_of(target)));
+  const bool is_pure =
+      std::none_of(region.corner.begin(), region.corner.end(), [](const Expr& index) { return index->reads_memory; });
+  return is_fixed && plain_mask && is_pure ? std::optional(region) : std::nullopt;
+}
+
+class Finder {
+ public:
+  Finder(const Lowering& lowering, bool explain) : lowering_(lowering), explain_(explain) {}
+
+  void walk(const Block& block, Facts facts) {
+    for (const Stmt& stmt : block) {
+      if (as<Parallel>(stmt) != nullptr) {
+        examine(stmt, facts);
+      } else {
+        const auto* loop = as<For>(stmt);
+        const bool repeats = as<While>(stmt) != nullptr || (loop != nullptr && loop->var != lowering_.plan.tile_loop);
+        if (repeats) loops_.push_back(loop != nullptr ? loop->var : Var());
+        for_each_block(stmt, [&](const Block& inner) { walk(inner, facts.inside(stmt, inner)); });
+        if (repeats) loops_.pop_back();
+      }
+      facts.step_over(stmt);
+    }
+  }
+
+  std::unordered_map<Var, BulkStore, ExprHash> found;
+
+ private:
+  void examine(const Stmt& stmt, const Facts& facts) {
+    const Parallel& loop = *as<Parallel>(stmt);
+    const auto layout = lowering_.plan.loops.find(loop.vars[0]);
+    const auto write = std::find_if(loop.body.begin(), loop.body.end(), [](const Stmt& inner) {
+      return as<Store>(inner) != nullptr && as<Store>(inner)->place->buffer->scope == Scope::Global;
+    });
+    if (layout == lowering_.plan.loops.end() || write == loop.body.end() ||
+        lowering_.plan.dealt_loops.contains(loop.vars[0]))
+      return;
+    const int64_t columns = warp_columns(layout->second);
+    if (columns == 0) return;
+    const Expr& target = as<Store>(*write)->place;
+    const std::optional<Region> region = box_filled_by(stmt, target, facts);
+    std::string obstacle =
+        region ? obstacle_to_tma_store(lowering_, *region, facts) : "the elements are not a plain box";
+    const int64_t element_bytes = bytes(target->buffer->dtype);
+    const int64_t piece_bytes = std::gcd(columns * element_bytes, int64_t{kWidestSwizzle});
+    if (obstacle.empty() && piece_bytes < kNarrowestSwizzle) obstacle = "a warp's rows are not multiples of 32 bytes";
+    if (obstacle.empty() && !is_unordered(*write, *region)) obstacle = "the kernel may access these elements again";
+    if (obstacle.empty()) {
+      const int64_t piece_columns = piece_bytes / element_bytes;
+      found[loop.vars[0]] = {*write, *region, piece_columns, count(layout->second.registers) / (piece_columns / 2),
+                             count(layout->second.threads) / kWarp * kPieceRows * piece_bytes};
+    } else if (explain_) {
+      lowering_.context.note(
+          stmt->span, "store",
+          fmt::format("'{}' is stored from registers, not by TMA: {}", target->buffer->name, obstacle));
+    }
+  }
+
+  /// A bulk store lands at an unknown time, so nothing else in the kernel may depend on it.
+  [[nodiscard]] bool is_unordered(const Stmt& write, const Region& region) const {
+    const Buffer& tensor = root(region.buffer);
+    const Block others = rewrite(lowering_.kernel.body, [&](const Stmt& stmt) {
+      return stmt == write ? std::optional(Block{
+                                 make_stmt(Let{make_var("value", region.buffer->dtype), as<Store>(write)->value})})
+                           : std::nullopt;
+    });
+    const Effects effects = effects_of(others);
+    if (may_alias(lowering_.function, tensor, effects.reads) || may_alias(lowering_.function, tensor, effects.writes) ||
+        residency_observer(lowering_.function, lowering_.kernel)) {
+      return false;
+    }
+    // Each loop around it must move the box by its whole extent, along a dimension of its own.
+    return std::all_of(loops_.begin(), loops_.end(), [&](const Var& var) {
+      for (size_t d = 0; var && d < region.corner.size(); ++d) {
+        const std::optional<Affine> index = affine_in(region.corner[d], var);
+        if (index && index->coefficient >= region.extents[d] && is_invariant(index->base)) return true;
+      }
+      return false;
+    });
+  }
+
+  [[nodiscard]] bool is_invariant(const Expr& expr) const {
+    const auto has = [](const std::vector<Var>& vars, const Var& var) {
+      return std::count(vars.begin(), vars.end(), var) != 0;
+    };
+    return !any_of(expr, [&](const Expr& inner) {
+      return inner->op == Op::Var && !has(lowering_.kernel.block_vars, inner) &&
+             !has(lowering_.function.symbols, inner);
+    });
+  }
+
+  const Lowering& lowering_;
+  bool explain_;
+  /// The variables of the user's loops around the current statement; null for a `While`.
+  std::vector<Var> loops_;
+};
+
+Expr is_first_lane(const Crew& crew) { return eq(crew.thread % kWarp, 0); }
+
+}  // namespace
+
+std::unordered_map<Var, BulkStore, ExprHash> find_bulk_stores(const Lowering& lowering, bool explain) {
+  Finder finder(lowering, explain);
+  if (lowering.device.is_hopper()) finder.walk(lowering.kernel.body, lowering.facts());
+  return finder.found;
+}
+
+int64_t wanted_staging_bytes(const Lowering& lowering) {
+  int64_t total = 0;
+  for (const auto& [loop, bulk] : find_bulk_stores(lowering, false))
+    total += std::min<int64_t>(bulk.pieces, 2) * bulk.slot_bytes;
+  return total;
+}
+
+std::optional<Block> lower_bulk_store(const Crew& crew, const Stmt& loop, const BulkStore& bulk, const Facts& facts,
+                                      Block& prologue) {
+  Plan& plan = crew.lowering.plan;
+  int64_t slots = std::min(bulk.pieces, plan.spare_shared_bytes / bulk.slot_bytes);
+  if (slots < 1) return std::nullopt;
+  while (bulk.pieces % slots != 0) --slots;
+  plan.spare_shared_bytes -= slots * bulk.slot_bytes;
+
+  const Span& span = loop->span;
+  const Buffer& tensor = bulk.destination.buffer;
+  const Buffer staging = make_tile(tensor->name + "_staging", tensor->dtype, Scope::Shared,
+                                   {slots, crew.size / kWarp * kPieceRows, bulk.piece_columns}, span);
+  const int swizzle = plan.swizzles[staging] = widest_swizzle(staging);
+  plan.exclusive.insert(staging);
+  plan.self_synchronized.insert(staging);
+  prologue.push_back(allocate(staging));
+  crew.lowering.context.note(span, "store",
+                             fmt::format("'{}' is stored by TMA in pieces of {}x{}, through {} slots for each warp",
+                                         tensor->name, kPieceRows, bulk.piece_columns, slots));
+
+  const Layout layout = plan.loops.at(as<Parallel>(loop)->vars[0]);
+  const int64_t registers = count(layout.registers) / bulk.pieces;
+  const Expr warp = crew.thread / kWarp;
+  const auto one_piece = [&](const Var& piece) {
+    Facts inside = facts;
+    inside.bind_range(piece, integer(0), integer(bulk.pieces));
+    Parallel staged = *as<Parallel>(loop);
+    const Expr slot = place(
+        staging, {piece % slots, warp * kPieceRows + staged.vars[0] % kPieceRows, staged.vars[1] % bulk.piece_columns});
+    std::replace(staged.body.begin(), staged.body.end(), bulk.store, store(slot, as<Store>(bulk.store)->value, span));
+    const std::vector<Expr> corner = element_at(layout, warp * kWarp, piece * registers);
+    TensorCopy send = tensor_copy(crew.lowering.kernel.launch, bulk.destination,
+                                  {corner[0], corner[1], kPieceRows, bulk.piece_columns, swizzle});
+    send.shared = place(staging, {piece % slots, warp * kPieceRows, integer(0)});
+
+    Block body{when(is_first_lane(crew), {instruction(Opcode::BulkWaitRead, {integer(slots - 1)}, span)}, span),
+               instruction(Opcode::SyncWarp, {}, span)};
+    append(body, lower_iterations(crew, make_stmt(staged, span), layout, piece * registers, registers, inside));
+    append(body, {instruction(Opcode::FenceProxyAsync, {}, span), instruction(Opcode::SyncWarp, {}, span),
+                  when(is_first_lane(crew), {make_stmt(send, span), instruction(Opcode::BulkCommit, {}, span)}, span)});
+    return body;
+  };
+  return Block{repeat("piece", bulk.pieces, LoopKind::Share, one_piece, span)};
+}
+
+Stmt drain_bulk_stores(const Crew& crew) {
+  return when(is_first_lane(crew), {instruction(Opcode::BulkWaitRead, {integer(0)})});
+}
+
+}  // namespace tw::gpu

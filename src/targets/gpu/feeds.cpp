@@ -1,0 +1,183 @@
+#include "targets/gpu/feeds.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "targets/gpu/build.h"
+#include "targets/gpu/fragments.h"
+#include "targets/gpu/tma.h"
+#include "transform/expand_tiles.h"
+
+namespace tw::gpu {
+namespace {
+
+/// The shared tile that the statement fills, whole, from global memory and nothing else; or null.
+Buffer loaded_tile(const Stmt& stmt) {
+  if (const auto* copy = as<Copy>(stmt)) {
+    return copy->destination.is_whole() && !copy->destination.buffer->owner ? copy->destination.buffer : nullptr;
+  }
+  const auto* loop = as<Parallel>(stmt);
+  if (loop == nullptr) return nullptr;
+  const Effects effects = effects_of(stmt);
+  const auto in = [](Scope scope) { return [=](const Buffer& buffer) { return buffer->scope == scope; }; };
+  if (effects.writes.size() != 1 || std::none_of(effects.reads.begin(), effects.reads.end(), in(Scope::Global)))
+    return nullptr;
+  const Buffer& tile = *effects.writes.begin();
+  return tile->scope == Scope::Shared && overwrites(*loop, tile) ? tile : nullptr;
+}
+
+class FeedFinder {
+ public:
+  explicit FeedFinder(const Lowering& lowering) : lowering_(lowering), all_(effects_of(lowering.kernel.body)) {}
+
+  std::vector<Feed> run() {
+    visit_with_facts(lowering_.kernel.body, lowering_.facts(), [&](const Stmt& stmt, const Facts& facts) {
+      const Buffer tile = loaded_tile(stmt);
+      if (!tile) return;
+      loads_[stmt] = tile;
+      Feed& feed = feeds_.try_emplace(tile, Feed{tile, {}, {}}).first->second;
+      const auto* copy = as<Copy>(stmt);
+      if (feed.tma_obstacle.empty()) {
+        feed.tma_obstacle =
+            copy != nullptr ? obstacle_to_tma_load(lowering_, *copy, facts) : "the loop is not a plain copy";
+      }
+    });
+    walk(lowering_.kernel.body, nullptr, {});
+
+    std::vector<Feed> result;
+    for (auto& [tile, feed] : feeds_) {
+      const std::string_view obstacle = strays_.contains(tile) ? "it is used other than after a load in the same block"
+                                                               : obstacle_to_running_ahead(feed);
+      if (obstacle.empty()) {
+        result.push_back(std::move(feed));
+      } else if (feed.episodes.front().loop) {
+        lowering_.context.note(feed.episodes.front().load->span, "pipeline",
+                               fmt::format("'{}' is not loaded ahead: {}", tile->name, obstacle));
+      }
+    }
+    return result;
+  }
+
+ private:
+  /// `held` are the tiles whose episode is open in an outer block.
+  void walk(const Block& block, const Stmt& loop, const BufferSet& held) {
+    ByBuffer<size_t> open;
+    for (size_t i = 0; i < block.size(); ++i) {
+      const Stmt& stmt = block[i];
+      Effects effects = effects_of(stmt);
+      if (const auto load = loads_.find(stmt); load != loads_.end()) {
+        feeds_.at(load->second).episodes.push_back({stmt, nullptr, nullptr, loop});
+        open[load->second] = i;
+        effects.writes.clear();
+      }
+      for_each_block(stmt, [&](const Block& inner) {
+        visit(inner, [&](const Stmt& nested) {
+          if (const auto load = loads_.find(nested); load != loads_.end()) open.erase(load->second);
+        });
+      });
+      BufferSet inner_held = held;
+      for (const auto& [tile, start] : open) {
+        inner_held.insert(tile);
+        if (!effects.touches(tile)) continue;
+        Episode& episode = feeds_.at(tile).episodes.back();
+        if (!episode.first_use) episode.first_use = stmt;
+        episode.last_use = stmt;
+        // A jump would skip the hand-back of the tile.
+        if (jumps_out(
+                Block(block.begin() + static_cast<ptrdiff_t>(start), block.begin() + static_cast<ptrdiff_t>(i) + 1)))
+          strays_.insert(tile);
+      }
+      if (is_control(stmt)) {
+        effects = {};
+        for_each_expr(stmt, [&](const Expr& expr) { effects.add(effects_of(expr)); });
+        for_each_block(stmt,
+                       [&](const Block& inner) { walk(inner, as<If>(stmt) != nullptr ? loop : stmt, inner_held); });
+      }
+      effects.reads.merge(effects.writes);
+      for (const Buffer& buffer : effects.reads) {
+        if (!inner_held.contains(buffer)) strays_.insert(buffer);
+      }
+    }
+  }
+
+  [[nodiscard]] std::string_view obstacle_to_running_ahead(const Feed& feed) const {
+    if (all_.escapes.contains(feed.tile)) return "its address is taken";
+    if (std::any_of(feed.episodes.begin(), feed.episodes.end(),
+                    [](const Episode& episode) { return !episode.first_use; })) {
+      return "one of its loads is never used";
+    }
+    const StmtSet loads = feed.loads();
+    const Block needed = slice(lowering_.kernel.body, loads);
+    const Effects effects = effects_of(needed);
+    if (uses(needed, lowering_.kernel.thread)) return "its load depends on the thread index";
+    for (const Buffer& buffer : effects.reads) {
+      if (buffer->scope == Scope::Global && may_alias(lowering_.function, buffer, all_.writes))
+        return "its load depends on memory that the kernel may write";
+      if (buffer->scope == Scope::Shared || buffer->scope == Scope::Fragment) return "its load depends on a tile";
+    }
+    const Block rest =
+        rewrite(needed, [&](const Stmt& stmt) { return loads.contains(stmt) ? std::optional(Block{}) : std::nullopt; });
+    const bool is_plain = !any_of(rest, [](const Stmt& stmt) {
+      return as<Parallel>(stmt) != nullptr || as<Atomic>(stmt) != nullptr || as<Instruction>(stmt) != nullptr;
+    });
+    return is_plain && !effects.observable ? "" : "its load depends on a statement that cannot be run twice";
+  }
+
+  const Lowering& lowering_;
+  Effects all_;
+  std::unordered_map<Stmt, Buffer> loads_;
+  ByBuffer<Feed> feeds_;
+  /// Buffers touched outside an episode.
+  BufferSet strays_;
+};
+
+}  // namespace
+
+StmtSet Feed::loads() const {
+  StmtSet result;
+  for (const Episode& episode : episodes) result.insert(episode.load);
+  return result;
+}
+
+Block Feed::users(const Block& body) const {
+  const StmtSet own = loads();
+  Block result;
+  const std::function<void(const Block&)> collect = [&](const Block& block) {
+    for (const Stmt& stmt : block) {
+      const Stmt head = is_control(stmt) ? map_blocks(stmt, [](const Block& /*inner*/) { return Block{}; }) : stmt;
+      if (!own.contains(stmt) && effects_of(head).touches(tile)) result.push_back(head);
+      if (is_control(stmt)) for_each_block(stmt, collect);
+    }
+  };
+  collect(body);
+  return result;
+}
+
+std::vector<Feed> find_feeds(const Lowering& lowering) { return FeedFinder(lowering).run(); }
+
+Buffer make_ring(Lowering& lowering, const Buffer& tile, int64_t stages) {
+  Shape shape = tile_shape(tile);
+  shape.insert(shape.begin(), stages);
+  Buffer ring = make_tile(tile->name, tile->dtype, Scope::Shared, shape, tile->span);
+  Plan& plan = lowering.plan;
+  if (const int swizzle = plan.swizzle_of(tile)) plan.swizzles[ring] = swizzle;
+  plan.exclusive.insert(ring);
+  plan.spare_shared_bytes -= (stages - 1) * tile_bytes(tile);
+  return ring;
+}
+
+Block as_asynchronous_loops(Lowering& lowering, const Stmt& load, const Facts& facts) {
+  Block loops = as<Copy>(load) != nullptr ? expand_tile_operation(lowering.function, load, facts) : Block{load};
+  for (const Stmt& loop : loops) lowering.plan.asynchronous_loops.insert(as<Parallel>(loop)->vars[0]);
+  return loops;
+}
+
+Block without_allocations(const Block& block, const BufferSet& buffers) {
+  return rewrite(block, [&](const Stmt& stmt) {
+    const auto* allocation = as<Allocate>(stmt);
+    return allocation != nullptr && buffers.contains(allocation->buffer) ? std::optional(Block{}) : std::nullopt;
+  });
+}
+
+}  // namespace tw::gpu

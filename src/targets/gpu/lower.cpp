@@ -1,0 +1,99 @@
+#include "targets/gpu/lower.h"
+
+#include <span>
+
+#include "support/error.h"
+#include "targets/gpu/passes.h"
+#include "targets/gpu/shared_memory.h"
+#include "transform/expand_tiles.h"
+#include "transform/flatten.h"
+#include "transform/simplify.h"
+
+namespace tw::gpu {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Lowering&);
+  Level yields;
+};
+
+template <Kernel (*SharedPass)(const Function&, const Kernel&)>
+void shared_pass(Lowering& lowering) {
+  lowering.kernel = SharedPass(lowering.function, lowering.kernel);
+}
+
+constexpr Pass kLayoutPasses[] = {
+    {"simplify", shared_pass<simplify>, Level::Tile},
+    {"recognize-copies", shared_pass<recognize_copies>, Level::Tile},
+    {"choose-scopes", choose_scopes, Level::Tile},
+    {"widen-tiles", widen_tiles, Level::Tile},
+    {"plan-threads", plan_threads, Level::Tile},
+    {"plan-products", plan_products, Level::Tile},
+    {"fold-clears", fold_clears, Level::Tile},
+    {"expand-fragment-operations", expand_fragment_operations, Level::Tile},
+    {"infer-layouts", infer_layouts, Level::Tile},
+};
+
+/// These spend `Plan::spare_shared_bytes`, and run again with less if the result does not fit.
+constexpr Pass kMemoryPasses[] = {
+    {"pipeline-loads", pipeline_loads, Level::Mixed},
+    {"lower-tiles", lower_tiles, Level::Mixed},
+    {"place-shared", place_shared, Level::Mixed},
+};
+
+constexpr Pass kThreadPasses[] = {
+    {"insert-barriers", insert_barriers, Level::Mixed},
+    {"apply-swizzles", apply_swizzles, Level::Mixed},
+    {"flatten", shared_pass<flatten>, Level::Thread},
+    {"simplify-threads", shared_pass<simplify>, Level::Thread},
+};
+
+void run(std::span<const Pass> passes, Lowering& lowering) {
+  for (const Pass& pass : passes) {
+    pass.run(lowering);
+    lowering.context.after_pass(pass.name, lowering.function, lowering.kernel, pass.yields);
+  }
+}
+
+[[noreturn]] void refuse_overflow(const Lowering& lowering) {
+  const GpuLaunch& launch = lowering.kernel.launch;
+  std::string list;
+  for (const SharedPlacement& placement : launch.placements) {
+    list += fmt::format("\n  {}: {} bytes", placement.buffer->name, tile_bytes(placement.buffer));
+  }
+  refuse(lowering.kernel.span,
+         "the kernel needs {} bytes of shared memory with a single stage, but a block on sm_{} has {}; "
+         "use smaller tiles. Its buffers:{}",
+         launch.shared_bytes, lowering.device.capability, lowering.device.shared_bytes, list);
+}
+
+Kernel lower_kernel(const Function& function, const Kernel& kernel, const Device& device, Context& context) {
+  Lowering laid_out{function, device, context, kernel, {}};
+  run(kLayoutPasses, laid_out);
+  const size_t notes = context.notes.size();
+  int64_t spare = device.shared_bytes - arrange_shared(laid_out).bytes;
+  while (true) {
+    Lowering attempt = laid_out;
+    attempt.plan.spare_shared_bytes = std::max<int64_t>(spare, 0);
+    run(kMemoryPasses, attempt);
+    const int64_t excess = attempt.kernel.launch.shared_bytes - device.shared_bytes;
+    if (excess <= 0) {
+      run(kThreadPasses, attempt);
+      return attempt.kernel;
+    }
+    if (spare <= 0) refuse_overflow(attempt);
+    spare -= excess + std::max<int64_t>(attempt.plan.spare_shared_bytes, 0);
+    context.notes.resize(notes);
+  }
+}
+
+}  // namespace
+
+Function lower(const Function& function, const Device& device, Context& context) {
+  Function result = function;
+  for (Kernel& kernel : result.kernels) kernel = lower_kernel(function, kernel, device, context);
+  return result;
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,250 @@
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "support/arithmetic.h"
+#include "targets/gpu/build.h"
+#include "targets/gpu/crew.h"
+#include "targets/gpu/fragments.h"
+#include "targets/gpu/group_moves.h"
+#include "targets/gpu/hoist_accesses.h"
+
+namespace tw::gpu {
+namespace {
+
+/// Past this many groups, a loop that holds no fragment stays a loop.
+constexpr int64_t kMostUnrolledGroups = 32;
+constexpr int64_t kLongestGroup = 32;
+
+Expr with_mask(const Expr& target, const Expr& condition) {
+  return place(target->buffer, indices_of(target), both(condition, mask_of(target)));
+}
+
+/// Lets only one replica of each iteration change memory.
+Block only_first_replica(const Block& body, const Expr& is_first, const Span& span) {
+  if (is_true(is_first)) return body;
+  const std::vector<FragmentAccess> accesses = fragment_accesses(body);
+  if (std::none_of(accesses.begin(), accesses.end(), [](const FragmentAccess& access) { return access.writes; })) {
+    return {when(is_first, body, span)};
+  }
+  return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* write = as<Store>(stmt);
+    if (write == nullptr || !is_memory(write->place->buffer)) return std::nullopt;
+    return Block{store(with_mask(write->place, is_first), write->value, stmt->span)};
+  });
+}
+
+/// Lowers a thread's iterations in groups of consecutive registers, whose accesses to memory are then made together.
+class IterationLowering {
+ public:
+  IterationLowering(const Crew& crew, const Stmt& stmt, const Layout& layout, Facts facts)
+      : crew_(crew),
+        function_(crew.lowering.function),
+        loop_(*as<Parallel>(stmt)),
+        span_(stmt->span),
+        layout_(layout),
+        facts_(std::move(facts)) {
+    const Effects effects = effects_of(stmt);
+    splits_ = std::none_of(effects.writes.begin(), effects.writes.end(),
+                           [](const Buffer& buffer) { return buffer->scope == Scope::Local; }) &&
+              !any_of(loop_.body,
+                      [](const Stmt& inner) { return as<Allocate>(inner) != nullptr || as<Bind>(inner) != nullptr; });
+    for (size_t axis = 0; axis < loop_.vars.size(); ++axis) {
+      facts_.bind_range(loop_.vars[axis], integer(0), integer(layout.reach(static_cast<int>(axis))));
+    }
+  }
+
+  Block run(const Expr& first, int64_t count) {
+    Block body = only_first_replica(loop_.body, is_first_replica(layout_, crew_.thread), span_);
+    if (layout_.is_padded()) body = {when(is_inside(layout_, loop_.vars), body, span_)};
+    const MatrixMover matrices(loop_, layout_, crew_.thread, facts_);
+    const int64_t matrix_group = matrix_group_size(matrices, body, count);
+    group_ = {make_var("u"), matrix_group != 0 ? matrix_group : run_length(count)};
+    const bool holds_fragments = crew_.lowering.plan.loops.contains(loop_.vars[0]) || !fragment_accesses(body).empty();
+    const int64_t groups = count / group_.lanes;
+
+    const auto lower_one = [&](const Var& index) {
+      facts_.bind_range(index, integer(0), integer(groups));
+      facts_.bind_range(group_.lane, integer(0), integer(group_.lanes));
+      const Expr start = first + index * group_.lanes;
+      HoistedBody parts{{}, body, {}};
+      if (matrix_group != 0) {
+        parts = hoist_accesses(function_, body, group_.lane, group_.lanes,
+                               [&](const Expr& access, const Buffer& registers) {
+                                 return matrices.move(access, registers, start, group_.lanes, span_);
+                               });
+      }
+      append(parts.before, lower_group(in_register(parts.body, start + group_.lane), facts_));
+      append(parts.before, parts.after);
+      return parts.before;
+    };
+    if (holds_fragments || groups <= kMostUnrolledGroups)
+      return {repeat("g", groups, LoopKind::Share, lower_one, span_)};
+    return {share({repeat("g", groups, LoopKind::Serial, lower_one, span_)}, span_)};
+  }
+
+ private:
+  [[nodiscard]] int64_t run_length(int64_t count) const {
+    if (layout_.registers.empty() || layout_.registers[0].stride != 1) return 1;
+    return std::gcd(std::gcd(layout_.registers[0].extent, count), kLongestGroup);
+  }
+
+  [[nodiscard]] int64_t matrix_group_size(const MatrixMover& matrices, const Block& body, int64_t count) const {
+    const Lowering& lowering = crew_.lowering;
+    if (!lowering.device.has_mma() || lowering.plan.dealt_loops.contains(loop_.vars[0])) return 0;
+    // All lanes must reach the instruction together, so only unconditional statements qualify.
+    const BufferSet written = effects_of(body).writes;
+    if (!lowering.device.is_hopper() && std::any_of(written.begin(), written.end(), [](const Buffer& buffer) {
+          return buffer->scope == Scope::Shared;
+        })) {
+      return 0;
+    }
+    int64_t size = 0;
+    for (const Stmt& stmt : body) {
+      for_each_expr(stmt, [&](const Expr& whole) {
+        visit(whole, [&](const Expr& expr) {
+          if (size == 0 && expr->op == Op::Place && matrices.takes(expr))
+            size = matrices.group_size(expr->buffer->dtype, count);
+        });
+      });
+    }
+    return size;
+  }
+
+  /// The body as this thread runs it for the iteration in register `reg`.
+  [[nodiscard]] Block in_register(const Block& body, const Expr& reg) const {
+    const Block local = rewrite_exprs(body, [&](const Expr& expr) {
+      if (expr->op != Op::Place || expr->buffer->scope != Scope::Fragment) return expr;
+      const Expr index = register_in_loop(loop_, layout_, reg, expr, crew_.layout_of(expr->buffer));
+      return place(crew_.registers_of(expr->buffer), {index}, mask_of(expr));
+    });
+    return substitute(local, bind_vars(loop_.vars, element_at(layout_, crew_.thread, reg)));
+  }
+
+  /// The expression without the lane, if it is the same for the whole group; else null.
+  [[nodiscard]] Expr common(const Expr& expr, const Facts& facts) const {
+    if (any_of(expr, [](const Expr& inner) { return inner->op == Op::Extern; })) return {};
+    const Expr simple = facts.simplify(expr);
+    return uses(simple, group_.lane) ? Expr() : simple;
+  }
+
+  /// The statement run once around the group's iterations, or null if they differ in it.
+  Stmt factored(const Stmt& stmt, const Facts& facts) {
+    const auto* loop = as<For>(stmt);
+    if (as<Let>(stmt) == nullptr && as<If>(stmt) == nullptr && (loop == nullptr || jumps_out(loop->body)))
+      return nullptr;
+    bool is_common = true;
+    const Stmt head = map_exprs(stmt, [&](const Expr& expr) {
+      const Expr simple = common(expr, facts);
+      is_common &= static_cast<bool>(simple);
+      return simple ? simple : expr;
+    });
+    if (!is_common) return nullptr;
+    return map_blocks(head, [&](const Block& inner) { return lower_group(inner, facts.inside(head, inner)); });
+  }
+
+  Block lower_group(const Block& body, Facts facts) {
+    Block result;
+    Block pending;
+    const auto flush = [&] { append(result, lower_lanes(std::exchange(pending, {}), facts)); };
+    // Iterations are independent, so the group may finish one statement before it starts the next, until one defines
+    // something that differs by lane.
+    bool splits = splits_ && group_.lanes > 1;
+    for (const Stmt& stmt : body) {
+      const Stmt once = splits ? factored(stmt, facts) : nullptr;
+      if (once) {
+        flush();
+        result.push_back(once);
+        facts.step_over(once);
+      } else {
+        pending.push_back(stmt);
+        splits &= is_control(stmt) || defined_vars(stmt).empty();
+      }
+    }
+    flush();
+    return result;
+  }
+
+  Block lower_lanes(const Block& body, const Facts& facts) {
+    if (body.empty()) return {};
+    if (body.size() == 1 && crew_.lowering.plan.asynchronous_loops.contains(loop_.vars[0])) {
+      if (std::optional<Block> move = asynchronous_move(function_, body[0], group_, facts)) return *move;
+    }
+    if (group_.lanes == 1)
+      return {make_stmt(For{group_.lane, integer(0), integer(1), body, LoopKind::Unrolled}, span_)};
+    HoistedBody parts =
+        hoist_accesses(function_, body, group_.lane, group_.lanes, [&](const Expr& access, const Buffer& registers) {
+          return vector_move(function_, access, registers, group_, facts, span_);
+        });
+    parts.before.push_back(
+        make_stmt(For{group_.lane, integer(0), integer(group_.lanes), parts.body, LoopKind::Unrolled}, span_));
+    append(parts.before, parts.after);
+    return parts.before;
+  }
+
+  const Crew& crew_;
+  const Function& function_;
+  const Parallel& loop_;
+  Span span_;
+  const Layout& layout_;
+  Facts facts_;
+  Group group_;
+  /// Iterations leave nothing in locals, so their statements may interleave.
+  bool splits_ = false;
+};
+
+/// Iteration i, counted row-major, runs on thread `i % threads`. This takes any extents.
+Block deal_iterations(const Crew& crew, const Stmt& stmt, const Facts& facts) {
+  const Parallel& loop = *as<Parallel>(stmt);
+  Block result;
+  Facts known = facts;
+  std::vector<Expr> extents;
+  Expr total = integer(1, DType::I64);
+  for (const Expr& extent : loop.extents) {
+    extents.push_back(make_var("extent", extent->dtype));
+    result.push_back(make_stmt(Let{extents.back(), maximum(extent, 0)}, stmt->span));
+    known.step_over(result.back());
+    total = total * extents.back();
+  }
+  const DType counter = known.proves(le(total, kMaxDimension)) && known.proves(le(0, total)) ? DType::I32 : DType::I64;
+  total = cast(counter, total);
+  const Var round = make_var("round", counter);
+  const Expr number = round * crew.size + crew.thread;
+  Block body;
+  Expr rest = number;
+  for (size_t d = loop.vars.size(); d-- > 0;) {
+    const Expr extent = cast(counter, extents[d]);
+    body.push_back(make_stmt(Let{loop.vars[d], cast(loop.vars[d]->dtype, d == 0 ? rest : rest % extent)}, stmt->span));
+    rest = rest / extent;
+  }
+  append(body, loop.body);
+  result.push_back(make_stmt(
+      For{round, integer(0, counter), ceil_div(total, crew.size), {when(lt(number, total), body, stmt->span)}},
+      stmt->span));
+  return {share(result, stmt->span)};
+}
+
+}  // namespace
+
+Block lower_iterations(const Crew& crew, const Stmt& stmt, const Layout& layout, const Expr& first, int64_t count,
+                       const Facts& facts) {
+  return IterationLowering(crew, stmt, layout, facts).run(first, count);
+}
+
+Block lower_parallel(const Crew& crew, const Stmt& stmt, const Facts& facts) {
+  constexpr double kMostPoints = 1 << 30;
+  const Parallel& loop = *as<Parallel>(stmt);
+  const Plan& plan = crew.lowering.plan;
+  const auto whole = [&](const Layout& layout) {
+    return lower_iterations(crew, stmt, layout, integer(0), count(layout.registers), facts);
+  };
+  if (const auto known = plan.loops.find(loop.vars[0]); known != plan.loops.end()) return whole(Layout(known->second));
+  const std::optional<Shape> shape = constant_shape(loop);
+  if (!shape || plan.dealt_loops.contains(loop.vars[0]) ||
+      std::accumulate(shape->begin(), shape->end(), 1.0, std::multiplies<>()) > kMostPoints) {
+    return deal_iterations(crew, stmt, facts);
+  }
+  return whole(coalesced_layout(loop, *shape, crew.size, narrowest_element(loop.body)));
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "targets/gpu/plan.h"
+
+// The GPU passes, in the order in which `lower` runs them.
+
+namespace tw::gpu {
+
+/// Merges neighbouring blocks, and neighbouring steps of a loop, into larger tiles where no result can tell.
+void widen_tiles(Lowering& lowering);
+
+/// Moves fragments that registers cannot hold to shared memory, and the other way for shared tiles that only pass a
+/// fragment on to global memory.
+void choose_scopes(Lowering& lowering);
+
+/// Sets the thread count, unless the program observes it.
+void plan_threads(Lowering& lowering);
+
+/// Picks a unit for each product and fixes the layouts that it needs, with copies where an operand has another.
+/// Ensures: each `Gemm` left runs on tensor cores and accumulates into a whole fragment.
+void plan_products(Lowering& lowering);
+
+/// Replaces a zero fill of a wgmma accumulator by the clear flag of the product that follows it.
+void fold_clears(Lowering& lowering);
+
+/// Ensures: apart from products, fragments are touched only by element, or by a `Reduce` from a whole one to a new one.
+void expand_fragment_operations(Lowering& lowering);
+
+/// Gives a layout to every fragment and to every loop that holds one. Where they clash, data goes through shared
+/// memory.
+void infer_layouts(Lowering& lowering);
+
+/// Makes loads run ahead of their uses: in a producer role on Hopper, else through cp.async.
+void pipeline_loads(Lowering& lowering);
+
+/// Ensures: no tile operation, parallel loop or fragment is left.
+void lower_tiles(Lowering& lowering);
+
+/// Gives each shared buffer its offset. The total may exceed the device's limit.
+void place_shared(Lowering& lowering);
+
+/// Requires: shared memory is placed. Ensures: barriers and proxy fences separate all hazards between threads.
+void insert_barriers(Lowering& lowering);
+
+/// Turns the indices of swizzled tiles into offsets.
+void apply_swizzles(Lowering& lowering);
+
+}  // namespace tw::gpu

@@ -1,0 +1,41 @@
+#include "targets/gpu/pipeline.h"
+
+#include <algorithm>
+
+#include "analysis/uniformity.h"
+#include "targets/gpu/build.h"
+#include "targets/gpu/passes.h"
+
+namespace tw::gpu {
+namespace {
+
+/// A producer pays where wgmma would otherwise wait for the threads that load.
+bool suits_roles(const Lowering& lowering, const std::vector<Feed>& feeds) {
+  constexpr int kMostConsumers = 4 * kWarpGroup;
+  const Kernel& kernel = lowering.kernel;
+  const bool has_wgmma = any_of(kernel.body, [&](const Stmt& stmt) {
+    return as<Gemm>(stmt) != nullptr && lowering.plan.is_wgmma(*as<Gemm>(stmt));
+  });
+  const bool loads_in_loop =
+      std::any_of(feeds.begin(), feeds.end(), [](const Feed& feed) { return feed.episodes.front().loop != nullptr; });
+  return lowering.context.options.specialize_warps && has_wgmma && loads_in_loop && kernel.threads <= kMostConsumers &&
+         !residency_observer(lowering.function, kernel);
+}
+
+}  // namespace
+
+void pipeline_loads(Lowering& lowering) {
+  const bool has_own_schedule =
+      any_of(lowering.kernel.body, [](const Stmt& stmt) { return as<Role>(stmt) != nullptr; });
+  if (lowering.plan.spare_shared_bytes <= 0 || !lowering.device.has_mma() || has_own_schedule) return;
+  const std::vector<Feed> feeds = find_feeds(lowering);
+  if (!suits_roles(lowering, feeds)) {
+    prefetch_in_loops(lowering, feeds);
+    return;
+  }
+  const RolePlan roles = plan_roles(lowering, feeds);
+  if (roles.order) make_persistent(lowering, *roles.order);
+  specialize_warps(lowering, roles);
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "targets/gpu/feeds.h"
+
+// The two ways to run loads ahead.
+
+namespace tw::gpu {
+
+/// Each pipelined loop starts the loads of a later step, through cp.async, before it computes the current one.
+void prefetch_in_loops(Lowering& lowering, const std::vector<Feed>& feeds);
+
+/// Feeds that are filled and handed back together, through one ring of full and empty mbarriers.
+struct Channel {
+  /// Their episodes have the same uses.
+  std::vector<Feed> feeds;
+  int64_t stages = 1;
+  /// The feeds that each block of a cluster loads a part of, for all.
+  BufferSet multicast;
+  /// Only wgmma touches the tiles, so one thread can speak for its warpgroup.
+  bool only_wgmma = false;
+
+  [[nodiscard]] bool uses_tma() const { return feeds.front().tma_obstacle.empty(); }
+  [[nodiscard]] const std::vector<Episode>& episodes() const { return feeds.front().episodes; }
+  [[nodiscard]] int64_t stage_bytes() const;
+};
+
+/// The order in which persistent blocks visit the grid: down `band` steps of `first_axis`, then along `second_axis`.
+struct TileOrder {
+  int first_axis = 0;
+  std::optional<int> second_axis;
+  int64_t band = 1;
+  /// Neighbours along `first_axis` that run as one cluster.
+  int cluster = 1;
+};
+
+struct RolePlan {
+  std::vector<Channel> channels;
+  int blocks_per_multiprocessor = 1;
+  /// Set for a persistent kernel.
+  std::optional<TileOrder> order;
+};
+
+RolePlan plan_roles(Lowering& lowering, const std::vector<Feed>& feeds);
+
+/// Wraps the kernel's body, whose statements keep their identity, in a loop over the tiles that one block visits.
+void make_persistent(Lowering& lowering, const TileOrder& order);
+
+/// Splits the kernel into a producer that runs the loads and consumers that run the rest.
+void specialize_warps(Lowering& lowering, const RolePlan& roles);
+
+}  // namespace tw::gpu

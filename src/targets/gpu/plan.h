@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analysis/effects.h"
+#include "analysis/facts.h"
+#include "layout/presets.h"
+#include "targets/gpu/device.h"
+#include "transform/context.h"
+
+namespace tw::gpu {
+
+template <class Value>
+using ByBuffer = std::map<Buffer, Value, ByCreation>;
+using VarSet = std::unordered_set<Var, ExprHash>;
+
+/// What multiplies tiles, slowest first.
+enum class Unit : uint8_t { General, Mma, Wgmma };
+
+struct ProductPlan {
+  Unit unit = Unit::General;
+  WarpGrid warps;
+};
+
+/// The decisions made so far about one kernel. A parallel loop is known by its first variable.
+struct Plan {
+  /// The threads that run the user's program; producers come on top.
+  int threads = 0;
+  /// An estimate of what each of them needs for fragments.
+  int64_t registers = 0;
+  /// By accumulator.
+  ByBuffer<ProductPlan> products;
+  ByBuffer<Layout> fragments;
+  /// Loops that are not here hold no fragment, and are spread over whichever threads run them.
+  std::unordered_map<Var, Layout, ExprHash> loops;
+  /// Loops whose iteration i, counted row-major, must run on thread `i % threads`.
+  VarSet dealt_loops;
+  /// Loops that may fill shared memory with cp.async.
+  VarSet asynchronous_loops;
+  /// The swizzle width, in bytes, of the shared tiles that have one.
+  ByBuffer<int> swizzles;
+  /// Shared memory that may go to extra stages and to staging; with none, the kernel runs as it was written.
+  int64_t spare_shared_bytes = 0;
+  /// Shared buffers that asynchronous operations use at any time, so that they overlap no other.
+  BufferSet exclusive;
+  /// Shared buffers whose accesses are already ordered, and need no inserted barrier.
+  BufferSet self_synchronized;
+  /// The loop in which a persistent block visits its tiles.
+  Var tile_loop;
+
+  [[nodiscard]] bool is_wgmma(const Gemm& gemm) const {
+    const auto found = products.find(gemm.c.buffer);
+    return found != products.end() && found->second.unit == Unit::Wgmma;
+  }
+  [[nodiscard]] int swizzle_of(const Buffer& tile) const {
+    const auto found = swizzles.find(tile);
+    return found == swizzles.end() ? 0 : found->second;
+  }
+};
+
+/// One kernel on its way down. Every GPU pass updates `kernel`, `plan` or both.
+struct Lowering {
+  const Function& function;
+  const Device& device;
+  Context& context;
+  Kernel kernel;
+  Plan plan;
+
+  [[nodiscard]] Facts facts() const { return {function, kernel}; }
+};
+
+}  // namespace tw::gpu

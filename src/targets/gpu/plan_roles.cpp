@@ -1,0 +1,208 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/arithmetic.h"
+#include "support/join.h"
+#include "targets/gpu/build.h"
+#include "targets/gpu/bulk_store.h"
+#include "targets/gpu/pipeline.h"
+#include "targets/gpu/threads.h"
+#include "targets/gpu/tma.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr int64_t kMostStages = 8;
+/// For the mbarriers, and for what alignment wastes.
+constexpr int64_t kOverheadBytes = 512;
+/// What the driver keeps of shared memory for each resident block.
+constexpr int64_t kReservedBytes = 1024;
+
+bool travel_together(const Feed& a, const Feed& b) {
+  return a.tma_obstacle.empty() == b.tma_obstacle.empty() &&
+         std::equal(
+             a.episodes.begin(), a.episodes.end(), b.episodes.begin(), b.episodes.end(),
+             [](const Episode& x, const Episode& y) { return x.first_use == y.first_use && x.last_use == y.last_use; });
+}
+
+bool repeats(const Channel& channel) {
+  return channel.episodes().size() > 1 || channel.episodes().front().loop != nullptr;
+}
+
+std::vector<Channel> group_into_channels(const Lowering& lowering, const std::vector<Feed>& feeds) {
+  std::vector<Channel> channels;
+  for (const Feed& feed : feeds) {
+    auto channel = std::find_if(channels.begin(), channels.end(),
+                                [&](const Channel& other) { return travel_together(other.feeds.front(), feed); });
+    if (channel == channels.end()) channel = channels.insert(channels.end(), Channel{.only_wgmma = true});
+    channel->feeds.push_back(feed);
+    for (const Stmt& user : feed.users(lowering.kernel.body)) {
+      const auto* gemm = as<Gemm>(user);
+      channel->only_wgmma &=
+          gemm != nullptr && lowering.plan.is_wgmma(*gemm) && !effects_of(gemm->clear).touches(feed.tile);
+    }
+  }
+  return channels;
+}
+
+/// The number of blocks, if it is known now.
+std::optional<int64_t> grid_size(const Kernel& kernel) {
+  int64_t size = 1;
+  for (const Expr& extent : kernel.grid) {
+    if (!as_int(extent)) return std::nullopt;
+    size *= std::clamp<int64_t>(*as_int(extent), 0, 1 << 20);
+  }
+  return size;
+}
+
+/// Divides the spare shared memory between stages, the staging of stores and a second resident block.
+void plan_stages(Lowering& lowering, RolePlan& roles) {
+  Plan& plan = lowering.plan;
+  const PlanOverrides& overrides = lowering.context.options.plan;
+  int64_t stage_bytes = 0;
+  for (const Channel& channel : roles.channels) stage_bytes += repeats(channel) ? channel.stage_bytes() : 0;
+  const int64_t staging = wanted_staging_bytes(lowering);
+  const auto stages_in = [&](int64_t spare) { return 1 + floor_div(spare - kOverheadBytes, stage_bytes); };
+
+  // A single consumer leaves the tensor cores idle between its products, unless another block fills the gaps.
+  const int64_t other_block = (lowering.device.shared_bytes + kReservedBytes) / 2;
+  const bool has_room = plan.registers + kWorkingRegisters <= split_registers(plan.threads, 2, true).consumer &&
+                        stages_in(plan.spare_shared_bytes - other_block - staging) >= 2;
+  const bool gains = plan.threads == kWarpGroup &&
+                     grid_size(lowering.kernel).value_or(kMaxDimension) > lowering.device.multiprocessors;
+  if (has_room && overrides.blocks_per_multiprocessor.value_or(gains ? 2 : 1) == 2) {
+    roles.blocks_per_multiprocessor = 2;
+    plan.spare_shared_bytes -= other_block;
+  }
+
+  const int64_t fitting =
+      std::max(stages_in(plan.spare_shared_bytes - staging), std::min<int64_t>(2, stages_in(plan.spare_shared_bytes)));
+  const int64_t stages = std::clamp<int64_t>(std::min(overrides.stages.value_or(kMostStages), fitting), 1, kMostStages);
+  for (Channel& channel : roles.channels) channel.stages = repeats(channel) ? stages : 1;
+  plan.spare_shared_bytes -= kOverheadBytes;
+}
+
+/// A block that runs twice leaves the same result.
+bool is_repeatable(const Lowering& lowering) {
+  const Effects effects = effects_of(lowering.kernel.body);
+  return !effects.observable && std::none_of(effects.writes.begin(), effects.writes.end(), [&](const Buffer& buffer) {
+    return buffer->scope == Scope::Global && may_alias(lowering.function, buffer, effects.reads);
+  });
+}
+
+/// What neighbouring blocks along one axis of the grid have in common.
+struct Sharing {
+  int axis = 0;
+  int64_t bytes = 0;
+  BufferSet tiles;
+};
+
+std::vector<Sharing> sharing_by_axis(const Kernel& kernel, const std::vector<Channel>& channels) {
+  std::vector<Sharing> result(kernel.grid.size());
+  for (const Channel& channel : channels) {
+    for (const Feed& feed : channel.feeds) {
+      const Block needed = slice(kernel.body, feed.loads());
+      for (int axis = 0; axis < static_cast<int>(result.size()); ++axis) {
+        result[axis].axis = axis;
+        if (!repeats(channel) || uses(needed, kernel.block_vars[axis]) || is_int(kernel.grid[axis], 1)) continue;
+        result[axis].bytes += tile_bytes(feed.tile);
+        result[axis].tiles.insert(feed.tile);
+      }
+    }
+  }
+  std::stable_sort(result.begin(), result.end(), [](const Sharing& a, const Sharing& b) { return a.bytes > b.bytes; });
+  return result;
+}
+
+/// Pairs blocks along the axis of `sharing` if that saves loads, and marks the tiles that they load once for both.
+int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& roles) {
+  constexpr int kPair = 2;
+  const Expr& extent = lowering.kernel.grid[sharing.axis];
+  // An odd block out has a partner that repeats its work, which must be harmless and rare.
+  constexpr int64_t kLongEnough = 16;
+  const bool pairs_up = lowering.facts().divides(kPair, extent) ||
+                        (is_repeatable(lowering) && as_int(extent).value_or(kLongEnough) >= kLongEnough);
+  if (!pairs_up || lowering.context.options.plan.cluster.value_or(kPair) != kPair) return 1;
+  int cluster = 1;
+  for (Channel& channel : roles.channels) {
+    for (const Feed& feed : channel.feeds) {
+      if (!channel.uses_tma() || !sharing.tiles.contains(feed.tile) || !can_multicast(lowering, feed.tile, kPair))
+        continue;
+      channel.multicast.insert(feed.tile);
+      cluster = kPair;
+    }
+  }
+  return cluster;
+}
+
+std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
+  const Kernel& kernel = lowering.kernel;
+  StmtSet loads;
+  for (const Channel& channel : roles.channels) {
+    for (const Feed& feed : channel.feeds) loads.merge(feed.loads());
+  }
+  // The hardware balances blocks of uneven length better than a fixed deal does.
+  const Block control = control_slice(kernel.body, loads);
+  const bool is_even = std::none_of(kernel.block_vars.begin(), kernel.block_vars.end(),
+                                    [&](const Var& var) { return uses(control, var); });
+  if (!is_even || !lowering.context.options.persistent) {
+    lowering.context.note(kernel.span, "grid",
+                          is_even ? "one block for each tile: persistence is switched off"
+                                  : "one block for each tile, since their lengths may differ");
+    return std::nullopt;
+  }
+
+  const std::vector<Sharing> sharing = sharing_by_axis(kernel, roles.channels);
+  TileOrder order{.first_axis = sharing[0].axis, .cluster = plan_cluster(lowering, sharing[0], roles)};
+  if (sharing.size() > 1 && sharing[1].bytes > 0) {
+    // The blocks that run together read the fewest distinct bytes when they cover a square, measured in bytes.
+    const double resident = lowering.device.multiprocessors * roles.blocks_per_multiprocessor;
+    const double side =
+        std::sqrt(resident * static_cast<double>(sharing[0].bytes) / static_cast<double>(sharing[1].bytes));
+    const int64_t band =
+        lowering.context.options.plan.band.value_or(int64_t{1} << std::max(0L, std::lround(std::log2(side))));
+    order.second_axis = sharing[1].axis;
+    order.band = std::clamp<int64_t>(band / order.cluster, 1, 1024);
+  }
+  std::string text = "persistent blocks";
+  if (order.second_axis)
+    text += fmt::format(", in bands of {} along axis {}", order.band * order.cluster, order.first_axis);
+  if (order.cluster > 1) text += fmt::format(", in clusters of {}", order.cluster);
+  lowering.context.note(kernel.span, "grid", text);
+  return order;
+}
+
+void describe(const Lowering& lowering, const RolePlan& roles) {
+  lowering.context.note(lowering.kernel.span, "roles",
+                        fmt::format("a producer warpgroup and {} consumer threads; {} blocks on each multiprocessor",
+                                    lowering.plan.threads, roles.blocks_per_multiprocessor));
+  for (const Channel& channel : roles.channels) {
+    for (const Feed& feed : channel.feeds) {
+      std::string how = channel.multicast.contains(feed.tile) ? "TMA with multicast" : "TMA";
+      if (!channel.uses_tma()) how = fmt::format("the producer's threads, not TMA ({})", feed.tma_obstacle);
+      lowering.context.note(feed.episodes.front().load->span, "pipeline",
+                            fmt::format("'{}': {} stages on mbarriers, {}-byte swizzle, loaded by {}", feed.tile->name,
+                                        channel.stages, lowering.plan.swizzle_of(feed.tile), how));
+    }
+  }
+}
+
+}  // namespace
+
+int64_t Channel::stage_bytes() const {
+  int64_t total = 0;
+  for (const Feed& feed : feeds) total += tile_bytes(feed.tile);
+  return total;
+}
+
+RolePlan plan_roles(Lowering& lowering, const std::vector<Feed>& feeds) {
+  RolePlan roles{.channels = group_into_channels(lowering, feeds)};
+  plan_stages(lowering, roles);
+  roles.order = plan_order(lowering, roles);
+  describe(lowering, roles);
+  return roles;
+}
+
+}  // namespace tw::gpu

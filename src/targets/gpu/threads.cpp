@@ -1,0 +1,101 @@
+#include "targets/gpu/threads.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analysis/liveness.h"
+#include "analysis/uniformity.h"
+#include "support/arithmetic.h"
+#include "targets/gpu/fragments.h"
+#include "targets/gpu/passes.h"
+#include "targets/gpu/units.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr int kRegisterFile = 65536;
+constexpr int kMostThreads = 1024;
+
+/// 32-bit words of fragments that are live between two statements, at the worst point.
+int64_t peak_words(const Block& body) {
+  std::map<int, int64_t> changes;
+  for (const auto& [fragment, lifetime] : lifetimes(body, Scope::Fragment)) {
+    changes[lifetime.first] += ceil_div(tile_bytes(fragment), 4);
+    changes[lifetime.last] -= ceil_div(tile_bytes(fragment), 4);
+  }
+  int64_t live = 0;
+  int64_t peak = 0;
+  for (const auto& [position, change] : changes) peak = std::max(peak, live += change);
+  return peak;
+}
+
+/// The warpgroups on which every product that can use wgmma does, with room for the fragments.
+std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
+  const UnitChooser chooser(lowering);
+  std::vector<std::pair<const Gemm*, Facts>> products;
+  visit_with_facts(lowering.kernel.body, lowering.facts(), [&](const Stmt& stmt, const Facts& facts) {
+    const auto* gemm = as<Gemm>(stmt);
+    if (gemm != nullptr && chooser.choose(*gemm, facts, kWarpGroup).plan.unit == Unit::Wgmma)
+      products.emplace_back(gemm, facts);
+  });
+  if (products.empty()) return std::nullopt;
+  for (const bool whole_rows : {true, false}) {
+    // Two warpgroups come first: one multiplies while the other waits or stores.
+    for (const int groups : {2, 3, 1, 4}) {
+      const int threads = groups * kWarpGroup;
+      if (words / threads + kWorkingRegisters > split_registers(threads, 1, false).consumer) continue;
+      if (whole_rows && threads < lowering.kernel.threads && groups == 1 && !chooser.wants_whole_rows()) continue;
+      const bool suits = std::all_of(products.begin(), products.end(), [&](const auto& product) {
+        const ProductPlan plan = chooser.choose(*product.first, product.second, threads).plan;
+        return plan.unit == Unit::Wgmma && (!whole_rows || plan.warps.columns == 1);
+      });
+      if (suits) return threads;
+    }
+  }
+  return std::nullopt;
+}
+
+int free_threads(const Lowering& lowering, int64_t words) {
+  const std::optional<int64_t> wanted = lowering.context.options.plan.threads;
+  if (wanted && *wanted >= 1 && *wanted <= kMostThreads) return static_cast<int>(*wanted);
+  if (const std::optional<int> threads = threads_for_wgmma(lowering, words)) return *threads;
+  constexpr int64_t kComfortable = 192;
+  int threads = lowering.kernel.threads;
+  while (words / threads > kComfortable && threads <= kMostThreads / 2) threads *= 2;
+  return threads;
+}
+
+}  // namespace
+
+RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocessor, bool busy_producer) {
+  const auto rounded = [](int registers) { return std::min(registers, 240) / 8 * 8; };
+  const int groups = consumer_threads / kWarpGroup;
+  const int launch = rounded(kRegisterFile / (blocks_per_multiprocessor * (consumer_threads + kWarpGroup)));
+  const int lean = groups > 2 ? 32 : 40;
+  const int producer = std::min(launch, busy_producer ? 72 : lean);
+  return {launch, producer, rounded((launch * (groups + 1) - producer) / groups)};
+}
+
+void plan_threads(Lowering& lowering) {
+  Kernel& kernel = lowering.kernel;
+  const int64_t words = peak_words(kernel.body);
+  if (const Stmt observer = thread_count_observer(kernel)) {
+    lowering.context.note(
+        observer->span, "threads",
+        fmt::format("{} threads, as written: this statement depends on their number", kernel.threads));
+  } else if (const int threads = free_threads(lowering, words); threads != kernel.threads) {
+    lowering.context.note(kernel.span, "threads",
+                          fmt::format("{} threads in place of {}, with about {} registers of fragments each", threads,
+                                      kernel.threads, ceil_div(words, threads)));
+    kernel.threads = threads;
+  }
+  lowering.plan.threads = kernel.threads;
+  lowering.plan.registers = ceil_div(words, kernel.threads);
+  for (const FragmentAccess& access : accesses_outside_loops(kernel.body)) {
+    const Buffer& fragment = root(access.place->buffer);
+    lowering.plan.fragments[fragment] = held_whole(tile_shape(fragment), kernel.threads);
+  }
+}
+
+}  // namespace tw::gpu

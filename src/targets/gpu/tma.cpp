@@ -1,0 +1,154 @@
+#include "targets/gpu/tma.h"
+
+#include <algorithm>
+
+#include "targets/gpu/build.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr int64_t kLongestBoxSide = 256;
+constexpr int64_t kBoxAlignment = 128;
+constexpr size_t kHighestRank = 5;
+
+/// The dimension along which the rows of a matrix-shaped region lie, if it has more than one.
+std::optional<size_t> row_dimension(const Region& region) {
+  for (size_t d = 0; d + 1 < region.extents.size(); ++d) {
+    if (region.extents[d] > 1) return d;
+  }
+  return std::nullopt;
+}
+
+bool is_known_at_launch(const Function& function, const Buffer& tensor) {
+  return std::find(function.parameters.begin(), function.parameters.end(), Parameter(root(tensor))) !=
+             function.parameters.end() ||
+         std::find(function.scratch.begin(), function.scratch.end(), root(tensor)) != function.scratch.end();
+}
+
+std::string obstacle_to_tma(const Lowering& lowering, const Region& region, const Facts& facts) {
+  const Buffer& tensor = region.buffer;
+  if (!lowering.device.is_hopper()) return "TMA needs sm_90a";
+  if (!lowering.context.options.use_tma) return "TMA is switched off";
+  if (tensor->scope != Scope::Global || !is_known_at_launch(lowering.function, tensor))
+    return "the tensor's address is not known at launch";
+  if (!lowering.function.assumptions.aligned) return "a tensor is empty or does not start on a multiple of 16 bytes";
+  if (bits(tensor->dtype) < 8) return "its elements are smaller than a byte";
+  if (tensor->shape.empty() || tensor->shape.size() > kHighestRank || region.squeezed().size() > 2 ||
+      region.extents.back() == 1) {
+    return "it is not a row or a matrix along the last dimension of a tensor of rank 5 or less";
+  }
+  if (!is_int(tensor->strides.back(), 1)) return "the tensor's last dimension is not contiguous";
+  const int64_t granule = 16 / bytes(tensor->dtype);
+  for (size_t d = 0; d < tensor->shape.size(); ++d) {
+    if (region.ends[d]) return "the slice may end before the tile does";
+    if (region.corner[d]->dtype != DType::I32 || !facts.proves(le(tensor->shape[d], kMaxDimension)))
+      return "an index is wider than 32 bits";
+    if (is_int(tensor->shape[d], 0)) return "the tensor is empty";
+    if (d + 1 < tensor->shape.size() && !facts.divides(granule, tensor->strides[d]))
+      return "the tensor's rows are not multiples of 16 bytes apart";
+  }
+  if (!facts.divides(granule, region.corner.back()) || region.extents.back() % granule != 0) {
+    return "the tile's rows do not start and end on multiples of 16 bytes";
+  }
+  return "";
+}
+
+/// The largest box that tiles `tile`, cut into `parts` or a multiple of that; nothing if no box does.
+std::optional<Box> box_for(const Buffer& tile, int swizzle, int64_t parts) {
+  const Shape shape = tile_shape(tile);
+  const int64_t rows = shape.size() > 1 ? shape[shape.size() - 2] : 1;
+  const int64_t element_bytes = bytes(tile->dtype);
+  if (rows * shape.back() * element_bytes != tile_bytes(tile)) return std::nullopt;
+  Box box{{}, {}, rows, swizzle != 0 ? swizzle / element_bytes : shape.back(), swizzle};
+  // A box is dense in shared memory, so a row-major tile is cut along one side only.
+  int64_t& side = rows == 1 ? box.columns : box.rows;
+  const int64_t whole = side;
+  const int64_t alignment = std::max<int64_t>(kBoxAlignment, 8 * int64_t{swizzle});
+  for (side = std::min(whole, kLongestBoxSide); side >= 1; --side) {
+    const int64_t boxes = rows * shape.back() / (box.rows * box.columns);
+    if (whole % side == 0 && box.columns <= kLongestBoxSide && boxes % parts == 0 &&
+        box.rows * box.columns * element_bytes % alignment == 0) {
+      return box;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, const Facts& facts) {
+  const Buffer& tile = copy.destination.buffer;
+  if (std::string obstacle = obstacle_to_tma(lowering, copy.source, facts); !obstacle.empty()) return obstacle;
+  if (tile->dtype != copy.source.buffer->dtype &&
+      !(bits(tile->dtype) == 32 && is_float(tile->dtype) && bits(copy.source.buffer->dtype) == 32 &&
+        is_float(copy.source.buffer->dtype))) {
+    return "it converts";
+  }
+  if (copy.fallback != constant({copy.fallback->dtype, 0})) return "elements past the edge are not zero";
+  if (copy.destination.extents.back() == 1 || !box_for(tile, lowering.plan.swizzle_of(tile), 1)) {
+    return "the tile does not cut into boxes of multiples of 128 bytes and at most 256 elements a side";
+  }
+  return "";
+}
+
+bool can_multicast(const Lowering& lowering, const Buffer& tile, int cluster) {
+  return box_for(tile, lowering.plan.swizzle_of(tile), cluster).has_value();
+}
+
+Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const Expr& stage, const Expr& barrier,
+               const Expr& rank, const Span& span) {
+  GpuLaunch& launch = lowering.kernel.launch;
+  const Buffer& tile = copy.destination.buffer;
+  const int64_t parts = rank ? launch.cluster : 1;
+  Box box = box_for(tile, lowering.plan.swizzle_of(tile), parts).value();
+  const int64_t columns = copy.destination.extents.back();
+  const int64_t boxes_down = tile_bytes(tile) / bytes(tile->dtype, columns) / box.rows;
+  const int64_t each = boxes_down * (columns / box.columns) / parts;
+  const auto issue = [&](const Var& index) {
+    const Expr number = rank ? rank * each + index : index;
+    box.row = number % boxes_down * box.rows;
+    box.column = number / boxes_down * box.columns;
+    std::vector<Expr> indices(ring->shape.size(), integer(0));
+    indices.front() = stage;
+    if (tile->shape.size() > 1) indices[indices.size() - 2] = box.row;
+    indices.back() = box.column;
+    TensorCopy load = tensor_copy(launch, copy.source, box);
+    load.shared = place(ring, indices);
+    load.barrier = barrier;
+    load.multicast = rank ? (1 << launch.cluster) - 1 : 0;
+    return Block{make_stmt(load, span)};
+  };
+  return {repeat("box", each, LoopKind::Unrolled, issue, span)};
+}
+
+std::string obstacle_to_tma_store(const Lowering& lowering, const Region& destination, const Facts& facts) {
+  if (std::string obstacle = obstacle_to_tma(lowering, destination, facts); !obstacle.empty()) return obstacle;
+  if (!facts.divides(16 / bytes(destination.buffer->dtype), destination.buffer->shape.back()))
+    return "the tensor's rows are not multiples of 16 bytes long";
+  const bool starts_inside = std::all_of(destination.corner.begin(), destination.corner.end(),
+                                         [&](const Expr& index) { return facts.proves(le(0, index)); });
+  return starts_inside ? "" : "the tile may start at a negative index";
+}
+
+TensorCopy tensor_copy(GpuLaunch& launch, const Region& region, const Box& box) {
+  const Buffer& tensor = region.buffer;
+  TensorMap map{tensor, {}, {}, {}, box.swizzle};
+  TensorCopy result;
+  for (size_t d = tensor->shape.size(); d-- > 0;) {
+    const bool is_column = d + 1 == tensor->shape.size();
+    const bool is_row = d == row_dimension(region);
+    map.extents.push_back(tensor->shape[d]);
+    map.strides.push_back(tensor->strides[d]);
+    map.box.push_back(is_column ? box.columns : (is_row ? box.rows : 1));
+    result.coordinates.push_back(is_column || is_row ? region.corner[d] + (is_column ? box.column : box.row)
+                                                     : region.corner[d]);
+  }
+  const auto known = std::find_if(launch.tensor_maps.begin(), launch.tensor_maps.end(), [&](const TensorMap& other) {
+    return other.tensor == tensor && other.box == map.box && other.swizzle_bytes == map.swizzle_bytes;
+  });
+  result.map = static_cast<int>(known - launch.tensor_maps.begin());
+  if (known == launch.tensor_maps.end()) launch.tensor_maps.push_back(std::move(map));
+  return result;
+}
+
+}  // namespace tw::gpu

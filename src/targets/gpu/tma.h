@@ -1,0 +1,35 @@
+#pragma once
+
+#include "targets/gpu/plan.h"
+
+// When the tensor memory accelerator can move a box, and the statements that make it do so.
+// An obstacle is the reason why it cannot, or empty.
+
+namespace tw::gpu {
+
+/// Requires: the copy fills a whole shared tile from global memory.
+std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, const Facts& facts);
+
+/// Requires: no obstacle. With `rank` not null, each block of a cluster of `cluster` loads its part for all of them.
+/// `stage` is the tile's index in `ring`.
+Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const Expr& stage, const Expr& barrier,
+               const Expr& rank, const Span& span);
+/// Whether `tma_load` can split the tile among a cluster.
+bool can_multicast(const Lowering& lowering, const Buffer& tile, int cluster);
+
+/// Judges the destination alone.
+std::string obstacle_to_tma_store(const Lowering& lowering, const Region& destination, const Facts& facts);
+
+/// Moves the box of `rows` by `columns` at that offset in a region's last two squeezed dimensions.
+struct Box {
+  Expr row;
+  Expr column;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int swizzle = 0;
+};
+
+/// Adds the tensor map to the launch, unless an equal one is there. The shared operands are left to the caller.
+TensorCopy tensor_copy(GpuLaunch& launch, const Region& region, const Box& box);
+
+}  // namespace tw::gpu

@@ -1,0 +1,118 @@
+#include "targets/gpu/units.h"
+
+#include <fmt/core.h>
+
+#include <limits>
+#include <numeric>
+
+#include "ir/walk.h"
+#include "support/arithmetic.h"
+#include "targets/gpu/shared_memory.h"
+#include "transform/expand_tiles.h"
+
+namespace tw::gpu {
+
+DType accumulator_type(const Gemm& gemm) {
+  const DType dtype = tw::accumulator_type(gemm.c.buffer->dtype);
+  return bits(dtype) < 32 ? DType::I32 : dtype;
+}
+
+int64_t wgmma_columns(int64_t columns) {
+  int64_t parts = ceil_div(columns, 256);
+  while (columns % (8 * parts) != 0) ++parts;
+  return columns / parts;
+}
+
+int wgmma_swizzle(const Region& operand, bool k_major, int64_t mn_extent, const Facts& facts) {
+  const int64_t element_bytes = bytes(operand.buffer->dtype);
+  const int64_t column_bytes = facts.multiple(operand.corner.back()) * element_bytes;
+  if (!facts.divides(8, operand.corner[operand.corner.size() - 2]) || column_bytes % kNarrowestSwizzle != 0) return 0;
+  return widest_swizzle(operand.buffer, k_major ? 0 : std::gcd(column_bytes, mn_extent * element_bytes));
+}
+
+UnitChooser::UnitChooser(const Lowering& lowering)
+    : device_(lowering.device),
+      options_(lowering.context.options),
+      row_major_(row_major_tiles(lowering.kernel.body)),
+      wants_whole_rows_(any_of(lowering.kernel.body, [](const Stmt& stmt) {
+        const auto* gemm = as<Gemm>(stmt);
+        return as<Reduce>(stmt) != nullptr || (gemm != nullptr && gemm->a.buffer->scope == Scope::Fragment);
+      })) {}
+
+UnitChoice UnitChooser::choose(const Gemm& gemm, const Facts& facts, int threads, Unit fastest) const {
+  constexpr std::string_view kShared = "another product into this accumulator needs a slower unit";
+  if (std::string obstacle = obstacle_to_mma(gemm, threads); !obstacle.empty()) return {{}, obstacle};
+  if (fastest == Unit::General) return {{}, std::string(kShared)};
+  UnitChoice choice = try_wgmma(gemm, facts, threads);
+  if (choice.obstacle.empty() && fastest == Unit::Wgmma) return choice;
+  return {{Unit::Mma, mma_warps(gemm, threads / kWarp)},
+          choice.obstacle.empty() ? std::string(kShared) : choice.obstacle};
+}
+
+std::string UnitChooser::obstacle_to_mma(const Gemm& gemm, int threads) const {
+  const DType dtype = gemm.a.buffer->dtype;
+  if (!device_.has_mma()) return "tensor cores are used from sm_80 on";
+  if (threads % kWarp != 0) return fmt::format("{} threads are not whole warps", threads);
+  if (dtype == DType::F32 && !options_.tf32) return "float32 keeps its full accuracy; T.tfloat32 uses tensor cores";
+  const bool is_fp8 = dtype == DType::F8E4M3 || dtype == DType::F8E5M2;
+  const bool fits_float = dtype == DType::F16 || dtype == DType::BF16 || dtype == DType::TF32 || dtype == DType::F32 ||
+                          (is_fp8 && device_.capability >= 89);
+  const bool fits = accumulator_type(gemm) == DType::I32 ? dtype == DType::I8 || dtype == DType::U8
+                                                         : accumulator_type(gemm) == DType::F32 && fits_float;
+  if (fits && gemm.b.buffer->dtype == dtype) return "";
+  return fmt::format("tensor cores do not multiply {} by {} into {}", name_of(dtype), name_of(gemm.b.buffer->dtype),
+                     name_of(gemm.c.buffer->dtype));
+}
+
+UnitChoice UnitChooser::try_wgmma(const Gemm& gemm, const Facts& facts, int threads) const {
+  const DType dtype = gemm.a.buffer->dtype;
+  const bool a_is_shared = gemm.a.buffer->scope == Scope::Shared;
+  const auto blocked_by = [](std::string obstacle) { return UnitChoice{{}, std::move(obstacle)}; };
+  if (!device_.is_hopper()) return blocked_by("wgmma needs sm_90a");
+  if (!options_.use_wgmma) return blocked_by("wgmma is switched off");
+  if (threads % kWarpGroup != 0) return blocked_by(fmt::format("{} threads are not whole warpgroups", threads));
+  if (bits(dtype) != 16 && ((gemm.transpose_a && a_is_shared) || !gemm.transpose_b)) {
+    return blocked_by(fmt::format("wgmma on {} needs A plain and B transposed", name_of(dtype)));
+  }
+  const int64_t groups = threads / kWarpGroup;
+  const int64_t row_groups = std::gcd(groups, gemm.m() / 64);
+  const int64_t column_groups = groups / row_groups;
+  const int64_t column_step = (is_integer(dtype) ? 16 : 8) * column_groups;
+  if (gemm.m() % 64 != 0 || gemm.n() % column_step != 0 || gemm.k() % k_step(dtype) != 0) {
+    return blocked_by(
+        fmt::format("wgmma on {} threads needs a tile in multiples of 64x{}x{}", threads, column_step, k_step(dtype)));
+  }
+  const int64_t columns = wgmma_columns(gemm.n() / column_groups);
+  if (is_integer(dtype) && columns % 16 != 0) return blocked_by("the columns do not split into multiples of 16");
+  const auto is_readable = [&](const Region& operand, bool k_major, int64_t mn_extent) {
+    // A right operand that is not shared yet will be copied to a new shared tile.
+    if (operand.buffer->scope != Scope::Shared) return k_major || mn_extent % 16 == 0;
+    return !row_major_.contains(root(operand.buffer)) && wgmma_swizzle(operand, k_major, mn_extent, facts) != 0;
+  };
+  if (!is_readable(gemm.a, !gemm.transpose_a, 64) || !is_readable(gemm.b, gemm.transpose_b, columns)) {
+    return blocked_by(
+        "wgmma needs shared operands that no view or address exposes, in whole blocks of 8 rows by 32 bytes");
+  }
+  return {{Unit::Wgmma, {4 * row_groups, column_groups}}, ""};
+}
+
+WarpGrid UnitChooser::mma_warps(const Gemm& gemm, int64_t warps) const {
+  WarpGrid best;
+  int64_t best_cost = std::numeric_limits<int64_t>::max();
+  for (int64_t rows = 1; rows <= warps; ++rows) {
+    for (int64_t columns = 1; rows * columns <= warps; ++columns) {
+      if (warps % (rows * columns) != 0) continue;
+      const int64_t strips = ceil_div(gemm.m(), 16 * rows);
+      const int64_t blocks = ceil_div(gemm.n(), 8 * columns);
+      // Instructions to multiply, then to load. Weighting the strips gives equal rows to all products of one height.
+      const int64_t cost = strips * blocks + (wants_whole_rows_ ? 1024 : 2) * strips + blocks;
+      if (cost < best_cost) {
+        best_cost = cost;
+        best = {rows, columns, warps / (rows * columns)};
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace tw::gpu

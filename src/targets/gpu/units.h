@@ -1,0 +1,48 @@
+#pragma once
+
+#include "targets/gpu/plan.h"
+
+// What each matrix unit can multiply, and how warps then share the work.
+
+namespace tw::gpu {
+
+/// Elements of K in one tensor-core instruction.
+inline int64_t k_step(DType dtype) { return 256 / bits(dtype); }
+
+/// The type that a product sums in, whatever its destination's.
+DType accumulator_type(const Gemm& gemm);
+
+/// The columns of one wgmma, for a warpgroup that owns `columns`.
+int64_t wgmma_columns(int64_t columns);
+
+/// The widest swizzle under which wgmma can read a shared operand, or 0. `mn_extent` is what one instruction spans.
+int wgmma_swizzle(const Region& operand, bool k_major, int64_t mn_extent, const Facts& facts);
+
+struct UnitChoice {
+  ProductPlan plan;
+  /// Why no faster unit was taken.
+  std::string obstacle;
+};
+
+/// Chooses units for the products of one kernel.
+class UnitChooser {
+ public:
+  explicit UnitChooser(const Lowering& lowering);
+
+  /// The fastest unit, up to `fastest`, that can run the product on `threads`.
+  [[nodiscard]] UnitChoice choose(const Gemm& gemm, const Facts& facts, int threads, Unit fastest = Unit::Wgmma) const;
+  /// Accumulators are reduced along rows or feed other products, which is free only if each row stays in one warp.
+  [[nodiscard]] bool wants_whole_rows() const { return wants_whole_rows_; }
+
+ private:
+  [[nodiscard]] std::string obstacle_to_mma(const Gemm& gemm, int threads) const;
+  [[nodiscard]] UnitChoice try_wgmma(const Gemm& gemm, const Facts& facts, int threads) const;
+  [[nodiscard]] WarpGrid mma_warps(const Gemm& gemm, int64_t warps) const;
+
+  const Device& device_;
+  const Options& options_;
+  BufferSet row_major_;
+  bool wants_whole_rows_;
+};
+
+}  // namespace tw::gpu
