@@ -36,7 +36,8 @@ class Widener {
   }
 
   Widened run() {
-    result_.body = widen(body_, lanes.mask);
+    const Expr outermost = mask_;  // Each branch overwrites the member.
+    result_.body = widen(body_, outermost);
     return result_;
   }
 
