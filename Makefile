@@ -11,6 +11,8 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-d
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CPP_FILES = $(shell find src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 
+export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
+
 .PHONY: build demo test lint format bench wheel clean build-packages lint-packages gpu-packages
 
 build: $(BUILD)/build.ninja
@@ -48,8 +50,7 @@ clean:
 	rm -rf build dist python/tilewright/*.so python/tilewright/*.so.* python/tilewright/_core.pyi
 
 $(BUILD)/build.ninja: | $(VENV)/installed
-	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-		-DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
+	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
 
 # The environment points at the source tree, where CMake puts the libraries.
 $(VENV)/installed: pyproject.toml | build-packages
