@@ -98,12 +98,16 @@ class ConvergenceCheck {
     return true;
   }
 
-  [[nodiscard]] std::optional<Disagreement> compare_threads(const Expr& value, const Path& path) const {
+  std::optional<Disagreement> compare_threads(const Expr& value, const Path& path) {
     if (!uses(value, thread_)) return std::nullopt;
     const Facts none;
     const auto value_in = [&](int thread) { return none.simplify(substitute(value, {{thread_, integer(thread)}})); };
     const Expr first = value_in(path.first_thread);
-    for (int thread = path.first_thread + 1; thread < path.first_thread + path.threads; ++thread) {
+    // Loaded values are rarely decided by any thread, so only the last is tried; likewise once the budget is spent.
+    const int end = path.first_thread + path.threads;
+    const bool tries_all = !value->reads_memory && evaluations_left_ > 0;
+    for (int thread = tries_all ? path.first_thread + 1 : end - 1; thread < end; ++thread) {
+      evaluations_left_ -= value->size;
       const Expr other = value_in(thread);
       if (other == first) continue;
       // A condition that shuts one thread out is wrong whenever it lets another in.
@@ -117,6 +121,8 @@ class ConvergenceCheck {
   Uniformity uniformity_;
   Context& context_;
   std::unordered_set<Expr, ExprHash> undecided_;
+  /// In expression nodes. It keeps the check of a large kernel quick.
+  int64_t evaluations_left_ = 200'000;
 };
 
 }  // namespace

@@ -14,6 +14,8 @@ bool has_blocks(const Stmt& stmt) {
   return found;
 }
 
+bool is_loop(const Stmt& stmt) { return as<For>(stmt) != nullptr || as<While>(stmt) != nullptr; }
+
 bool is_local(const Buffer& buffer) { return buffer->scope == Scope::Local; }
 
 /// The first statement at any depth, outer ones first, that satisfies the predicate.
@@ -63,81 +65,110 @@ Stmt find_thread_count_observer(const Block& block, const Var& thread, bool in_p
   return nullptr;
 }
 
-}  // namespace
-
-/// One pass over a kernel that marks what varies, given what is marked so far.
-class Uniformity::Propagation {
+/// Which variables, locals and statements vary if others do. Each is known by its address. A statement varies if its
+/// operands do, or if threads may take different paths through it.
+class Influences {
  public:
-  explicit Propagation(Uniformity& result) : result_(result) {}
+  using Node = const void*;
 
-  /// `splits` counts the enclosing statements at which threads may part ways.
-  void run(const Block& block, int splits) {
+  explicit Influences(const Kernel& kernel) : sources_{kernel.thread.get()} { add(kernel.body); }
+
+  std::unordered_set<Node> varying() {
+    std::unordered_set<Node> reached;
+    for (std::vector<Node> pending = sources_; !pending.empty();) {
+      const Node node = pending.back();
+      pending.pop_back();
+      if (reached.insert(node).second) pending.insert(pending.end(), targets_[node].begin(), targets_[node].end());
+    }
+    return reached;
+  }
+
+ private:
+  void add(const Block& block) {
     for (const Stmt& stmt : block) {
+      add_operands(stmt);
       if (const auto* allocation = as<Allocate>(stmt)) {
-        splits_at_allocation_[allocation->buffer] = splits;
+        depth_of_[allocation->buffer] = enclosing_.size();
+      } else if (as<Break>(stmt) != nullptr || as<Continue>(stmt) != nullptr) {
+        add_jump();
       } else if (has_blocks(stmt)) {
-        run_nested(stmt, splits);
+        enclosing_.push_back(stmt);
+        for_each_block(stmt, [&](const Block& body) { add(body); });
+        enclosing_.pop_back();
       } else {
-        run_simple(stmt, splits);
+        add_writes(stmt);
       }
     }
   }
 
- private:
-  void mark_definitions(const Stmt& stmt) {
-    for (const Var& var : defined_vars(stmt)) result_.varying_vars_.insert(var);
-  }
-
-  void mark_locals(const BufferSet& buffers) {
-    std::ranges::copy_if(buffers, std::inserter(result_.varying_locals_, result_.varying_locals_.end()), is_local);
-  }
-
-  void run_nested(const Stmt& stmt, int splits) {
-    const auto* loop = as<For>(stmt);
-    const bool parallel = as<Parallel>(stmt) != nullptr;
-    if (parallel || (loop != nullptr && !(result_.is_uniform(loop->begin) && result_.is_uniform(loop->end)))) {
-      mark_definitions(stmt);
-    }
-    for_each_expr(stmt, [&](const Expr& expr) { mark_locals(effects_of(expr).escapes); });
-    const bool splits_here = parallel || as<Role>(stmt) != nullptr || !result_.has_uniform_control(stmt);
-    for_each_block(stmt, [&](const Block& body) { run(body, splits + (splits_here ? 1 : 0)); });
-  }
-
-  void run_simple(const Stmt& stmt, int splits) {
-    const Effects effects = effects_of(stmt);
+  /// Links the operands to the statement and to what it defines.
+  void add_operands(const Stmt& stmt) {
+    std::vector<Node> inputs;
     bool varies = as<Atomic>(stmt) != nullptr || as<Instruction>(stmt) != nullptr || as<Wgmma>(stmt) != nullptr ||
-                  std::ranges::any_of(effects.reads, [&](const Buffer& read) { return !result_.is_uniform(read); });
-    for_each_expr(stmt, [&](const Expr& expr) { varies = varies || !result_.is_uniform(expr); });
-    if (varies) mark_definitions(stmt);
+                  as<Parallel>(stmt) != nullptr || as<Role>(stmt) != nullptr;
+    for_each_region(stmt, [&](const Region& region) { inputs.push_back(root(region.buffer).get()); });
+    for_each_expr(stmt, [&](const Expr& expr) {
+      visit(expr, [&](const Expr& part) {
+        varies |= part->op == Op::Extern;
+        if (part->op == Op::Var) inputs.push_back(part.get());
+        if (part->op == Op::Place) inputs.push_back(root(part->buffer).get());
+      });
+      if (has_blocks(stmt)) add_escapes(effects_of(expr));
+    });
+    std::vector<Node> outputs = {stmt.get()};
+    for (const Var& var : defined_vars(stmt)) outputs.push_back(var.get());
     // A tensor laid over an address that varies is each thread's own, as a local is.
-    if (const auto* bind = as<Bind>(stmt); bind != nullptr && varies) result_.varying_locals_.insert(bind->buffer);
-    mark_locals(effects.escapes);
-    for (const Buffer& buffer : effects.writes) {
-      if (is_local(buffer) && (varies || splits > splits_at_allocation_[buffer]))
-        result_.varying_locals_.insert(buffer);
+    if (const auto* binding = as<Bind>(stmt)) outputs.push_back(binding->buffer.get());
+    for (const Node output : outputs) {
+      if (varies) sources_.push_back(output);
+      for (const Node input : inputs) targets_[input].push_back(output);
     }
   }
 
-  Uniformity& result_;
-  std::map<Buffer, int, ByCreation> splits_at_allocation_;
+  void add_escapes(const Effects& effects) {
+    for (const Buffer& buffer : effects.escapes) {
+      if (is_local(buffer)) sources_.push_back(buffer.get());
+    }
+  }
+
+  /// A local varies if threads that share it may disagree on whether to write it.
+  void add_writes(const Stmt& stmt) {
+    const Effects effects = effects_of(stmt);
+    add_escapes(effects);
+    for (const Buffer& buffer : effects.writes) {
+      if (!is_local(buffer)) continue;
+      targets_[stmt.get()].push_back(buffer.get());
+      for (size_t depth = depth_of_[buffer]; depth < enclosing_.size(); ++depth) {
+        targets_[enclosing_[depth].get()].push_back(buffer.get());
+      }
+    }
+  }
+
+  /// Threads that part ways before a jump stay apart as far out as its loop.
+  void add_jump() {
+    for (size_t depth = enclosing_.size(); depth > 1 && !is_loop(enclosing_[depth - 1]); --depth) {
+      targets_[enclosing_[depth - 1].get()].push_back(enclosing_[depth - 2].get());
+    }
+  }
+
+  std::vector<Node> sources_;
+  std::unordered_map<Node, std::vector<Node>> targets_;
+  Block enclosing_;
+  std::map<Buffer, size_t, ByCreation> depth_of_;
 };
 
-Uniformity::Uniformity(const Kernel& kernel) {
-  varying_vars_.insert(kernel.thread);
-  for (size_t marked = 0; marked != varying_vars_.size() + varying_locals_.size();) {
-    marked = varying_vars_.size() + varying_locals_.size();
-    Propagation(*this).run(kernel.body, 0);
-  }
-}
+}  // namespace
+
+Uniformity::Uniformity(const Kernel& kernel) : kernel_(kernel), varying_(Influences(kernel).varying()) {}
 
 bool Uniformity::is_uniform(const Expr& expr) const {
   return !any_of(expr, [&](const Expr& part) {
-    if (part->op == Op::Var) return varying_vars_.contains(part);
+    if (part->op == Op::Var) return varying_.contains(part.get());
     return part->op == Op::Extern || (part->op == Op::Place && !is_uniform(part->buffer));
   });
 }
 
-bool Uniformity::is_uniform(const Buffer& local) const { return !varying_locals_.contains(root(local)); }
+bool Uniformity::is_uniform(const Buffer& local) const { return !varying_.contains(root(local).get()); }
 
 bool Uniformity::jumps_diverge(const Block& block) const {
   return std::ranges::any_of(block, [&](const Stmt& stmt) {
@@ -168,7 +199,7 @@ bool one_thread_can_run(const Stmt& operation) {
 
 bool jumps_out(const Block& block) {
   return std::ranges::any_of(block, [](const Stmt& stmt) {
-    if (as<For>(stmt) != nullptr || as<While>(stmt) != nullptr) return false;
+    if (is_loop(stmt)) return false;
     bool jumps = as<Break>(stmt) != nullptr || as<Continue>(stmt) != nullptr;
     for_each_block(stmt, [&](const Block& body) { jumps = jumps || jumps_out(body); });
     return jumps;

@@ -20,13 +20,12 @@ class Uniformity {
   [[nodiscard]] bool has_uniform_control(const Stmt& stmt) const;
 
  private:
-  class Propagation;
-
   /// Whether some threads may leave the block by a jump that others do not take.
   [[nodiscard]] bool jumps_diverge(const Block& block) const;
 
-  std::unordered_set<Expr, ExprHash> varying_vars_;
-  BufferSet varying_locals_;
+  /// Keeps alive what `varying_` knows by address.
+  Kernel kernel_;
+  std::unordered_set<const void*> varying_;
 };
 
 /// Whether a tile operation has a meaning for a thread on its own: it has a local operand, or copies or fills no

@@ -87,6 +87,12 @@ TEST_F(ProgramTest, VariationFlowsThroughDataAndBackEdges) {
   EXPECT_TRUE(uniformity.is_uniform(other_local));
 }
 
+TEST_F(ProgramTest, ATensorOverAVaryingAddressVaries) {
+  const Buffer bound = make_tile("bound", DType::I32, Scope::Global, {8});
+  const Uniformity uniformity(kernel({make_stmt(Bind{bound, cast(DType::U64, thread), {}, {}})}));
+  EXPECT_FALSE(uniformity.is_uniform(load(first(bound))));
+}
+
 TEST_F(ProgramTest, VariationFlowsThroughControl) {
   const Stmt loop = serial({make_stmt(If{lt(thread, i), {make_stmt(Break{})}, {}}), set(local, integer(1))});
   const Stmt branch =
