@@ -31,7 +31,7 @@ class _Identity:
 
 def key_of(value: Any) -> Hashable:
     """Equal only for compile-time values that trace alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in PLAIN:
         return value
     if kind is bool:
@@ -46,7 +46,7 @@ def key_of(value: Any) -> Hashable:
         return kind, frozenset(map(key_of, value))
     if isinstance(value, Expr):
         return _Identity(value)
-    if dataclasses.is_dataclass(kind):
+    if hasattr(kind, "__dataclass_fields__"):
         return kind, *(key_of(getattr(value, field.name)) for field in dataclasses.fields(value))
     if hasattr(kind, "__dlpack__"):
         raise _core.ArgumentError(

@@ -43,6 +43,9 @@ class JITFunction:
         self._signature = inspect.signature(func)
         self._bind = with_signature(func, f"return ({listed(self._signature.parameters)})")
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.compile(*args, **kwargs)
+
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced function."""
         raise NotImplementedError
@@ -63,7 +66,7 @@ class JITFunction:
             return list(pool.map(lambda c: self.compile(**c) if isinstance(c, Mapping) else self.compile(*c), configs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+        return self if instance is None else types.MethodType(self, instance)
 
 
 class Factory(JITFunction):
@@ -87,8 +90,6 @@ class Factory(JITFunction):
         if key not in self._kernels:
             self._kernels[key] = _compile(self.get_tir(*args, **kwargs), **self._options)
         return self._kernels[key]
-
-    __call__ = compile
 
 
 class _Compiled(NamedTuple):

@@ -192,7 +192,8 @@ def test_recursive_macro_and_plain_loop_unroll_at_compile_time(run):
 def test_long_elif_chains_and_deep_loops_are_not_held_to_pythons_limit(run, load_source):
     chain = "".join(f"    elif x == {k}:\n        v = {k * k}\n" for k in range(1, 40))
     loops = "".join(f"{'    ' * (k + 1)}for i{k} in T.serial(1):\n" for k in range(19)) + "    " * 20 + "v += 1\n"
-    source = f"@T.macro\ndef body(x):\n    v = T.alloc_var('int32')\n    if x <= 0:\n        v = 0\n{chain}{loops}    return v\n"
+    start = "@T.macro\ndef body(x):\n    v = T.alloc_var('int32')\n    if x <= 0:\n        v = 0\n"
+    source = f"{start}{chain}{loops}    return v\n"
     assert_array_equal(per_element(run, load_source(source)["body"]), X.clip(0) ** 2 + 1)
 
 

@@ -171,5 +171,5 @@ def test_imported_cuda_source_runs_on_a_gpu_and_is_refused_elsewhere(run):
     if run.kind == "cuda":
         assert_array_equal(run(external, [1], x), 2 * x + 0.5)
     else:
-        with pytest.raises(tw.CompileError, match="source|twice"):
+        with pytest.raises(tw.CompileError, match=r"source|twice"):
             run(external, [1], x)

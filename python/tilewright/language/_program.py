@@ -31,9 +31,8 @@ def _rewritten(source: Source, outer_names: frozenset[str]) -> tuple[types.CodeT
         rewrite(source, function)
         function.name = "_tw_function"
         # Inside a function with these parameters, the names are compiled as a closure's.
-        arguments = ast.arguments([], [ast.arg(name) for name in sorted(outer_names)], None, [], [], None, [])
-        outer = ast.FunctionDef("_tw_outer", arguments, [function], [], None)
-        module = ast.fix_missing_locations(ast.Module([outer], []))
+        module: Any = ast.parse(f"def _tw_outer({', '.join(sorted(outer_names))}): pass")
+        module.body[0].body = [ast.fix_missing_locations(function)]
         compiled = compile(module, code.co_filename, "exec", code.co_flags & POSTPONED, dont_inherit=True)
     except RecursionError:
         refuse(f"'{code.co_name}' has statements or expressions that are nested too deep; assign parts to names")

@@ -186,7 +186,7 @@ def trace_eager(
                     values[name] = declarations.declare(name, annotation)
                 elif values[name] is not None:
                     values[name] = Undeclared(name)
-            call = inspect.BoundArguments(inspect.signature(program.func), values)  # type: ignore[arg-type]
+            call = inspect.BoundArguments(inspect.signature(program.func), values)
             try:
                 result = program.run(trace, call.args, call.kwargs)
                 declarations.require_constants()

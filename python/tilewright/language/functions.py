@@ -74,7 +74,7 @@ def prim_func(func: Callable[..., None]) -> PrimFunc:
     with tracing(trace):
         signature = inspect.signature(func)
         params = {name: _declare(program, parameter) for name, parameter in signature.parameters.items()}
-        call = inspect.BoundArguments(signature, params)  # type: ignore[arg-type]
+        call = inspect.BoundArguments(signature, params)
         if program.run(trace, call.args, call.kwargs) is not None:
             refuse("a prim_func returns nothing; store its results in a tensor parameter, and name that in out_idx")
         return finish(trace.builder, list(params.values()))

@@ -62,7 +62,7 @@ def if_then_else(condition: object, a: object, b: object) -> Expr:
 
 def cast(x: object, dtype: object) -> Expr:
     # Constants such as `T.float32("-inf")` are spelled as Python's `float` takes them.
-    value = float(x) if x.__class__ is str and x in ("inf", "-inf", "nan") else x  # type: ignore[arg-type]
+    value = float(x) if x.__class__ is str and x in ("inf", "-inf", "nan") else x
     return Expr(handle_of(value)).astype(dtype)
 
 

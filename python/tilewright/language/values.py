@@ -29,7 +29,7 @@ def handle_of(value: object) -> _core.Value:
     if isinstance(value, float):
         return _core.Value.of_float(value)
     if isinstance(value, np.generic) and is_scalar(value):
-        return builder().convert(dtypes.dtype(value.dtype).code, _core.Value.of_float(float(value)))  # type: ignore[arg-type]
+        return builder().convert(dtypes.dtype(value.dtype).code, _core.Value.of_float(float(value)))
     if isinstance(value, Region):
         refuse(
             f"'{value.name}' is a whole buffer or a slice, but a scalar is needed here; index it in a T.Parallel loop"
