@@ -42,6 +42,7 @@ bench: build gpu-packages
 	$(BIN)/python -m benchmarks.gemm
 	$(BIN)/python -m benchmarks.cpu_gemm
 	$(BIN)/python -m benchmarks.overheads
+	$(BIN)/python -m benchmarks.simulator
 
 wheel: $(VENV)/installed
 	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
