@@ -1,5 +1,7 @@
 #include "targets/gpu/build.h"
 
+#include <algorithm>
+
 namespace tw::gpu {
 namespace {
 
@@ -71,6 +73,15 @@ Substitution bind_vars(const std::vector<Var>& vars, const std::vector<Expr>& va
 
 bool is_control(const Stmt& stmt) {
   return as<If>(stmt) != nullptr || as<For>(stmt) != nullptr || as<While>(stmt) != nullptr;
+}
+
+std::optional<int64_t> constant_grid_size(const Kernel& kernel) {
+  int64_t size = 1;
+  for (const Expr& extent : kernel.grid) {
+    if (!as_int(extent)) return std::nullopt;
+    size *= std::clamp<int64_t>(*as_int(extent), 0, 1 << 20);
+  }
+  return size;
 }
 
 std::optional<Shape> constant_shape(const Parallel& loop) {

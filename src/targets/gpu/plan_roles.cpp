@@ -47,16 +47,6 @@ std::vector<Channel> group_into_channels(const Lowering& lowering, const std::ve
   return channels;
 }
 
-/// The number of blocks, if it is known now.
-std::optional<int64_t> grid_size(const Kernel& kernel) {
-  int64_t size = 1;
-  for (const Expr& extent : kernel.grid) {
-    if (!as_int(extent)) return std::nullopt;
-    size *= std::clamp<int64_t>(*as_int(extent), 0, 1 << 20);
-  }
-  return size;
-}
-
 /// Divides the spare shared memory between stages, the staging of stores and a second resident block.
 void plan_stages(Lowering& lowering, RolePlan& roles) {
   Plan& plan = lowering.plan;
@@ -68,10 +58,10 @@ void plan_stages(Lowering& lowering, RolePlan& roles) {
 
   // A single consumer leaves the tensor cores idle between its products, unless another block fills the gaps.
   const int64_t other_block = (lowering.device.shared_bytes + kReservedBytes) / 2;
-  const bool has_room = plan.registers + kWorkingRegisters <= split_registers(plan.threads, 2, true).consumer &&
+  const bool has_room = fragments_fit(plan.registers * plan.threads, plan.threads, 2) &&
                         stages_in(plan.spare_shared_bytes - other_block - staging) >= 2;
   const bool gains = plan.threads == kWarpGroup &&
-                     grid_size(lowering.kernel).value_or(kMaxDimension) > lowering.device.multiprocessors;
+                     constant_grid_size(lowering.kernel).value_or(kMaxDimension) > lowering.device.multiprocessors;
   if (has_room && overrides.blocks_per_multiprocessor.value_or(gains ? 2 : 1) == 2) {
     roles.blocks_per_multiprocessor = 2;
     plan.spare_shared_bytes -= other_block;

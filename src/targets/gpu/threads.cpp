@@ -16,19 +16,8 @@ namespace {
 
 constexpr int kRegisterFile = 65536;
 constexpr int kMostThreads = 1024;
-
-/// 32-bit words of fragments that are live between two statements, at the worst point.
-int64_t peak_words(const Block& body) {
-  std::map<int, int64_t> changes;
-  for (const auto& [fragment, lifetime] : lifetimes(body, Scope::Fragment)) {
-    changes[lifetime.first] += ceil_div(tile_bytes(fragment), 4);
-    changes[lifetime.last] -= ceil_div(tile_bytes(fragment), 4);
-  }
-  int64_t live = 0;
-  int64_t peak = 0;
-  for (const auto& [position, change] : changes) peak = std::max(peak, live += change);
-  return peak;
-}
+/// What a thread needs beside its fragments, for addresses and temporaries.
+constexpr int64_t kWorkingRegisters = 32;
 
 /// The warpgroups on which every product that can use wgmma does, with room for the fragments.
 std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
@@ -44,7 +33,7 @@ std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
     // Two warpgroups come first: one multiplies while the other waits or stores.
     for (const int groups : {2, 3, 1, 4}) {
       const int threads = groups * kWarpGroup;
-      if (words / threads + kWorkingRegisters > split_registers(threads, 1, false).consumer) continue;
+      if (!fragments_fit(words, threads)) continue;
       if (whole_rows && threads < lowering.kernel.threads && groups == 1 && !chooser.wants_whole_rows()) continue;
       const bool suits = std::all_of(products.begin(), products.end(), [&](const auto& product) {
         const ProductPlan plan = chooser.choose(*product.first, product.second, threads).plan;
@@ -68,6 +57,22 @@ int free_threads(const Lowering& lowering, int64_t words) {
 
 }  // namespace
 
+int64_t peak_fragment_words(const Block& body) {
+  std::map<int, int64_t> changes;
+  for (const auto& [fragment, lifetime] : lifetimes(body, Scope::Fragment)) {
+    changes[lifetime.first] += ceil_div(tile_bytes(fragment), 4);
+    changes[lifetime.last] -= ceil_div(tile_bytes(fragment), 4);
+  }
+  int64_t live = 0;
+  int64_t peak = 0;
+  for (const auto& [position, change] : changes) peak = std::max(peak, live += change);
+  return peak;
+}
+
+bool fragments_fit(int64_t words, int threads, int blocks_per_multiprocessor) {
+  return words / threads + kWorkingRegisters <= split_registers(threads, blocks_per_multiprocessor, false).consumer;
+}
+
 RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocessor, bool busy_producer) {
   const auto rounded = [](int registers) { return std::min(registers, 240) / 8 * 8; };
   const int groups = consumer_threads / kWarpGroup;
@@ -79,7 +84,7 @@ RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocesso
 
 void plan_threads(Lowering& lowering) {
   Kernel& kernel = lowering.kernel;
-  const int64_t words = peak_words(kernel.body);
+  const int64_t words = peak_fragment_words(kernel.body);
   if (const Stmt observer = thread_count_observer(kernel)) {
     lowering.context.note(
         observer->span, "threads",

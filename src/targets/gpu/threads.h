@@ -1,11 +1,14 @@
 #pragma once
 
-#include <cstdint>
+#include "ir/stmt.h"
 
 namespace tw::gpu {
 
-/// What a thread needs beside its fragments, for addresses and temporaries.
-constexpr int64_t kWorkingRegisters = 32;
+/// 32-bit words of fragments that are live between two statements, at the worst point.
+int64_t peak_fragment_words(const Block& body);
+
+/// Whether that many consumers, beside a producer, can hold the fragments in registers.
+bool fragments_fit(int64_t words, int threads, int blocks_per_multiprocessor = 1);
 
 /// Registers for each thread of a block that has one producer warpgroup beside its consumers.
 struct RegisterSplit {

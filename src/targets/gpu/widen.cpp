@@ -1,4 +1,117 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "targets/gpu/build.h"
 #include "targets/gpu/passes.h"
+#include "targets/gpu/shared_memory.h"
+#include "targets/gpu/threads.h"
+#include "targets/gpu/units.h"
+#include "transform/merge_tiles.h"
+
 namespace tw::gpu {
-void widen_tiles(Lowering& /*lowering*/) {}
+namespace {
+
+/// What one step of a block does in its loops, where wgmma runs.
+struct Step {
+  int64_t multiply_adds = 0;
+  int64_t loaded_bytes = 0;
+  int64_t widest_product = 0;
+  /// The loops whose products are shallower than the widest swizzle.
+  std::vector<Var> shallow_loops;
+};
+
+Step measure(const Lowering& lowering) {
+  const UnitChooser chooser(lowering);
+  Step step;
+  visit_with_facts(lowering.kernel.body, lowering.facts(), [&](const Stmt& stmt, const Facts& outside) {
+    const auto* loop = as<For>(stmt);
+    if (loop == nullptr) return;
+    const Facts facts = outside.inside(stmt, loop->body);
+    for (const Stmt& inner : loop->body) {
+      if (const auto* copy = as<Copy>(inner); copy != nullptr && copy->source.buffer->scope == Scope::Global) {
+        step.loaded_bytes += bytes(copy->source.buffer->dtype, product(copy->source.extents));
+      }
+      const auto* gemm = as<Gemm>(inner);
+      if (gemm == nullptr || chooser.choose(*gemm, facts, kWarpGroup).plan.unit != Unit::Wgmma) continue;
+      // In units of 16-bit products: narrower ones are faster in proportion.
+      step.multiply_adds += gemm->m() * gemm->n() * bytes(gemm->a.buffer->dtype, gemm->k()) / 2;
+      step.widest_product = std::max(step.widest_product, gemm->n());
+      if (bytes(gemm->a.buffer->dtype, gemm->k()) < kWidestSwizzle) step.shallow_loops.push_back(loop->var);
+    }
+  });
+  return step;
+}
+
+/// Leaves room for the three stages that hide a load's latency, and for fragments in the registers of two warpgroups.
+bool fits(const Lowering& lowering) {
+  constexpr int kConsumers = 2 * kWarpGroup;
+  return arrange_shared(lowering).bytes + 2 * measure(lowering).loaded_bytes <= lowering.device.shared_bytes &&
+         fragments_fit(peak_fragment_words(lowering.kernel.body), kConsumers);
+}
+
+/// Waves of blocks, times the longer of a step's products and its loads. Requires: the grid is constant.
+double estimated_time(const Lowering& lowering) {
+  // What the tensor cores multiply in the time that a multiprocessor takes to draw one byte from L2.
+  constexpr int64_t kMultiplyAddsPerByte = 38;
+  // A wider wgmma reads less shared memory for the same work.
+  constexpr double kColumnsOfOverhead = 2;
+  const Step step = measure(lowering);
+  const int64_t waves = ceil_div(constant_grid_size(lowering.kernel).value(), lowering.device.multiprocessors);
+  return static_cast<double>(waves) *
+         static_cast<double>(std::max(step.multiply_adds, step.loaded_bytes * kMultiplyAddsPerByte)) *
+         (1 + kColumnsOfOverhead / static_cast<double>(step.widest_product));
+}
+
+Lowering with_kernel(const Lowering& lowering, const Kernel& kernel) {
+  return {lowering.function, lowering.device, lowering.context, kernel, lowering.plan};
+}
+
+bool merge_some_blocks(Lowering& lowering) {
+  std::optional<Kernel> best;
+  double best_time = estimated_time(lowering);
+  size_t best_axis = 0;
+  for (size_t axis = 0; axis < lowering.kernel.grid.size(); ++axis) {
+    const std::optional<Kernel> merged = merge_blocks(lowering.function, lowering.kernel, axis);
+    if (!merged) continue;
+    const Lowering candidate = with_kernel(lowering, *merged);
+    if (measure(candidate).multiply_adds == 0 || !fits(candidate) || estimated_time(candidate) >= best_time) continue;
+    best = merged;
+    best_time = estimated_time(candidate);
+    best_axis = axis;
+  }
+  if (!best) return false;
+  lowering.kernel = *best;
+  lowering.context.note(best->span, "tiles",
+                        fmt::format("each block does the work of two neighbours along axis {}", best_axis));
+  return true;
+}
+
+bool merge_some_steps(Lowering& lowering) {
+  for (const Var& loop : measure(lowering).shallow_loops) {
+    const std::optional<Kernel> merged = merge_steps(lowering.function, lowering.kernel, loop);
+    if (!merged || !fits(with_kernel(lowering, *merged))) continue;
+    lowering.kernel = *merged;
+    lowering.context.note(merged->span, "tiles",
+                          fmt::format("each step of the loop over '{}' does the work of two", loop->name));
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void widen_tiles(Lowering& lowering) {
+  if (!lowering.context.options.widen_tiles || measure(lowering).multiply_adds == 0 ||
+      thread_count_observer(lowering.kernel) || residency_observer(lowering.function, lowering.kernel)) {
+    return;
+  }
+  // Fewer blocks could leave multiprocessors idle, so a grid whose size comes at launch stays as it is.
+  bool merges = constant_grid_size(lowering.kernel).has_value();
+  while (merges) merges = measure(lowering).multiply_adds != 0 && merge_some_blocks(lowering);
+  while (merge_some_steps(lowering)) {
+  }
+}
+
 }  // namespace tw::gpu
