@@ -73,13 +73,15 @@ class Influences {
 
   explicit Influences(const Kernel& kernel) : sources_{kernel.thread.get()} { add(kernel.body); }
 
-  std::unordered_set<Node> varying() {
+  std::unordered_set<Node> varying(const BufferSet& mirrored) {
     std::unordered_set<Node> reached;
+    for (const Buffer& local : mirrored) reached.insert(local.get());
     for (std::vector<Node> pending = sources_; !pending.empty();) {
       const Node node = pending.back();
       pending.pop_back();
       if (reached.insert(node).second) pending.insert(pending.end(), targets_[node].begin(), targets_[node].end());
     }
+    for (const Buffer& local : mirrored) reached.erase(local.get());
     return reached;
   }
 
@@ -159,7 +161,8 @@ class Influences {
 
 }  // namespace
 
-Uniformity::Uniformity(const Kernel& kernel) : kernel_(kernel), varying_(Influences(kernel).varying()) {}
+Uniformity::Uniformity(const Kernel& kernel, const BufferSet& mirrored)
+    : kernel_(kernel), varying_(Influences(kernel).varying(mirrored)) {}
 
 bool Uniformity::is_uniform(const Expr& expr) const {
   return !any_of(expr, [&](const Expr& part) {

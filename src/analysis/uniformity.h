@@ -12,7 +12,8 @@ namespace tw {
 /// varying local.
 class Uniformity {
  public:
-  explicit Uniformity(const Kernel& kernel);
+  /// `mirrored` are locals that are known to hold the same values in every thread, however they were computed.
+  explicit Uniformity(const Kernel& kernel, const BufferSet& mirrored = {});
 
   [[nodiscard]] bool is_uniform(const Expr& expr) const;
   [[nodiscard]] bool is_uniform(const Buffer& local) const;

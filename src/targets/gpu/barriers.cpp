@@ -38,7 +38,8 @@ BufferSet wgmma_operands(const Block& block) {
 
 class BarrierInserter {
  public:
-  explicit BarrierInserter(const Lowering& lowering) : lowering_(lowering), uniformity_(lowering.kernel) {
+  explicit BarrierInserter(const Lowering& lowering)
+      : lowering_(lowering), uniformity_(lowering.kernel, lowering.plan.mirrored) {
     for (const SharedPlacement& placement : lowering.kernel.launch.placements)
       offsets_[placement.buffer] = placement.offset;
   }

@@ -102,6 +102,7 @@ std::vector<FragmentAccess> accesses_outside_loops(const Block& block) {
 }
 
 bool overwrites(const Parallel& loop, const Buffer& tile) {
+  if (tile->scope == Scope::Global) return false;
   const Region whole = Region::whole(tile);
   Shape shape;
   std::vector<Expr> vars;

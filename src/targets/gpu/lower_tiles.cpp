@@ -87,7 +87,9 @@ class TileLowering {
   /// What is still a place in a fragment is one that every thread holds whole, or the operand of a pin.
   Expr whole_in_registers(const Expr& expr) {
     if (expr->op != Op::Place || expr->buffer->scope != Scope::Fragment) return expr;
-    const Expr index = register_of(lowering_.plan.fragments.at(expr->buffer), indices_of(expr));
+    const Layout& layout = lowering_.plan.fragments.at(expr->buffer);
+    if (layout.is_held_whole()) lowering_.plan.mirrored.insert(registers_.at(expr->buffer));
+    const Expr index = register_of(layout, indices_of(expr));
     return place(registers_.at(expr->buffer), {index}, mask_of(expr));
   }
 

@@ -47,6 +47,8 @@ struct Plan {
   BufferSet exclusive;
   /// Shared buffers whose accesses are already ordered, and need no inserted barrier.
   BufferSet self_synchronized;
+  /// The registers of fragments that every thread holds whole.
+  BufferSet mirrored;
   /// The loop in which a persistent block visits its tiles.
   Var tile_loop;
 

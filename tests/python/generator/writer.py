@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from .program import EXACT, Program, numpy_type
 
 COMMON_TYPES = ["float32"] * 6 + ["float16"] * 4 + ["int32"] * 4 + ["bfloat16"] * 2 + list(EXACT)
+# A fragment may have to pass through shared memory whole.
+MAX_TILE_ELEMENTS = 128 * 256
 
 
 class NoRoomError(Exception):
@@ -149,7 +151,7 @@ class Writer(random.Random):
         """The caller writes all of it before anything reads it."""
         dtype = dtype or self.type_for(base + room)
         scope = scope or self.choice(["shared", "fragment"])
-        if base + room > EXACT[dtype]:
+        if base + room > EXACT[dtype] or math.prod(shape) > MAX_TILE_ELEMENTS:
             raise NoRoomError
         self.spend(scope, math.prod(shape) * max(numpy_type(dtype).itemsize, 4 if scope == "fragment" else 1))
         tile = Tile(self.name(scope[0]), tuple(shape), dtype, scope, base, room, base + room)
