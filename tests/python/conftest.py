@@ -3,6 +3,7 @@
 import os
 import runpy
 
+import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
 import numpy as np
 import pytest
 

@@ -77,6 +77,7 @@ IN_A_KERNEL = [
     ("while True:  # here\n    break", "always true at compile time"),
     ("for i in T.Parallel(64):\n    T.clear(c)", "cannot be inside T.Parallel"),
     ("for i in T.Parallel(64):\n    T.sync_threads()", "cannot be inside T.Parallel"),
+    ("for i, j in T.grid(2, 2):\n    break", "`break` cannot end a T.grid"),
     ("for i in T.Parallel(64):\n    break", "`break` cannot end a T.Parallel"),
     ("for i in T.Parallel(4):\n    for k in T.Pipelined(4): pass", "T.Pipelined cannot be inside T.Parallel"),
     ("for i in T.Parallel(4):\n    V[i] = 0\n    for j in T.Parallel(4): X[i, j] = 0", "must be its whole body"),

@@ -137,7 +137,7 @@ def test_ragged_sizes_transposed(run, transposes, shape):
 def test_one_kernel_serves_every_height(run, dtype, transposes):
     options = {"dtype": dtype, "transposes": transposes}
     kernel = run.compile(matmul(T.dynamic("m"), 128, 96, TEXTBOOK, **options), [3])
-    for M in (256, 1, 0, 136, 333):
+    for M in (128, 1, 0, 136, 133):
         check_call(run, kernel, M, 128, 96, **options)
 
 

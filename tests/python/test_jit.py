@@ -132,6 +132,21 @@ def test_constants_come_from_strides_and_packed_arrays(run):
         assert_array_equal(total, x[2] + pitch * 100 + 6000 + [1, -1])
 
 
+def test_a_constant_is_an_ordinary_integer_even_before_its_declaration(run):
+    @tw.jit(target=run.target)
+    def fill(X):
+        H, W = T.const("H, W")
+        value = {3: 30, 5: 50}[W]
+        X: T.Tensor((H, W), "float32")
+        with T.Kernel(1):
+            T.fill(X, value)
+
+    for width in (3, 5):
+        x = counting(5, width)
+        run.call(fill, x)
+        assert_array_equal(x, np.full((5, width), width * 10))
+
+
 def test_mistakes_in_eager_functions(run):
     @tw.jit(target=run.target)
     def faulty(X, fault):

@@ -23,6 +23,22 @@ def test_thread_and_block_indices_along_each_axis(run):
     assert_array_equal(run(label, [0]).ravel(), np.arange(384))
 
 
+def test_a_jump_in_a_loop_over_threads_ends_only_that_loop(run):
+    @T.prim_func
+    def count(Out: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            for _ in T.serial(3):
+                for x in T.thread_binding(32, thread="threadIdx.x"):
+                    if x % 2 == 0:
+                        continue
+                    Out[x] += 10
+                Out[T.get_thread_binding()] += 1
+
+    out = np.zeros(32, np.int32)
+    run(count, [], out)
+    assert_array_equal(out, [3, 33] * 16)
+
+
 @pytest.mark.parametrize("explicit", [False, True])
 def test_a_tree_sum_needs_no_barriers_of_its_own(run, explicit):
     @T.prim_func

@@ -183,7 +183,8 @@ class Frame:
 
     def enter_for(self, loop: object) -> Any:
         if isinstance(loop, BoundIndex):
-            self._open(is_loop=False, depth=0)
+            serial(1).begin(())  # Gives `break` and `continue` a loop to end.
+            self._open(is_loop=True)
             return Expr(loop.handle)
         if isinstance(loop, range):
             loop = serial(loop.start, loop.stop, loop.step)
@@ -208,6 +209,8 @@ class Frame:
         self._close()
 
     def jump(self, is_break: bool) -> None:
+        if is_break and next((scope.depth for scope in reversed(self._scopes) if scope.is_loop), 1) > 1:
+            refuse("`break` cannot end a T.grid, which is several loops; write them out with T.serial")
         self._builder.jump(is_break)
 
     def check(self, condition: object, message: Lazy | None = None) -> None:

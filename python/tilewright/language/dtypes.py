@@ -3,7 +3,6 @@
 import builtins
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
 import numpy as np
 
 from .. import _core

@@ -19,7 +19,7 @@ from .memory import Tensor, TensorType, split_names
 from .values import Buffer, Expr, is_scalar
 
 # Most tile sizes divide it, so that arithmetic on a guess seldom gives zero.
-_GUESS = 1024
+_FIRST_GUESS = 1024
 
 
 class _Guess(int):
@@ -70,6 +70,7 @@ class EagerDeclarations:
     """The run-time parameters in order, with an `Undeclared` for an array that was not given."""
     constants: dict[str, int]
     sources: dict[str, SizeSource]
+    guess: int
     asked: set[str] = dataclasses.field(default_factory=set)
     guessed: set[str] = dataclasses.field(default_factory=set)
     inputs: dict[str, Buffer | Expr] = dataclasses.field(default_factory=dict)
@@ -84,7 +85,7 @@ class EagerDeclarations:
         if name in self.constants:
             return self.constants[name]
         self.guessed.add(name)
-        guess = _Guess(_GUESS)
+        guess = _Guess(self.guess)
         guess.name = name
         return guess
 
@@ -168,6 +169,30 @@ def _returned(declarations: EagerDeclarations, result: Any) -> list[Buffer]:
     return returned
 
 
+def _attempt(
+    program: Program, arguments: Mapping[str, Any], annotations: Mapping[str, object], declarations: EagerDeclarations
+) -> EagerTrace:
+    trace = program.new_trace()
+    trace.eager = declarations
+    with tracing(trace):
+        values = dict(arguments)
+        for name, annotation in annotations.items():
+            if annotation is not None:
+                program.blame_parameter(name)
+                values[name] = declarations.declare(name, annotation)
+            elif values[name] is not None:
+                values[name] = Undeclared(name)
+        call = inspect.BoundArguments(inspect.signature(program.func), values)
+        result = program.run(trace, call.args, call.kwargs)
+        declarations.require_constants()
+        if unknown := sorted(declarations.constants.keys() - declarations.sources.keys() - declarations.asked):
+            refuse(f"'{program.func.__name__}' has no parameter or T.const named {', '.join(unknown)}")
+        inputs = {k: declarations.inputs[name] for k, name in enumerate(annotations) if name in declarations.inputs}
+        traced = finish(trace.builder, [*inputs.values(), *_returned(declarations, result)])
+    container = next((kind for kind in (tuple, list) if isinstance(result, kind)), None)
+    return EagerTrace(traced, list(inputs), container, list(declarations.sources.values()))
+
+
 def trace_eager(
     program: Program, arguments: Mapping[str, Any], annotations: Mapping[str, object], given: Mapping[str, int]
 ) -> EagerTrace:
@@ -175,27 +200,16 @@ def trace_eager(
     constants: dict[str, int] = dict(given)
     sources: dict[str, SizeSource] = {}
     run_time = {name: arguments[name] for name in annotations}
+    shapes = [getattr(array, "shape", ()) for array in run_time.values() if not isinstance(array, Undeclared)]
+    guesses = [_FIRST_GUESS, *sorted({int(size) for shape in shapes for size in shape})]
     while True:
-        trace = program.new_trace()
-        declarations = trace.eager = EagerDeclarations(program.func.__name__, run_time, constants, sources)
-        with tracing(trace):
-            values = dict(arguments)
-            for name, annotation in annotations.items():
-                if annotation is not None:
-                    program.blame_parameter(name)
-                    values[name] = declarations.declare(name, annotation)
-                elif values[name] is not None:
-                    values[name] = Undeclared(name)
-            call = inspect.BoundArguments(inspect.signature(program.func), values)
-            try:
-                result = program.run(trace, call.args, call.kwargs)
-                declarations.require_constants()
-            except _Restart:
-                continue
-            if unknown := sorted(given.keys() - declarations.asked):
-                refuse(f"'{program.func.__name__}' has no parameter or T.const named {', '.join(unknown)}")
-            names = [name for name in run_time if name in declarations.inputs]
-            params = [declarations.inputs[name] for name in names] + list(_returned(declarations, result))
-            container = next((kind for kind in (tuple, list) if isinstance(result, kind)), None)
-            positions = [list(run_time).index(name) for name in names]
-            return EagerTrace(finish(trace.builder, params), positions, container, list(sources.values()))
+        declarations = EagerDeclarations(program.func.__name__, run_time, constants, sources, guesses[0])
+        try:
+            return _attempt(program, arguments, annotations, declarations)
+        except _Restart:
+            continue
+        except Exception:
+            # The guess may be to blame, as in `tiles[W]`, and one of the arrays' own sizes may get further.
+            if not declarations.is_guessing or len(guesses) == 1:
+                raise
+            del guesses[0]

@@ -5,8 +5,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
-
 from . import dtypes
 from ._trace import builder, refuse
 from .values import Expr, apply, handle_of, is_scalar
@@ -82,6 +80,8 @@ def infinity(dtype: object) -> Expr:
 
 
 def _finite_limit(dtype: object, end: str) -> Expr:
+    import ml_dtypes  # It takes longer to import than all the rest of the language.
+
     kind = dtypes.dtype(dtype)
     if kind == dtypes.bool:
         refuse(f"T.{end}_value needs a type of numbers, not bool")
