@@ -81,6 +81,7 @@ class Target {
     }
   }
 
+  [[nodiscard]] int64_t index() const { return index_; }
   [[nodiscard]] Element read(int element) const { return window_.memory.read(access_.format, index_ + element); }
 
   void write(int element, Element value) {
@@ -124,6 +125,17 @@ class Target {
   int64_t index_;
   uint32_t changed_ = 0;
 };
+
+/// The lanes nearly always name the same element of a local buffer. One check then does for all, and this is its index.
+std::optional<int64_t> common_local_index(const Turn& turn, const Access& access, LaneMask lanes, Effect effect) {
+  if (access.buffer->scope != Scope::Local || lanes == 0) return std::nullopt;
+  for (const Dimension& dimension : access.dimensions) {
+    if (!turn.warp[dimension.index].agree(lanes)) return std::nullopt;
+  }
+  const Target target(turn, access, first_lane(lanes));
+  target.watch(effect);
+  return target.index();
+}
 
 }  // namespace
 
@@ -215,6 +227,16 @@ void load(const Turn& turn, const Access& access, Slot first) {
     if (enabled != turn.active) result(element) = turn.warp[access.fallback[element]];
     for_each_lane(turn.active & mask.undefined, [&](int lane) { result(element).set(lane, {0, mask.origin}); });
   }
+  if (const auto index = common_local_index(turn, access, enabled, Effect::Read)) {
+    const int64_t offset = turn.storage(access).offset;
+    for (int element = 0; element < access.count; ++element) {
+      Lanes& values = result(element);
+      for_each_lane(enabled, [&](int lane) {
+        values.set(lane, (turn.warp.registers(lane) + offset).read(access.format, *index + element));
+      });
+    }
+    return;
+  }
   for_each_lane(enabled, [&](int lane) {
     const Target target(turn, access, lane);
     target.watch(Effect::Read);
@@ -238,7 +260,18 @@ void take_address(const Turn& turn, const Access& access, Slot result) {
 
 void store(const Turn& turn) {
   const Access& access = turn.command.places[0];
-  for_each_lane(enabled_lanes(turn, access), [&](int lane) {
+  const LaneMask enabled = enabled_lanes(turn, access);
+  if (const auto index = common_local_index(turn, access, enabled, Effect::Write)) {
+    const int64_t offset = turn.storage(access).offset;
+    for (int element = 0; element < access.count; ++element) {
+      const Lanes& values = turn.warp[turn.command.operands[element]];
+      for_each_lane(enabled, [&](int lane) {
+        (turn.warp.registers(lane) + offset).write(access.format, *index + element, values.get(lane));
+      });
+    }
+    return;
+  }
+  for_each_lane(enabled, [&](int lane) {
     Target target(turn, access, lane);
     for (int element = 0; element < access.count; ++element) {
       target.write(element, turn.warp[turn.command.operands[element]].get(lane));

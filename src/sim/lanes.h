@@ -48,6 +48,13 @@ struct Lanes {
     undefined |= lane_bit(lane);
     origin = element.undefined;
   }
+  /// Whether these lanes, at least one, hold the same defined value.
+  [[nodiscard]] bool agree(LaneMask lanes) const {
+    uint64_t differences = undefined & lanes;
+    const uint64_t first = bits[first_lane(lanes)];
+    for_each_lane(lanes, [&](int lane) { differences |= bits[lane] ^ first; });
+    return differences == 0;
+  }
   [[nodiscard]] LaneMask nonzero() const {
     LaneMask mask = 0;
     for (int lane = 0; lane < kLanes; ++lane) mask |= static_cast<LaneMask>(bits[lane] != 0) << lane;

@@ -65,11 +65,8 @@ class Factor {
 int64_t uniform_address(const Turn& turn, const Access& place, int64_t count, int64_t alignment) {
   const int64_t address = bytes_at(turn, place, 0, count, alignment).address;
   for (const Dimension& dimension : place.dimensions) {
-    const Lanes& index = turn.warp[dimension.index];
-    for (int lane = 1; lane < kLanes; ++lane) {
-      if (index.bits[lane] == index.bits[0]) continue;
-      fail(turn, lane, fmt::format("divergent operand: the lanes name different parts of '{}'", place.buffer->name));
-    }
+    if (turn.warp[dimension.index].agree(kAllLanes)) continue;
+    fail(turn, 0, fmt::format("divergent operand: the lanes name different parts of '{}'", place.buffer->name));
   }
   return address;
 }
