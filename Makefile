@@ -11,6 +11,8 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-d
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CPP_FILES = $(shell find src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 
+# The wheel is built with the same compiler, so that it finds its objects in the cache.
+export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 
 .PHONY: build demo test lint format bench wheel clean build-packages lint-packages gpu-packages

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import tilewright as tw
 
+import tilewright as tw
 from benchmarks.gemm import sizes, spell
 from examples.gemm import check, matmul
 

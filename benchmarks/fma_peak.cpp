@@ -1,4 +1,5 @@
-// Keeps a core's multiply-add units full, with no memory traffic. cpu_gemm.py builds it for the machine that it runs on.
+// Keeps a core's multiply-add units full, with no memory traffic. cpu_gemm.py builds it for the machine that it runs
+// on.
 
 #include <cstdint>
 

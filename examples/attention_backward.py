@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+from harness import call, check, choose_target, normal, softmax
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal, softmax
 
 
 @tw.jit(out_idx=[-3, -2, -1])

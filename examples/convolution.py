@@ -1,10 +1,11 @@
 """A two-dimensional convolution as a GEMM, whose tiles of patches are gathered from the image as they are needed."""
 
 import numpy as np
-import tilewright as tw
-import tilewright.language as T
 from harness import call, check, choose_target, normal
 from numpy.lib.stride_tricks import sliding_window_view
+
+import tilewright as tw
+import tilewright.language as T
 
 
 @tw.jit

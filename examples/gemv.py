@@ -1,9 +1,10 @@
 """Matrix times vector, written for single threads: one warp to a row, with wide loads."""
 
 import numpy as np
+from harness import call, check, choose_target, normal
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal
 
 
 @tw.jit(out_idx=[-1])

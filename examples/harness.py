@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
 import tilewright as tw
 
 _rng = np.random.default_rng(0)

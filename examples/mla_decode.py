@@ -6,10 +6,11 @@ Several blocks share each sequence, and a second launch joins their results.
 import math
 
 import numpy as np
-import tilewright as tw
-import tilewright.language as T
 from block_sparse_attention import softmax_step
 from harness import call, check, choose_target, normal, softmax
+
+import tilewright as tw
+import tilewright.language as T
 
 
 @tw.jit(out_idx=[-1])

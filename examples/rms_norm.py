@@ -1,9 +1,10 @@
 """RMSNorm, compiled once for each width and run on any number of rows."""
 
 import numpy as np
+from harness import call, check, choose_target, normal
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal
 
 
 @tw.jit

@@ -1,9 +1,10 @@
 """The k largest values of each row and where they are, as a router of experts needs them. Ties go to the first."""
 
 import numpy as np
+from harness import call, check, choose_target, normal
+
 import tilewright as tw
 import tilewright.language as T
-from harness import call, check, choose_target, normal
 
 
 @tw.jit

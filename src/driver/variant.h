@@ -24,7 +24,7 @@ struct Variant {
 enum class Goal : uint8_t { Source, Executable };
 
 /// Runs the target's back end over a function at `Level::Tile`. `observer` sees each kernel after each pass.
-[[nodiscard]] Variant compile_variant(const Function& input, const Target& target, const Settings& settings,
-                                      Goal goal, decltype(Context::observer) observer = {});
+[[nodiscard]] Variant compile_variant(const Function& input, const Target& target, const Settings& settings, Goal goal,
+                                      decltype(Context::observer) observer = {});
 
 }  // namespace tw::driver

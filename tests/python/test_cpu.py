@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
 import tilewright as tw
 import tilewright.language as T
-from numpy.testing import assert_allclose, assert_array_equal
 
 
 @pytest.fixture(params=["native", "x86-64", "x86-64-v3"])

@@ -1,8 +1,9 @@
 """Faults that generated programs have shown, each cut down to its kind."""
 
 import numpy as np
-import tilewright.language as T
 from numpy.testing import assert_array_equal
+
+import tilewright.language as T
 
 
 def test_barriers_are_inserted_under_a_condition_on_a_reduced_fragment(run):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+
 from generator.compare import compare, first_difference
 from generator.generate import generate
 from generator.shrink import shrink
