@@ -23,6 +23,7 @@ foreach(source IN LISTS test_sources)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE ${test_libraries})
   target_compile_definitions(${name} PRIVATE TILEWRIGHT_BUILD_TOOLKIT="${build_toolkit}")
+  add_dependencies(${name} tilewright_llvm)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 

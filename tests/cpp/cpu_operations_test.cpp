@@ -68,6 +68,8 @@ struct Case {
   DType result;
   /// If set, a constant in place of the second input.
   std::optional<Scalar> second;
+  /// Store the first input, then update it atomically with the second.
+  bool atomic = false;
 };
 
 class CpuOperations : public testing::TestWithParam<std::string> {
@@ -83,7 +85,11 @@ class CpuOperations : public testing::TestWithParam<std::string> {
   /// Each case runs in a parallel loop, whose odd count leaves a masked tail, and in a serial one.
   static void check(const std::vector<Case>& cases, const std::vector<Array>& inputs, int64_t count) {
     Function function{.name = "operations"};
-    Kernel kernel{.name = "operations", .grid = {integer(1)}, .block_vars = {make_var("b")}, .thread = make_var("t")};
+    Kernel kernel{.name = "operations",
+                  .grid = {integer(1)},
+                  .block_vars = {make_var("b")},
+                  .threads = 1,
+                  .thread = make_var("t")};
     std::vector<Array> outputs;
     for (const Case& item : cases) {
       const Var i = make_var("i");
@@ -91,8 +97,10 @@ class CpuOperations : public testing::TestWithParam<std::string> {
       for (size_t n = 0; n < args.size(); ++n) args[n] = load(place(inputs[n].buffer, {i}));
       if (item.second) args[1] = constant(*item.second);
       const Expr value = item.op == Op::Cast ? cast(item.result, args[0]) : make(item.op, args);
-      const auto body = [&] {
-        return Block{make_stmt(Store{place(outputs.emplace_back(item.result, count).buffer, {i}), value})};
+      const auto body = [&]() -> Block {
+        const Expr out = place(outputs.emplace_back(item.result, count).buffer, {i});
+        if (item.atomic) return {make_stmt(Store{out, args[0]}), make_stmt(Atomic{item.op, out, args[1]})};
+        return {make_stmt(Store{out, value})};
       };
       kernel.body.push_back(make_stmt(Parallel{{i}, {integer(count)}, body()}));
       kernel.body.push_back(make_stmt(For{i, integer(0), integer(count), body()}));
@@ -151,6 +159,9 @@ TEST_P(CpuOperations, EveryOperationOnEveryType) {
     for (int code = static_cast<int>(Op::Add); code <= static_cast<int>(Op::CopySign); ++code) {
       const auto op = static_cast<Op>(code);
       if (takes(op, dtype)) cases.push_back({op, info(op).gives_bool ? DType::Bool : dtype});
+    }
+    for (const Op op : {Op::Add, Op::Min, Op::Max, Op::BitAnd, Op::BitOr, Op::BitXor}) {
+      if (takes(op, dtype)) cases.push_back({.op = op, .result = dtype, .atomic = true});
     }
     for (const int64_t divisor : {4, 7, -1, -3}) {
       if (!is_integer(dtype)) break;

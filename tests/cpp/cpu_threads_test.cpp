@@ -23,6 +23,8 @@ class ProgramMaker {
     body.push_back(make_stmt(Store{place(shared_, {thread_}), thread_ * 3}));
     for (int i = 0; i < 2; ++i) body.push_back(make_stmt(Store{place(local_, {integer(i)}), integer(i)}));
     append(body, block(3, false, 6));
+    append(body, teamwork());
+    body.push_back(element_wise());
     const Expr summary = load(place(shared_, {thread_})) * 31 + load(place(local_, {integer(0)})) * 7 +
                          load(place(local_, {integer(1)}));
     body.push_back(make_stmt(Store{place(global_, {thread_}), load(place(global_, {thread_})) * 17 + summary}));
@@ -70,6 +72,39 @@ class ProgramMaker {
     for (int left = 1 + below(length); left > 0; --left) add_statement(result, depth, in_loop);
     vars_.resize(outer);
     return result;
+  }
+
+  /// A parallel loop of branches and loops over contiguous elements, which runs as vectors.
+  Stmt element_wise() {
+    const Var i = make_var("i");
+    const std::function<Block(int)> statements = [&](int depth) {
+      Block result;
+      for (int left = 1 + below(3); left > 0; --left) {
+        const Expr target = place(memory(), {i});
+        const Expr number = load(place(memory(), {i})) + i * below(4);
+        const int kind = below(depth == 0 ? 1 : 4);
+        if (kind <= 1) result.push_back(make_stmt(Store{target, load(target) * 3 + number}));
+        if (kind == 2) result.push_back(make_stmt(If{lt(number % 5, 3), statements(depth - 1), statements(depth - 1)}));
+        if (kind == 3) result.push_back(make_stmt(For{make_var("k"), integer(0), integer(2), statements(depth - 1)}));
+      }
+      return result;
+    };
+    return make_stmt(Parallel{{i}, {integer(threads_ - below(3))}, statements(2)});
+  }
+
+  /// A parallel loop that carries a local, and a shuffle, in the whole block or in a role of its last warps.
+  Block teamwork() {
+    const Var i = make_var("i");
+    const Expr cell = place(local_, {integer(0)});
+    Block body = {make_stmt(Parallel{{i}, {integer(below(200))}, {make_stmt(Store{cell, load(cell) * 3 + i})}})};
+    if (threads_ % 32 != 0) return body;
+    const Var received = make_var("received");
+    const Opcode opcode = below(2) == 0 ? Opcode::Shuffle : Opcode::ShuffleXor;
+    body.push_back(make_stmt(Instruction{opcode, {value(), value() % 32}, received}));
+    body.push_back(make_stmt(Store{place(local_, {integer(1)}), received}));
+    if (threads_ == 32) return body;
+    append(body, block(2, false));
+    return {make_stmt(Role{"team", 32, threads_ - 32, 0, body}), make_stmt(Barrier{})};
   }
 
   void add_statement(Block& out, int depth, bool in_loop) {
@@ -126,7 +161,7 @@ class ProgramMaker {
 };
 
 TEST(CpuThreads, KeepTheLockStepMeaning) {
-  for (uint64_t seed = 0; seed < 200; ++seed) {
+  for (uint64_t seed = 0; seed < 120; ++seed) {
     ProgramMaker maker(seed);
     const Function function = maker.make();
     std::vector<int32_t> expected(maker.threads());

@@ -97,6 +97,27 @@ def test_row_reductions_of_any_width(build, width):
     assert_array_equal(build(stats, [1])(x), [x.max(axis=1), x.max(axis=1) + x.sum(axis=1)])
 
 
+@pytest.mark.parametrize("width", [16, 21, 200])
+def test_a_branch_masks_only_what_is_inside_it(build, width):
+    @T.prim_func
+    def branches(X: T.Tensor((width,), "int32"), Out: T.Tensor((3, width), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(width):
+                if X[i] > 0:
+                    if X[i] > 2:
+                        Out[0, i] = 1
+                    Out[1, i] = 1
+                else:
+                    Out[1, i] = 2
+                Out[2, i] = 1
+
+    x, out = whole(6, width, np.int32), np.zeros((3, width), np.int32)
+    kernel = build(branches)
+    kernel(x, out)
+    assert_array_equal(out, [x > 2, np.where(x > 0, 1, 2), np.ones(width)])
+    assert "runs as vectors" in kernel.explain()
+
+
 def fenced(count, dtype, at_end):
     """An array that touches, at one end, a page that faults."""
     page = mmap.PAGESIZE

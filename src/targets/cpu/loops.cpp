@@ -1,6 +1,6 @@
 #include "targets/cpu/loops.h"
 
-#include <set>
+#include <map>
 
 #include "ir/walk.h"
 
@@ -32,28 +32,29 @@ Block nest(const std::vector<Var>& vars, const std::vector<Expr>& extents, Block
   return body;
 }
 
-Block relocate(const Block& block, const Buffer& buffer, Scope scope, const Expr& index, int64_t copies) {
-  std::set<Buffer, ByCreation> views;
-  const auto notice = [&](const Buffer& used) {
-    if (used->owner == buffer) views.insert(used);
-  };
-  visit_exprs(block, [&](const Expr& expr) {
-    if (expr->op == Op::Place) notice(expr->buffer);
-  });
-  visit(block, [&](const Stmt& stmt) { for_each_region(stmt, [&](const Region& region) { notice(region.buffer); }); });
-
-  const std::vector<Expr> leading = index ? std::vector{index} : std::vector<Expr>{};
-  const auto shape_for = [&](const Buffer& old) {
+Block move_to_shared(const Block& block, const BufferSet& buffers, const Expr& index, int64_t copies) {
+  if (buffers.empty()) return block;
+  std::map<Buffer, Buffer, ByCreation> moved;
+  const std::function<Buffer(const Buffer&)> shared = [&](const Buffer& old) {
+    Buffer& now = moved[old];
+    if (now) return now;
     std::vector<Expr> shape = old->shape;
     if (index) shape.insert(shape.begin(), integer(copies));
-    return shape;
+    now = old->owner ? make_view(shared(old->owner), old->name, old->dtype, shape)
+                     : make_buffer(old->name, old->dtype, Scope::Shared, shape, old->span);
+    return now;
   };
-  const Buffer moved = make_buffer(buffer->name, buffer->dtype, scope, shape_for(buffer), buffer->span);
-  Block result = block;
-  for (const Buffer& view : views) {
-    result = redirect(result, view, make_view(moved, view->name, view->dtype, shape_for(view)), leading);
-  }
-  return redirect(result, buffer, moved, leading);
+  const Block accessed = rewrite_exprs(block, [&](const Expr& expr) {
+    if (expr->op != Op::Place || !buffers.contains(root(expr->buffer))) return expr;
+    std::vector<Expr> indices = indices_of(expr);
+    if (index) indices.insert(indices.begin(), index);
+    return place(shared(expr->buffer), indices, mask_of(expr));
+  });
+  return rewrite(accessed, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* allocation = as<Allocate>(stmt);
+    if (allocation == nullptr || !buffers.contains(allocation->buffer)) return std::nullopt;
+    return Block{make_stmt(Allocate{shared(allocation->buffer)}, stmt->span)};
+  });
 }
 
 }  // namespace tw::cpu

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ir/stmt.h"
+#include "analysis/effects.h"
 
 // Shorthand for the statements that the CPU's passes build.
 
@@ -20,8 +20,8 @@ Block repeat(const std::string& name, const Expr& count, const LoopBody& body);
 Stmt in_parallel(const std::string& name, int64_t count, const LoopBody& body);
 /// Serial loops over the box, around `body`.
 Block nest(const std::vector<Var>& vars, const std::vector<Expr>& extents, Block body);
-/// Moves the buffer and its views to a new buffer in `scope`. If `index` is not null, there are `copies` of it, and
-/// `index` picks one.
-Block relocate(const Block& block, const Buffer& buffer, Scope scope, const Expr& index = {}, int64_t copies = 1);
+/// Moves the buffers, which no region names, and their views to shared memory. If `index` is not null, there are
+/// `copies` of each, and `index` picks one.
+Block move_to_shared(const Block& block, const BufferSet& buffers, const Expr& index = {}, int64_t copies = 1);
 
 }  // namespace tw::cpu

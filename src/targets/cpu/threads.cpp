@@ -85,8 +85,7 @@ class ThreadLoops {
       }
     };
     find(kernel_.body);
-    Block body = kernel_.body;
-    for (const Buffer& local : varying) body = relocate(body, local, Scope::Shared, kernel_.thread, kernel_.threads);
+    const Block body = move_to_shared(kernel_.body, varying, kernel_.thread, kernel_.threads);
     // Tiles are allocated up front, since one declared in a loop over threads must outlast an iteration.
     BufferSet hoisted;
     return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {

@@ -71,12 +71,12 @@ Kernel lower_tiles(const Kernel& kernel, const Job& job) {
   Lookaheads plans;
   result.body = lower_block(kernel.body, Facts(job.function, kernel), plans, job);
   // With one thread, a fragment is just a tile.
-  std::vector<Buffer> fragments;
+  BufferSet fragments;
   visit(result.body, [&](const Stmt& stmt) {
     const auto* allocation = as<Allocate>(stmt);
-    if (allocation != nullptr && allocation->buffer->scope == Scope::Fragment) fragments.push_back(allocation->buffer);
+    if (allocation != nullptr && allocation->buffer->scope == Scope::Fragment) fragments.insert(allocation->buffer);
   });
-  for (const Buffer& fragment : fragments) result.body = relocate(result.body, fragment, Scope::Shared);
+  result.body = move_to_shared(result.body, fragments);
   return result;
 }
 

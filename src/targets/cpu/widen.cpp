@@ -31,13 +31,12 @@ Expr combine_ramps(Op op, const std::vector<Expr>& args, int lanes) {
 class Widener {
  public:
   Widener(const Block& body, const Lanes& lanes, const Facts& facts)
-      : body_(body), count_(lanes.count), facts_(facts), mask_(lanes.mask), reads_(effects_of(body).reads) {
+      : count_(lanes.count), facts_(facts), reads_(effects_of(body).reads) {
     values_[lanes.var] = ramp(lanes.first, integer(1, lanes.var->dtype), count_);
   }
 
-  Widened run() {
-    const Expr outermost = mask_;  // Each branch overwrites the member.
-    result_.body = widen(body_, outermost);
+  Widened run(const Block& body, const Expr& mask) {
+    result_.body = widen(body, mask);
     return result_;
   }
 
@@ -188,9 +187,9 @@ class Widener {
     }
   }
 
-  const Block& body_;
   int count_;
   Facts facts_;
+  /// Of the current statement.
   Expr mask_;
   BufferSet reads_;
   Substitution values_;
@@ -203,6 +202,8 @@ class Widener {
 
 }  // namespace
 
-Widened widen(const Block& body, const Lanes& lanes, const Facts& facts) { return Widener(body, lanes, facts).run(); }
+Widened widen(const Block& body, const Lanes& lanes, const Facts& facts) {
+  return Widener(body, lanes, facts).run(body, lanes.mask);
+}
 
 }  // namespace tw::cpu

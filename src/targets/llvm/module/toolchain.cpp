@@ -17,9 +17,10 @@ namespace tw::llvm {
 namespace {
 
 // Vectors and unrolling are explicit by now, so LLVM has only to promote locals, tidy up and hoist.
+// `indvars` is left out because its time grows faster than the square of the number of loops.
 constexpr const char* kPipeline =
     "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
-    "loop(indvars),simplifycfg)";
+    "simplifycfg)";
 
 template <class Handle, class Result>
 auto own(Handle handle, Result (*dispose)(Handle)) {
