@@ -168,3 +168,9 @@ def test_a_comparison_excuses_only_a_few_near_misses(count, error, passes):
     else:
         with pytest.raises(AssertionError, match=f"{count} of 1000 elements differ"):
             torch_assert_close(got, want, max_mismatched_ratio=0.01)
+
+
+def test_install_maps_the_modules_in_a_running_process():
+    code = "import tilewright.compat as c; c.install(); import tilelang.language as T; print(T.__name__)"
+    environment = os.environ | {"PYTHONPATH": str(pathlib.Path(tw.__file__).parents[1])}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "tilewright.language\n"
