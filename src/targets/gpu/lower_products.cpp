@@ -40,7 +40,7 @@ class ProductLowering {
         columns_(8 * ceil_div(gemm_.n(), 8 * warps_.columns)) {}
 
   [[nodiscard]] Block with_wgmma() const {
-    const int64_t width = wgmma_columns(columns_);
+    const int64_t width = crew_.lowering.plan.products.at(gemm_.c.buffer).wgmma_columns;
     const Expr group = crew_.thread / kWarpGroup;
     const int64_t row_groups = warps_.rows / 4;
     const Var keep = make_var("accumulate", DType::Bool);

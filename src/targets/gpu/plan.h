@@ -22,6 +22,8 @@ enum class Unit : uint8_t { General, Mma, Wgmma };
 struct ProductPlan {
   Unit unit = Unit::General;
   WarpGrid warps;
+  /// The N of one wgmma.
+  int64_t wgmma_columns = 0;
 };
 
 /// The decisions made so far about one kernel. A parallel loop is known by its first variable.

@@ -58,7 +58,10 @@ void plan_stages(Lowering& lowering, RolePlan& roles) {
 
   // A single consumer leaves the tensor cores idle between its products, unless another block fills the gaps.
   const int64_t other_block = (lowering.device.shared_bytes + kReservedBytes) / 2;
-  const bool has_room = fragments_fit(plan.registers * plan.threads, plan.threads, 2) &&
+  const bool is_narrow = std::all_of(plan.products.begin(), plan.products.end(), [&](const auto& product) {
+    return product.second.wgmma_columns <= widest_wgmma(plan.threads, 2);
+  });
+  const bool has_room = is_narrow && fragments_fit(plan.registers * plan.threads, plan.threads, 2) &&
                         stages_in(plan.spare_shared_bytes - other_block - staging) >= 2;
   const bool gains = plan.threads == kWarpGroup &&
                      constant_grid_size(lowering.kernel).value_or(kMaxDimension) > lowering.device.multiprocessors;

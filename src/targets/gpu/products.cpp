@@ -97,7 +97,7 @@ class ProductPlanner {
     }
     if (product.unit == Unit::Wgmma) {
       require_swizzle(gemm.a, !gemm.transpose_a, 64, facts);
-      require_swizzle(gemm.b, gemm.transpose_b, wgmma_columns(gemm.n() / product.warps.columns), facts);
+      require_swizzle(gemm.b, gemm.transpose_b, product.wgmma_columns, facts);
     }
     result.push_back(make_stmt(gemm, span));
     return result;
@@ -136,8 +136,8 @@ class ProductPlanner {
     std::string how = "scalar multiply-adds";
     if (choice.plan.unit == Unit::Mma) how = fmt::format("mma.sync on {}x{} warps", warps.rows, warps.columns);
     if (choice.plan.unit == Unit::Wgmma) {
-      how = fmt::format("wgmma m64n{}k{} on {}x{} warpgroups", wgmma_columns(gemm.n() / warps.columns),
-                        k_step(gemm.a.buffer->dtype), warps.rows / 4, warps.columns);
+      how = fmt::format("wgmma m64n{}k{} on {}x{} warpgroups", choice.plan.wgmma_columns, k_step(gemm.a.buffer->dtype),
+                        warps.rows / 4, warps.columns);
     }
     if (!choice.obstacle.empty()) how += fmt::format(" ({})", choice.obstacle);
     lowering_.context.note(

@@ -73,6 +73,11 @@ bool fragments_fit(int64_t words, int threads, int blocks_per_multiprocessor) {
   return words / threads + kWorkingRegisters <= split_registers(threads, blocks_per_multiprocessor, false).consumer;
 }
 
+int64_t widest_wgmma(int threads, int blocks_per_multiprocessor) {
+  return std::min<int64_t>(256,
+                           2 * (split_registers(threads, blocks_per_multiprocessor, false).launch - kWorkingRegisters));
+}
+
 RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocessor, bool busy_producer) {
   const auto rounded = [](int registers) { return std::min(registers, 240) / 8 * 8; };
   const int groups = consumer_threads / kWarpGroup;

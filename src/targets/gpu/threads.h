@@ -10,6 +10,9 @@ int64_t peak_fragment_words(const Block& body);
 /// Whether that many consumers, beside a producer, can hold the fragments in registers.
 bool fragments_fit(int64_t words, int threads, int blocks_per_multiprocessor = 1);
 
+/// The largest N of one wgmma. ptxas needs its accumulators to fit the registers that a thread has at launch.
+int64_t widest_wgmma(int threads, int blocks_per_multiprocessor);
+
 /// Registers for each thread of a block that has one producer warpgroup beside its consumers.
 struct RegisterSplit {
   int launch = 0;

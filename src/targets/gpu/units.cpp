@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "support/arithmetic.h"
 #include "targets/gpu/shared_memory.h"
+#include "targets/gpu/threads.h"
 #include "transform/expand_tiles.h"
 
 namespace tw::gpu {
@@ -15,12 +16,6 @@ namespace tw::gpu {
 DType accumulator_type(const Gemm& gemm) {
   const DType dtype = tw::accumulator_type(gemm.c.buffer->dtype);
   return bits(dtype) < 32 ? DType::I32 : dtype;
-}
-
-int64_t wgmma_columns(int64_t columns) {
-  int64_t parts = ceil_div(columns, 256);
-  while (columns % (8 * parts) != 0) ++parts;
-  return columns / parts;
 }
 
 int wgmma_swizzle(const Region& operand, bool k_major, int64_t mn_extent, const Facts& facts) {
@@ -82,7 +77,8 @@ UnitChoice UnitChooser::try_wgmma(const Gemm& gemm, const Facts& facts, int thre
     return blocked_by(
         fmt::format("wgmma on {} threads needs a tile in multiples of 64x{}x{}", threads, column_step, k_step(dtype)));
   }
-  const int64_t columns = wgmma_columns(gemm.n() / column_groups);
+  int64_t columns = std::min(gemm.n() / column_groups, widest_wgmma(threads, 1));
+  while (gemm.n() / column_groups % columns != 0) columns -= 8;
   if (is_integer(dtype) && columns % 16 != 0) return blocked_by("the columns do not split into multiples of 16");
   const auto is_readable = [&](const Region& operand, bool k_major, int64_t mn_extent) {
     // A right operand that is not shared yet will be copied to a new shared tile.
@@ -93,7 +89,7 @@ UnitChoice UnitChooser::try_wgmma(const Gemm& gemm, const Facts& facts, int thre
     return blocked_by(
         "wgmma needs shared operands that no view or address exposes, in whole blocks of 8 rows by 32 bytes");
   }
-  return {{Unit::Wgmma, {4 * row_groups, column_groups}}, ""};
+  return {{Unit::Wgmma, {4 * row_groups, column_groups}, columns}, ""};
 }
 
 WarpGrid UnitChooser::mma_warps(const Gemm& gemm, int64_t warps) const {

@@ -12,9 +12,6 @@ inline int64_t k_step(DType dtype) { return 256 / bits(dtype); }
 /// The type that a product sums in, whatever its destination's.
 DType accumulator_type(const Gemm& gemm);
 
-/// The columns of one wgmma, for a warpgroup that owns `columns`.
-int64_t wgmma_columns(int64_t columns);
-
 /// The widest swizzle under which wgmma can read a shared operand, or 0. `mn_extent` is what one instruction spans.
 int wgmma_swizzle(const Region& operand, bool k_major, int64_t mn_extent, const Facts& facts);
 
