@@ -8,6 +8,9 @@
 namespace tw {
 namespace {
 
+/// No copy needs a larger snapshot, and inlining a long chain of them would cost the cube of its length.
+constexpr uint32_t kMaxInlinedSize = 512;
+
 /// The box that a place covers as a loop runs.
 struct Sweep {
   Region region;
@@ -56,7 +59,9 @@ std::optional<Store> only_store(const Block& body, const Facts& inside) {
   for (size_t i = 0; i + 1 < body.size(); ++i) {
     const auto* let = as<Let>(body[i]);
     if (let == nullptr) return std::nullopt;
-    values[let->var] = substitute(let->value, values);
+    const Expr value = substitute(let->value, values);
+    if (value->size > kMaxInlinedSize) return std::nullopt;
+    values[let->var] = value;
   }
   const Store& store = *as<Store>(body.back());
   return Store{inside.simplify(substitute(store.place, values)), inside.simplify(substitute(store.value, values))};
