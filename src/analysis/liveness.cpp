@@ -8,6 +8,13 @@
 namespace tw {
 namespace {
 
+bool is_block_wide(const Stmt& stmt) {
+  bool has_regions = false;
+  for_each_region(stmt, [&](const Region& /*region*/) { has_regions = true; });
+  return has_regions || as<Parallel>(stmt) != nullptr ||
+         (as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::Share);
+}
+
 class Timeline {
  public:
   explicit Timeline(Scope scope) : scope_(scope) {}
@@ -25,7 +32,9 @@ class Timeline {
     if (const auto* allocation = as<Allocate>(stmt)) allocated_[allocation->buffer] = start;
     const auto* counted = as<For>(stmt);
     const bool repeats = as<While>(stmt) != nullptr || (counted != nullptr && counted->kind != LoopKind::Share);
-    if (!repeats && as<If>(stmt) == nullptr && as<Role>(stmt) == nullptr) {
+    // Threads may be anywhere within control flow that holds no block-wide statement, so all of it is one position.
+    const bool branches = repeats || as<If>(stmt) != nullptr || as<Role>(stmt) != nullptr;
+    if (!branches || !any_of(Block{stmt}, is_block_wide)) {
       use(effects_of(stmt));
       return;
     }

@@ -13,14 +13,11 @@ namespace {
 struct Switch {
   std::string_view key;
   bool Options::* option;
-  /// The key disables what the option enables.
-  bool inverted = false;
 };
 
 constexpr auto kSwitches = std::to_array<Switch>({
     {"tw.fast_math", &Options::fast_math},
     {"tw.tf32", &Options::tf32},
-    {"tw.insert_barriers", &Options::insert_barriers},
     {"tw.use_wgmma", &Options::use_wgmma},
     {"tw.use_tma", &Options::use_tma},
     {"tw.specialize_warps", &Options::specialize_warps},
@@ -28,10 +25,6 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"tw.widen_tiles", &Options::widen_tiles},
     {"tw.verify", &Options::verify},
     {"tl.enable_fast_math", &Options::fast_math},
-    {"tl.disable_thread_storage_sync", &Options::insert_barriers, true},
-    {"tl.disable_wgmma", &Options::use_wgmma, true},
-    {"tl.disable_tma_lower", &Options::use_tma, true},
-    {"tl.disable_warp_specialized", &Options::specialize_warps, true},
 });
 
 struct Choice {
@@ -48,11 +41,16 @@ constexpr auto kChoices = std::to_array<Choice>({
     {"tw.band", &PlanOverrides::band, 1 << 16},
 });
 
-/// Hints to TileLang's passes, which change no result. Accesses keep their guards, which are free where proved idle.
+/// Hints to TileLang's passes, which change no result. Accesses keep their guards, which are free where proved idle,
+/// and hazards keep their barriers, since layouts differ from TileLang's.
 constexpr auto kIgnored = std::to_array<std::string_view>({
     "tl.disable_safe_memory_legalize",
     "tl.disable_data_race_check",
     "tl.disable_fast_math",
+    "tl.disable_thread_storage_sync",
+    "tl.disable_tma_lower",
+    "tl.disable_warp_specialized",
+    "tl.disable_wgmma",
     "tl.enable_aggressive_shared_memory_merge",
     "tl.layout_visualization_enable",
     "tl.layout_visualization_formats",
@@ -87,7 +85,7 @@ Settings::Settings() {
 
 void Settings::set(std::string_view key, const SettingValue& value) {
   if (const auto* found = std::ranges::find(kSwitches, key, &Switch::key); found != kSwitches.end()) {
-    options.*found->option = as_switch(key, value) != found->inverted;
+    options.*found->option = as_switch(key, value);
   } else if (const auto* choice = std::ranges::find(kChoices, key, &Choice::key); choice != kChoices.end()) {
     options.plan.*choice->field = as_choice(*choice, value);
   } else if (std::ranges::find(kIgnored, key) == kIgnored.end()) {

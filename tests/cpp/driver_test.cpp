@@ -43,7 +43,7 @@ TEST(Target, RefusesByName) {
 
 TEST(Settings, SetsOptionsUnderEitherProjectsKeys) {
   driver::Settings settings;
-  settings.set("tl.disable_wgmma", true);
+  settings.set("tw.use_wgmma", false);
   settings.set("tl.enable_fast_math", int64_t{1});
   settings.set("tw.use_tma", false);
   settings.set("tw.stages", int64_t{5});

@@ -189,3 +189,28 @@ def test_imported_cuda_source_runs_on_a_gpu_and_is_refused_elsewhere(run):
     else:
         with pytest.raises(tw.CompileError, match=r"source|twice"):
             run(external, [1], x)
+
+
+def test_threads_stay_in_step_inside_a_branch_that_only_some_take(run):
+    @T.prim_func
+    def tree(X: T.Tensor((128,), "int32"), Out: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            sums = T.alloc_shared((128,), "int32")
+            t = T.get_thread_binding()
+            sums[t] = X[t]
+            if t < 64:
+                sums[t] += sums[t + 64]
+                for level in T.serial(6):
+                    other = sums[t + (32 >> level)]
+                    if t < (32 >> level):
+                        sums[t] += other
+            else:
+                sums[t] = sums[0] + sums[191 - t]
+            Out[t] = sums[t]
+
+    x = np.arange(128, dtype=np.int32) ** 2
+    want = x.copy()
+    for half in (64, 32, 16, 8, 4, 2, 1):
+        want[:half] += want[half : 2 * half]
+    want[64:] = x.sum() + x[:63:-1]
+    assert_array_equal(run(tree, [1], x), want)

@@ -1,10 +1,8 @@
 #include <algorithm>
 
-#include "analysis/linear.h"
 #include "analysis/uniformity.h"
 #include "targets/gpu/build.h"
 #include "targets/gpu/passes.h"
-#include "transform/flatten.h"
 
 namespace tw::gpu {
 namespace {
@@ -71,8 +69,6 @@ class BarrierInserter {
     } else if (is_control(stmt) && (loop == nullptr || loop->kind != LoopKind::Share) &&
                uniformity_.has_uniform_control(stmt)) {
       step_into(stmt, pending, depth, out);
-    } else if (const std::optional<Block> parts = in_lock_step(stmt)) {
-      append(out, walk(*parts, pending, depth));
     } else {
       order(Block{stmt}, pending, stmt->span, out);
       pending.add(accesses(Block{stmt}));
@@ -128,38 +124,6 @@ class BarrierInserter {
 
   static Block head_of(const Stmt& stmt) {
     return {map_blocks(stmt, [](const Block& /*body*/) { return Block{}; })};
-  }
-
-  /// Splits a statement within which one thread could see another's write too early or too late; nothing if it is safe.
-  [[nodiscard]] std::optional<Block> in_lock_step(const Stmt& stmt) const {
-    const auto* write = as<Store>(stmt);
-    if (write == nullptr || !is_memory(write->place->buffer) || lowering_.plan.threads == 1) return std::nullopt;
-    const bool is_own = is_private(write->place);
-    bool meets_others = false;
-    visit_exprs(Block{stmt}, [&](const Expr& expr) {
-      meets_others |= expr->op == Op::Load && overlap(root(expr->args[0]->buffer), root(write->place->buffer)) &&
-                      !(is_own && expr->args[0] == write->place);
-    });
-    if (!meets_others) return std::nullopt;
-    Block parts;
-    const auto snapshot = [&](const Expr& expr) {
-      if (!expr->reads_memory) return expr;
-      Var var = make_var("value", expr->dtype);
-      parts.push_back(make_stmt(Let{var, expr}, stmt->span));
-      return var;
-    };
-    std::vector<Expr> operands = write->place->args;
-    for (Expr& operand : operands) operand = snapshot(operand);
-    const Expr value = snapshot(write->value);
-    parts.push_back(store(with_args(write->place, operands), value, stmt->span));
-    return parts;
-  }
-
-  /// No two threads name the same element.
-  [[nodiscard]] bool is_private(const Expr& place) const {
-    const std::optional<Affine> offset =
-        affine_in(flat_offset(place->buffer, indices_of(place), lowering_.facts()), lowering_.kernel.thread);
-    return offset && offset->coefficient != 0 && uniformity_.is_uniform(offset->base);
   }
 
   /// Adds to `out` the barrier and fence that `next` needs.

@@ -39,6 +39,7 @@ constexpr Pass kLayoutPasses[] = {
 constexpr Pass kMemoryPasses[] = {
     {"pipeline-loads", pipeline_loads, Level::Mixed},
     {"lower-tiles", lower_tiles, Level::Mixed},
+    {"keep-lock-step", keep_lock_step, Level::Mixed},
     {"place-shared", place_shared, Level::Mixed},
 };
 

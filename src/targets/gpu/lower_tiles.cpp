@@ -42,6 +42,11 @@ class TileLowering {
   Block run() {
     const Kernel& kernel = lowering_.kernel;
     const Block body = lower_for(0, kernel.threads, kernel.body, lowering_.facts());
+    // One thread for each map fetches it while the block sets up.
+    for (int64_t map = 0; map < std::ssize(kernel.launch.tensor_maps); ++map) {
+      prologue_.push_back(when(eq(kernel.thread, map * kWarp % kernel.threads),
+                               {instruction(Opcode::PrefetchTensorMap, {integer(map)})}));
+    }
     append(prologue_, rewrite(rewrite_exprs(body, [&](const Expr& expr) { return whole_in_registers(expr); }),
                               unroll_over_registers));
     return prologue_;

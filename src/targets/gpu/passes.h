@@ -36,6 +36,10 @@ void pipeline_loads(Lowering& lowering);
 /// Ensures: no tile operation, parallel loop or fragment is left.
 void lower_tiles(Lowering& lowering);
 
+/// Where threads meet in memory within one statement or one divergent branch, cuts it into statements that all threads
+/// reach, so that a barrier can stand between them. Loops that only some threads run to the end are left whole.
+void keep_lock_step(Lowering& lowering);
+
 /// Gives each shared buffer its offset. The total may exceed the device's limit.
 void place_shared(Lowering& lowering);
 

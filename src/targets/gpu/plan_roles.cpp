@@ -109,22 +109,43 @@ std::vector<Sharing> sharing_by_axis(const Kernel& kernel, const std::vector<Cha
   return result;
 }
 
-/// Pairs blocks along the axis of `sharing` if that saves loads, and marks the tiles that they load once for both.
+/// Whether some load's rows straddle cache lines, which doubles the requests that TMA makes for them.
+bool has_straddling_loads(const Lowering& lowering, const RolePlan& roles) {
+  constexpr int64_t kLineBytes = 128;
+  const Facts facts = lowering.facts();
+  return std::any_of(roles.channels.begin(), roles.channels.end(), [&](const Channel& channel) {
+    return channel.uses_tma() && std::any_of(channel.feeds.begin(), channel.feeds.end(), [&](const Feed& feed) {
+             const Buffer& tensor = as<Copy>(feed.episodes.front().load)->source.buffer;
+             return tensor->strides.size() > 1 &&
+                    !facts.divides(kLineBytes / bytes(tensor->dtype), tensor->strides.end()[-2]);
+           });
+  });
+}
+
+int64_t wanted_cluster(const Lowering& lowering, const RolePlan& roles) {
+  if (const std::optional<int64_t> chosen = lowering.context.options.plan.cluster) return std::min<int64_t>(*chosen, 8);
+  // In a single wave of aligned loads, starting and ending in step costs more than multicast saves.
+  const bool is_one_wave =
+      constant_grid_size(lowering.kernel).value_or(kMaxDimension) <= lowering.device.multiprocessors;
+  return is_one_wave && !has_straddling_loads(lowering, roles) ? 1 : 2;
+}
+
+/// Groups blocks along the axis of `sharing` if that saves loads, and marks the tiles that they load once for all.
 int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& roles) {
-  constexpr int kPair = 2;
+  const int size = static_cast<int>(wanted_cluster(lowering, roles));
   const Expr& extent = lowering.kernel.grid[sharing.axis];
-  // An odd block out has a partner that repeats its work, which must be harmless and rare.
-  constexpr int64_t kLongEnough = 16;
-  const bool pairs_up = lowering.facts().divides(kPair, extent) ||
-                        (is_repeatable(lowering) && as_int(extent).value_or(kLongEnough) >= kLongEnough);
-  if (!pairs_up || lowering.context.options.plan.cluster.value_or(kPair) != kPair) return 1;
+  // Blocks past the end repeat the last one's work, which must be harmless and rare.
+  const int64_t long_enough = 8 * size;
+  const bool divides = lowering.facts().divides(size, extent) ||
+                       (is_repeatable(lowering) && as_int(extent).value_or(long_enough) >= long_enough);
+  if (size == 1 || !divides) return 1;
   int cluster = 1;
   for (Channel& channel : roles.channels) {
     for (const Feed& feed : channel.feeds) {
-      if (!channel.uses_tma() || !sharing.tiles.contains(feed.tile) || !can_multicast(lowering, feed.tile, kPair))
+      if (!channel.uses_tma() || !sharing.tiles.contains(feed.tile) || !can_multicast(lowering, feed.tile, size))
         continue;
       channel.multicast.insert(feed.tile);
-      cluster = kPair;
+      cluster = size;
     }
   }
   return cluster;

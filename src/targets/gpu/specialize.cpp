@@ -71,9 +71,6 @@ class Specializer {
 
     Block body;
     Block setup;
-    for (size_t map = 0; map < kernel_.launch.tensor_maps.size(); ++map) {
-      setup.push_back(instruction(Opcode::PrefetchTensorMap, {integer(static_cast<int64_t>(map))}));
-    }
     for (const Ring& ring : rings_) {
       append(body, ring.allocations());
       setup.push_back(ring.initialize());
