@@ -83,6 +83,8 @@ def main() -> None:
             f"  {spell(tile):>11}: median {median / 1e9:.0f} GFLOP/s, {median / peak:.0%} of the peak "
             f"(best {best / peak:.0%}), worst error {worst:.1e}"
         )
+    if any(best > peak for _, _, best, _ in results):
+        print("A share above 100% means that other work slowed the peak loop. Run again on an idle machine.")
 
 
 if __name__ == "__main__":
