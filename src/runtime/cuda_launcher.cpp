@@ -94,7 +94,7 @@ void encode(const TensorMapPlan& plan, uint64_t address, const Call& call, CUten
   driver.check(driver.cuTensorMapEncodeTiled(&map, map_type(plan.dtype), rank, reinterpret_cast<void*>(address),
                                              extents.data(), outer_strides.data(), box.data(), kSteps.data(),
                                              CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(plan.swizzle_bytes),
-                                             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                "encoding a tensor map");
 }
 

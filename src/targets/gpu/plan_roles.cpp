@@ -122,18 +122,22 @@ bool has_straddling_loads(const Lowering& lowering, const RolePlan& roles) {
   });
 }
 
-int64_t wanted_cluster(const Lowering& lowering, const RolePlan& roles) {
+int64_t wanted_cluster(const Lowering& lowering, const RolePlan& roles, const Expr& extent) {
   if (const std::optional<int64_t> chosen = lowering.context.options.plan.cluster) return std::min<int64_t>(*chosen, 8);
+  const std::optional<int64_t> blocks = constant_grid_size(lowering.kernel);
+  if (!blocks) return 2;
+  const int64_t resident = int64_t{lowering.device.multiprocessors} * roles.blocks_per_multiprocessor;
+  const int64_t waves = ceil_div(*blocks, resident);
   // In a single wave of aligned loads, starting and ending in step costs more than multicast saves.
-  const bool is_one_wave =
-      constant_grid_size(lowering.kernel).value_or(kMaxDimension) <= lowering.device.multiprocessors;
-  return is_one_wave && !has_straddling_loads(lowering, roles) ? 1 : 2;
+  if (!has_straddling_loads(lowering, roles)) return waves > 1 ? 2 : 1;
+  // Clusters of four do not fill every processing cluster of the chip: an H100 runs 120 blocks of them, not 132.
+  return ceil_div(*blocks, resident * 10 / 11) == waves && lowering.facts().divides(4, extent) ? 4 : 2;
 }
 
 /// Groups blocks along the axis of `sharing` if that saves loads, and marks the tiles that they load once for all.
 int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& roles) {
-  const int size = static_cast<int>(wanted_cluster(lowering, roles));
   const Expr& extent = lowering.kernel.grid[sharing.axis];
+  const int size = static_cast<int>(wanted_cluster(lowering, roles, extent));
   // Blocks past the end repeat the last one's work, which must be harmless and rare.
   const int64_t long_enough = 8 * size;
   const bool divides = lowering.facts().divides(size, extent) ||
