@@ -38,6 +38,10 @@ std::vector<Channel> group_into_channels(const Lowering& lowering, const std::ve
                                 [&](const Channel& other) { return travel_together(other.feeds.front(), feed); });
     if (channel == channels.end()) channel = channels.insert(channels.end(), Channel{.only_wgmma = true});
     channel->feeds.push_back(feed);
+    // Only a product that surely runs holds the warps of a group together; without one, a slow warp could miss a phase.
+    for (const Episode& episode : feed.episodes) {
+      channel->only_wgmma &= as<Gemm>(episode.first_use) != nullptr || as<Gemm>(episode.last_use) != nullptr;
+    }
     for (const Stmt& user : feed.users(lowering.kernel.body)) {
       const auto* gemm = as<Gemm>(user);
       channel->only_wgmma &=
