@@ -93,7 +93,8 @@ def product_loop(w):
         a, b = outer_a or plan.load_a(along_a), plan.load_b(along_b)
         if w.chance(0.15):
             control.statements(w, 1)
-        plan.multiply(a, b)
+        with control.perhaps_branch(w, 0.15):
+            plan.multiply(a, b)
         if w.chance(0.15):
             control.statements(w, 1)
 
