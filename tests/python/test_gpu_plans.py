@@ -255,3 +255,18 @@ def test_no_warp_falls_behind_while_products_are_skipped(run):
 
     a, b, c = multiplied(run, gemm(64, 64, 768, step=step), 64, 64, 768)
     assert_array_equal(c, product(a[:, 640:], b[640:]))
+
+
+def test_a_load_does_not_overtake_a_later_store_to_its_tile(run):
+    @T.macro
+    def step(A, B, a, b, c, row, column, k):
+        for i, j in T.Parallel(64, 64):
+            a[i, j] = A[row + i, k + j]
+            if i == 3:
+                a[i, j] = 0
+        T.copy(B[k, column], b)
+        T.gemm(a, b, c)
+
+    a, b, c = multiplied(run, gemm(64, 64, 256, step=step), 64, 64, 256)
+    a[3] = 0
+    assert_array_equal(c, product(a, b))
