@@ -270,3 +270,17 @@ def test_a_load_does_not_overtake_a_later_store_to_its_tile(run):
     a, b, c = multiplied(run, gemm(64, 64, 256, step=step), 64, 64, 256)
     a[3] = 0
     assert_array_equal(c, product(a, b))
+
+
+def test_all_threads_see_what_one_wrote_to_a_small_fragment(run):
+    @T.prim_func
+    def main(C: T.Tensor((128,), FLOAT)):
+        with T.Kernel(1, threads=128):
+            pair = T.alloc_fragment((2,), FLOAT)
+            T.clear(pair)
+            if T.get_thread_binding() == 5:
+                pair[1] = 7
+            for i in T.Parallel(128):
+                C[i] = pair[i % 2]
+
+    assert_array_equal(run(main, [0]), [0, 7] * 64)

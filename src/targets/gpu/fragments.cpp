@@ -96,9 +96,13 @@ std::vector<FragmentAccess> fragment_accesses(const Block& block) {
   return accesses;
 }
 
+Block without_parallel_loops(const Block& block) {
+  return rewrite(
+      block, [](const Stmt& stmt) { return as<Parallel>(stmt) != nullptr ? std::optional(Block{}) : std::nullopt; });
+}
+
 std::vector<FragmentAccess> accesses_outside_loops(const Block& block) {
-  return fragment_accesses(rewrite(
-      block, [](const Stmt& stmt) { return as<Parallel>(stmt) != nullptr ? std::optional(Block{}) : std::nullopt; }));
+  return fragment_accesses(without_parallel_loops(block));
 }
 
 bool overwrites(const Parallel& loop, const Buffer& tile) {

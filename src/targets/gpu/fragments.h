@@ -17,6 +17,7 @@ struct FragmentAccess {
 /// Every distinct read and write of a fragment's element.
 std::vector<FragmentAccess> fragment_accesses(const Block& block);
 std::vector<FragmentAccess> accesses_outside_loops(const Block& block);
+Block without_parallel_loops(const Block& block);
 
 /// Whether the loop stores to every element of `tile`, at its own indices, and reads none.
 bool overwrites(const Parallel& loop, const Buffer& tile);

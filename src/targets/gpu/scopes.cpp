@@ -39,6 +39,16 @@ ByBuffer<std::string_view> misfits(const Kernel& kernel) {
     if (product(tile_shape(fragment)) > kMostHeldWhole) add(fragment, "it is indexed outside T.Parallel");
     if (access.writes && !uniformity.is_uniform(access.place)) add(fragment, "threads write different elements of it");
   }
+  visit(without_parallel_loops(kernel.body), [&](const Stmt& stmt) {
+    const auto* write = as<Store>(stmt);
+    if (write != nullptr ? uniformity.is_uniform(write->value)
+                         : !is_control(stmt) || as<Role>(stmt) != nullptr || uniformity.has_uniform_control(stmt)) {
+      return;
+    }
+    for (const FragmentAccess& access : fragment_accesses({stmt})) {
+      if (access.writes) add(access.place->buffer, "not all threads write it alike");
+    }
+  });
   return result;
 }
 
