@@ -284,3 +284,24 @@ def test_all_threads_see_what_one_wrote_to_a_small_fragment(run):
                 C[i] = pair[i % 2]
 
     assert_array_equal(run(main, [0]), [0, 7] * 64)
+
+
+def test_a_replicated_loop_updates_a_fragment_that_other_threads_hold(run):
+    @T.prim_func
+    def main(X: T.Tensor((32, 32), FLOAT), C: T.Tensor((32, 32), FLOAT)):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_fragment((32, 32), FLOAT)
+            rows = T.alloc_fragment((32,), FLOAT)
+            columns = T.alloc_fragment((32,), FLOAT)
+            T.copy(X, x)
+            T.reduce_sum(x, rows, dim=1)
+            T.reduce_sum(x, columns, dim=0)
+            for i in T.Parallel(32):
+                rows[i] += columns[i]
+                columns[i] += rows[i]
+            for i, j in T.Parallel(32, 32):
+                C[i, j] = x[i, j] + rows[i] * 100 + columns[j]
+
+    x = integers(32, 32, dtype=FLOAT)
+    rows = x.sum(axis=1) + x.sum(axis=0)
+    assert_array_equal(run(main, [1], x), x + rows[:, None] * 100 + x.sum(axis=0) + rows)

@@ -193,6 +193,16 @@ class Inference {
                                                         : held.is_held_whole() && !access.writes;
       if (!in_reach) clashing.insert(access.place->buffer);
     }
+    // Replicas would race on a copy in shared memory that they update. With no fragment left to write, only one runs.
+    const Effects effects = effects_of(stmt);
+    const bool updates_copy = std::any_of(clashing.begin(), clashing.end(), [&](const Buffer& fragment) {
+      return effects.reads.contains(fragment) && effects.writes.contains(fragment);
+    });
+    if (updates_copy && layout != plan_.loops.end() && layout->second.replicas() > 1) {
+      for (const Buffer& buffer : effects.writes) {
+        if (buffer->scope == Scope::Fragment) clashing.insert(buffer);
+      }
+    }
     Block before;
     Block middle{stmt};
     Block after;
@@ -201,8 +211,7 @@ class Inference {
           make_tile(fragment->name + "_exchange", fragment->dtype, Scope::Shared, tile_shape(fragment), stmt->span);
       before.push_back(allocate(exchange));
       if (!overwrites(loop, fragment)) before.push_back(transfer(fragment, exchange, fragment, stmt->span));
-      if (effects_of(stmt).writes.contains(fragment))
-        after.push_back(transfer(exchange, fragment, fragment, stmt->span));
+      if (effects.writes.contains(fragment)) after.push_back(transfer(exchange, fragment, fragment, stmt->span));
       middle = redirect(middle, fragment, exchange);
       lowering_.context.note(
           stmt->span, "layout",
