@@ -91,6 +91,8 @@ struct TensorCopy {
   Expr barrier;
   /// A bit for each block of the cluster that receives the load, or 0 for this block alone.
   int multicast = 0;
+  /// A store that adds atomically: `cp.reduce.async.bulk.tensor`.
+  bool adds = false;
 };
 
 /// The fields of a wgmma matrix descriptor, in bytes.

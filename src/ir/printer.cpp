@@ -314,7 +314,7 @@ class Printer {
   void print(const Instruction& s) { line("{}{}({})", result_prefix(s.result), name_of(s.opcode), list(s.args)); }
   void print(const TensorCopy& s) {
     if (!s.barrier) {
-      line("tensor_store(map={}, [{}], {})", s.map, list(s.coordinates), text(s.shared));
+      line("tensor_{}(map={}, [{}], {})", s.adds ? "add" : "store", s.map, list(s.coordinates), text(s.shared));
       return;
     }
     line("tensor_load(map={}, [{}], {}, {}, multicast={})", s.map, list(s.coordinates), text(s.shared), text(s.barrier),

@@ -49,6 +49,10 @@ class LaunchConfig {
 
 /// Copies move bits, so only the size of an element matters.
 CUtensorMapDataType map_type(DType dtype) {
+  // Only copies that add need more than an element's size.
+  if (dtype == DType::F16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+  if (dtype == DType::BF16) return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  if (dtype == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
   switch (bits(dtype)) {
     case 8:
       return CU_TENSOR_MAP_DATA_TYPE_UINT8;

@@ -76,12 +76,20 @@ class BoxCopy {
     }
     ThreadBlock& block = turn_.block();
     const Visit read = turn_.visit(lane_, Engine::TensorStore, Effect::Read);
-    const Visit write = turn_.visit(lane_, Engine::TensorStore, Effect::Write);
+    const Visit write = turn_.visit(lane_, Engine::TensorStore, copy_.adds ? Effect::Atomic : Effect::Write);
     for_each_chunk(block, [&](const Memory& shared, const Memory& global, int count) {
       if (count == 0) return;
       watch(turn_, block, turn_.storage(shared_), shared_.buffer, shared.data, count, read);
       if (const Origin origin = shared.undefined(count); origin != 0) {
         note_undefined_write(turn_, lane_, origin, tensor_);
+      }
+      if (copy_.adds) {
+        watch(turn_, block, *map_.storage, tensor_, global.data, count, write);
+        const Format& format = shared_.format;
+        for (int64_t i = 0; i < count / map_.element_bytes; ++i) {
+          global.write(format, i, combine(Op::Add, format, global.read(format, i), shared.read(format, i)));
+        }
+        return;
       }
       const bool changes = global.undefined(count) != 0 || std::memcmp(global.data, shared.data, count) != 0;
       watch(turn_, block, *map_.storage, tensor_, global.data, count, write, changes);

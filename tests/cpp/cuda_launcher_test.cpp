@@ -65,7 +65,7 @@ TEST_F(CudaLauncher, PassesMapsThenParametersThenScratchThenSymbols) {
   EXPECT_THAT(map.stride_bytes, ElementsAre(128));
   EXPECT_THAT(map.box, ElementsAre(64, 128));
   EXPECT_EQ(map.swizzle, CU_TENSOR_MAP_SWIZZLE_128B);
-  EXPECT_EQ(map.dtype, CU_TENSOR_MAP_DATA_TYPE_UINT16);
+  EXPECT_EQ(map.dtype, CU_TENSOR_MAP_DATA_TYPE_FLOAT16);
 }
 
 TEST_F(CudaLauncher, UsesTheTensorsDeviceAndTheGivenStreamThenRestoresTheContext) {

@@ -147,6 +147,12 @@ void write_tensor_copy(Writer& writer, const TensorCopy& copy) {
   for (size_t d = 0; d < rank; ++d)
     box += (d == 0 ? ", {" : ", ") + ptx.value(fmt::format("x{}", d), copy.coordinates[d]);
   box += "}]";
+  if (copy.adds) {
+    ptx.write(
+        fmt::format("tensor_add_{}d", rank),
+        fmt::format("cp.reduce.async.bulk.tensor.{}d.global.shared::cta.add.bulk_group {}, {};", rank, box, tile));
+    return;
+  }
   if (!copy.barrier) {
     ptx.write(fmt::format("tensor_store_{}d", rank),
               fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group {}, {};", rank, box, tile));

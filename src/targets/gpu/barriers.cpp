@@ -122,10 +122,6 @@ class BarrierInserter {
     return pending == entry ? result : walk(result, pending, depth);
   }
 
-  static Block head_of(const Stmt& stmt) {
-    return {map_blocks(stmt, [](const Block& /*body*/) { return Block{}; })};
-  }
-
   /// Adds to `out` the barrier and fence that `next` needs.
   void order(const Block& next, Pending& pending, const Span& span, Block& out) {
     const BufferSet operands = wgmma_operands(next);

@@ -71,6 +71,21 @@ Substitution bind_vars(const std::vector<Var>& vars, const std::vector<Expr>& va
   return result;
 }
 
+Block head_of(const Stmt& stmt) {
+  return {map_blocks(stmt, [](const Block& /*body*/) { return Block{}; })};
+}
+
+std::optional<Write> as_write(const Stmt& stmt) {
+  if (const auto* write = as<Store>(stmt)) return Write{write->place, write->value};
+  const auto* atomic = as<Atomic>(stmt);
+  if (atomic == nullptr || atomic->op != Op::Add || atomic->order != MemoryOrder::Relaxed || atomic->previous)
+    return std::nullopt;
+  const Buffer& tensor = atomic->place->buffer;
+  const bool is_native = tensor->dtype == DType::F32 || tensor->dtype == DType::F16 || tensor->dtype == DType::BF16;
+  return tensor->scope == Scope::Global && is_native ? std::optional(Write{atomic->place, atomic->value, true})
+                                                     : std::nullopt;
+}
+
 bool is_control(const Stmt& stmt) {
   return as<If>(stmt) != nullptr || as<For>(stmt) != nullptr || as<While>(stmt) != nullptr;
 }

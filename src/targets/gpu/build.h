@@ -26,8 +26,18 @@ Expr element(const Buffer& buffer, const Operand& index);
 Expr lanes_from(const Expr& first_place, int64_t lanes);
 Substitution bind_vars(const std::vector<Var>& vars, const std::vector<Expr>& values);
 
+/// A store, or an atomic addition of floats to global memory that nothing waits for, which can be moved like one.
+struct Write {
+  Expr place;
+  Expr value;
+  bool adds = false;
+};
+std::optional<Write> as_write(const Stmt& stmt);
+
 /// A branch or a sequential loop.
 bool is_control(const Stmt& stmt);
+/// What a branch or loop evaluates itself: the statement with empty bodies.
+Block head_of(const Stmt& stmt);
 /// Other threads can see it.
 inline bool is_memory(const Buffer& buffer) { return buffer->scope == Scope::Global || buffer->scope == Scope::Shared; }
 /// The number of blocks, if it is known before the launch.

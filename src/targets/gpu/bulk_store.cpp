@@ -82,14 +82,14 @@ class Finder {
     const Parallel& loop = *as<Parallel>(stmt);
     const auto layout = lowering_.plan.loops.find(loop.vars[0]);
     const auto write = std::find_if(loop.body.begin(), loop.body.end(), [](const Stmt& inner) {
-      return as<Store>(inner) != nullptr && as<Store>(inner)->place->buffer->scope == Scope::Global;
+      return as_write(inner) && as_write(inner)->place->buffer->scope == Scope::Global;
     });
     if (layout == lowering_.plan.loops.end() || write == loop.body.end() ||
         lowering_.plan.dealt_loops.contains(loop.vars[0]))
       return;
     const int64_t columns = warp_columns(layout->second);
     if (columns == 0) return;
-    const Expr& target = as<Store>(*write)->place;
+    const Expr target = as_write(*write)->place;
     const std::optional<Region> region = box_filled_by(stmt, target, facts);
     std::string obstacle =
         region ? obstacle_to_tma_store(lowering_, *region, facts) : "the elements are not a plain box";
@@ -112,15 +112,16 @@ class Finder {
   [[nodiscard]] bool is_unordered(const Stmt& write, const Region& region) const {
     const Buffer& tensor = root(region.buffer);
     const Block others = rewrite(lowering_.kernel.body, [&](const Stmt& stmt) {
-      return stmt == write ? std::optional(Block{
-                                 make_stmt(Let{make_var("value", region.buffer->dtype), as<Store>(write)->value})})
-                           : std::nullopt;
+      return stmt == write
+                 ? std::optional(Block{make_stmt(Let{make_var("value", region.buffer->dtype), as_write(write)->value})})
+                 : std::nullopt;
     });
     const Effects effects = effects_of(others);
     if (may_alias(lowering_.function, tensor, effects.reads) || may_alias(lowering_.function, tensor, effects.writes) ||
         residency_observer(lowering_.function, lowering_.kernel)) {
       return false;
     }
+    if (as_write(write)->adds) return true;
     // Each loop around it must move the box by its whole extent, along a dimension of its own.
     return std::all_of(loops_.begin(), loops_.end(), [&](const Var& var) {
       for (size_t d = 0; var && d < region.corner.size(); ++d) {
@@ -193,10 +194,11 @@ std::optional<Block> lower_bulk_store(const Crew& crew, const Stmt& loop, const 
     Parallel staged = *as<Parallel>(loop);
     const Expr slot = place(
         staging, {piece % slots, warp * kPieceRows + staged.vars[0] % kPieceRows, staged.vars[1] % bulk.piece_columns});
-    std::replace(staged.body.begin(), staged.body.end(), bulk.store, store(slot, as<Store>(bulk.store)->value, span));
+    std::replace(staged.body.begin(), staged.body.end(), bulk.store, store(slot, as_write(bulk.store)->value, span));
     const std::vector<Expr> corner = element_at(layout, warp * kWarp, piece * registers);
     TensorCopy send = tensor_copy(crew.lowering.kernel.launch, bulk.destination,
                                   {corner[0], corner[1], kPieceRows, bulk.piece_columns, swizzle});
+    send.adds = as_write(bulk.store)->adds;
     send.shared = place(staging, {piece % slots, warp * kPieceRows, integer(0)});
 
     Block body{when(is_first_lane(crew), {instruction(Opcode::BulkWaitRead, {integer(slots - 1)}, span)}, span),

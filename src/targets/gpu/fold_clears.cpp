@@ -34,17 +34,31 @@ std::optional<Block> absorb(const Stmt& fill, const Stmt& user) {
   return Block{make_stmt(loop, user->span), when(le(loop.end, loop.begin), {fill}, fill->span)};
 }
 
+/// The wgmma accumulator that the statement sets to zero, whole; or null.
+Buffer cleared_by(const Stmt& stmt, const Plan& plan) {
+  const auto* fill = as<Fill>(stmt);
+  if (fill == nullptr || !fill->destination.is_whole() || fill->value != constant({fill->value->dtype, 0}))
+    return nullptr;
+  const auto product = plan.products.find(fill->destination.buffer);
+  return product != plan.products.end() && product->second.unit == Unit::Wgmma ? fill->destination.buffer : nullptr;
+}
+
 Block fold(Block block, const Plan& plan) {
   for (size_t i = block.size(); i-- > 0;) {
     const Stmt stmt = block[i] = map_blocks(block[i], [&](const Block& inner) { return fold(inner, plan); });
-    const auto* fill = as<Fill>(stmt);
-    if (fill == nullptr || !fill->destination.is_whole() || fill->value != constant({fill->value->dtype, 0})) continue;
-    const auto product = plan.products.find(fill->destination.buffer);
-    if (product == plan.products.end() || product->second.unit != Unit::Wgmma) continue;
+    const auto* branch = as<If>(stmt);
+    const bool is_conditional = branch != nullptr && branch->then.size() == 1 && !branch->condition->reads_memory;
+    const Buffer accumulator = cleared_by(is_conditional ? branch->then[0] : stmt, plan);
+    if (!accumulator) continue;
     const auto position = block.begin() + static_cast<ptrdiff_t>(i);
-    const auto user = first_touch(position + 1, block.end(), fill->destination.buffer);
+    const auto user = first_touch(position + 1, block.end(), accumulator);
     if (user == block.end() || jumps_out(Block(position, user))) continue;
-    if (const std::optional<Block> replacement = absorb(stmt, *user)) {
+    if (is_conditional) {
+      const Stmt product = clearing(*user, accumulator, branch->condition);
+      if (!product) continue;
+      *user = product;
+      *position = when(negation(branch->condition), branch->otherwise, stmt->span);
+    } else if (const std::optional<Block> replacement = absorb(stmt, *user)) {
       block.insert(block.erase(user), replacement->begin(), replacement->end());
       block.erase(block.begin() + static_cast<ptrdiff_t>(i));
     }

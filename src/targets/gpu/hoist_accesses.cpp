@@ -8,6 +8,12 @@
 namespace tw::gpu {
 namespace {
 
+std::optional<Block> as_addition(const Stmt& stmt) {
+  const auto* write = as<Store>(stmt);
+  if (write == nullptr) return std::nullopt;
+  return Block{make_stmt(Atomic{Op::Add, write->place, write->value, MemoryOrder::Relaxed, {}}, stmt->span)};
+}
+
 class Hoister {
  public:
   Hoister(const Function& function, const Block& body, Var lane, int64_t lanes, const GroupMover& mover)
@@ -86,8 +92,8 @@ class Hoister {
   }
 
   Stmt sink_store(const Stmt& stmt, const Effects& later) {
-    const auto* write = as<Store>(stmt);
-    if (write == nullptr) return stmt;
+    const std::optional<Write> write = as_write(stmt);
+    if (!write) return stmt;
     const Buffer& owner = root(write->place->buffer);
     // Narrowing is done after the loop, where two values take one instruction.
     const Expr& value = write->value;
@@ -100,8 +106,9 @@ class Hoister {
     }
     const Expr kept = narrows ? value->args[0] : value;
     const Buffer registers = registers_for(write->place, kept->dtype);
-    const std::optional<Block> move = mover_(write->place, registers);
+    std::optional<Block> move = mover_(write->place, registers);
     if (!move) return stmt;
+    if (write->adds) move = rewrite(*move, as_addition);
     result_.before.push_back(allocate(registers));
     result_.after.insert(result_.after.begin(), move->begin(), move->end());
     return store(element(registers, lane_), kept, stmt->span);

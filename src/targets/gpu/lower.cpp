@@ -7,6 +7,7 @@
 #include "targets/gpu/shared_memory.h"
 #include "transform/expand_tiles.h"
 #include "transform/flatten.h"
+#include "transform/hoist_masks.h"
 #include "transform/simplify.h"
 
 namespace tw::gpu {
@@ -27,8 +28,10 @@ constexpr Pass kLayoutPasses[] = {
     {"simplify", shared_pass<simplify>, Level::Tile},
     {"recognize-copies", shared_pass<recognize_copies>, Level::Tile},
     {"choose-scopes", choose_scopes, Level::Tile},
+    {"sink-allocations", sink_allocations, Level::Tile},
     {"widen-tiles", widen_tiles, Level::Tile},
     {"plan-threads", plan_threads, Level::Tile},
+    {"hoist-masks", shared_pass<hoist_masks>, Level::Tile},
     {"plan-products", plan_products, Level::Tile},
     {"fold-clears", fold_clears, Level::Tile},
     {"expand-fragment-operations", expand_fragment_operations, Level::Tile},

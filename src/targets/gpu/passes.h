@@ -13,6 +13,10 @@ void widen_tiles(Lowering& lowering);
 /// fragment on to global memory.
 void choose_scopes(Lowering& lowering);
 
+/// Moves the allocation of a tile into the loop that alone uses it, if each round starts by overwriting it. That
+/// shortens its life.
+void sink_allocations(Lowering& lowering);
+
 /// Sets the thread count, unless the program observes it.
 void plan_threads(Lowering& lowering);
 

@@ -18,12 +18,13 @@ void make_persistent(Lowering& lowering, const TileOrder& order) {
   // A unit is the tiles of one cluster. Its number is taken apart lowest digit first.
   std::vector<Expr> extents;
   for (const Expr& extent : kernel.grid) extents.push_back(maximum(extent, 0));
-  extents[order.first_axis] = ceil_div(extents[order.first_axis], order.cluster);
+  const int visits_per_unit = order.folds ? 2 : 1;
+  extents[order.first_axis] = ceil_div(extents[order.first_axis], order.cluster * visits_per_unit);
   Expr units = integer(1);
   for (const Expr& extent : extents) units = units * extent;
   const Expr first_unit = block / order.cluster;
   const Expr clusters = launched / order.cluster;
-  Expr rest = let("unit", first_unit + visit * clusters);
+  Expr rest = let("unit", first_unit + visit / visits_per_unit * clusters);
   std::vector<Expr> position(extents.size());
   const Expr& height = extents[order.first_axis];
   if (order.second_axis) {
@@ -47,16 +48,27 @@ void make_persistent(Lowering& lowering, const TileOrder& order) {
     position[axis] = rest % extents[axis];
     rest = rest / extents[axis];
   }
-  position[order.first_axis] = position[order.first_axis] * order.cluster + block % order.cluster;
+  Expr& along = position[order.first_axis];
+  along = along * order.cluster + block % order.cluster;
+  Block work = kernel.body;
+  if (order.folds) {
+    const Expr mirrored = kernel.grid[order.first_axis] - 1 - along;
+    const Expr is_first = eq(visit % 2, 0);
+    // The middle tile of an odd count is its own mirror image.
+    if (!lowering.facts().divides(2, kernel.grid[order.first_axis]))
+      work = {when(either(is_first, ne(along, mirrored)), work, kernel.span)};
+    along = select(is_first, mirrored, along);
+  }
 
   // The clamp sends the partner of an odd block out to that same tile, and tells later proofs each index's range.
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     body.push_back(make_stmt(Let{kernel.block_vars[axis], maximum(minimum(position[axis], kernel.grid[axis] - 1), 0)},
                              kernel.span));
   }
-  append(body, kernel.body);
-  kernel.body = {make_stmt(For{visit, integer(0), ceil_div(units - first_unit, clusters), body, LoopKind::Pipelined},
-                           kernel.span)};
+  append(body, work);
+  kernel.body = {make_stmt(
+      For{visit, integer(0), ceil_div(units - first_unit, clusters) * visits_per_unit, body, LoopKind::Pipelined},
+      kernel.span)};
   kernel.grid = {lowering.facts().simplify(units * order.cluster)};
   kernel.block_vars = {block};
   kernel.launch.cluster = order.cluster;

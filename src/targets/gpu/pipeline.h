@@ -31,6 +31,9 @@ struct TileOrder {
   int64_t band = 1;
   /// Neighbours along `first_axis` that run as one cluster.
   int cluster = 1;
+  /// Tiles grow or shrink along `first_axis`, so a block takes them in pairs from both ends, which are about equally
+  /// long.
+  bool folds = false;
 };
 
 struct RolePlan {

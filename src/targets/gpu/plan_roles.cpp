@@ -77,7 +77,13 @@ void plan_stages(Lowering& lowering, RolePlan& roles) {
   const int64_t fitting =
       std::max(stages_in(plan.spare_shared_bytes - staging), std::min<int64_t>(2, stages_in(plan.spare_shared_bytes)));
   const int64_t stages = std::clamp<int64_t>(std::min(overrides.stages.value_or(kMostStages), fitting), 1, kMostStages);
-  for (Channel& channel : roles.channels) channel.stages = repeats(channel) ? stages : 1;
+  int64_t left = plan.spare_shared_bytes - kOverheadBytes - staging - (stages - 1) * stage_bytes;
+  for (Channel& channel : roles.channels) {
+    // With a second stage, a tile that is loaded once can arrive while a persistent block ends the tile before.
+    const bool doubles = !repeats(channel) && channel.stage_bytes() <= left;
+    if (doubles) left -= channel.stage_bytes();
+    channel.stages = repeats(channel) ? stages : (doubles ? 2 : 1);
+  }
   plan.spare_shared_bytes -= kOverheadBytes;
 }
 
@@ -159,21 +165,34 @@ int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& rol
   return cluster;
 }
 
+/// Pairs of tiles are coarse, so their last wave must not leave much of the device idle.
+bool pairs_fill_the_device(const Lowering& lowering, const RolePlan& roles) {
+  const std::optional<int64_t> blocks = constant_grid_size(lowering.kernel);
+  const int64_t resident = int64_t{lowering.device.multiprocessors} * roles.blocks_per_multiprocessor;
+  return !blocks || 10 * (*blocks / 2) >= 8 * round_up(*blocks / 2, resident);
+}
+
 std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
   const Kernel& kernel = lowering.kernel;
   StmtSet loads;
   for (const Channel& channel : roles.channels) {
     for (const Feed& feed : channel.feeds) loads.merge(feed.loads());
   }
-  // The hardware balances blocks of uneven length better than a fixed deal does.
+  if (!lowering.context.options.persistent) return std::nullopt;
   const Block control = control_slice(kernel.body, loads);
-  const bool is_even = std::none_of(kernel.block_vars.begin(), kernel.block_vars.end(),
-                                    [&](const Var& var) { return uses(control, var); });
-  if (!is_even || !lowering.context.options.persistent) {
-    lowering.context.note(kernel.span, "grid",
-                          is_even ? "one block for each tile: persistence is switched off"
-                                  : "one block for each tile, since their lengths may differ");
-    return std::nullopt;
+  std::vector<int> uneven_axes;
+  for (int axis = 0; axis < std::ssize(kernel.block_vars); ++axis) {
+    if (uses(control, kernel.block_vars[axis])) uneven_axes.push_back(axis);
+  }
+  if (!uneven_axes.empty()) {
+    const bool folds =
+        uneven_axes.size() == 1 && effects_of(control).reads.empty() && pairs_fill_the_device(lowering, roles);
+    // Otherwise the hardware balances blocks better than a fixed deal does.
+    lowering.context.note(
+        kernel.span, "grid",
+        folds ? fmt::format("persistent blocks, taking tiles in pairs from both ends of axis {}", uneven_axes[0])
+              : "one block for each tile, since their lengths may differ");
+    return folds ? std::optional(TileOrder{.first_axis = uneven_axes[0], .folds = true}) : std::nullopt;
   }
 
   const std::vector<Sharing> sharing = sharing_by_axis(kernel, roles.channels);

@@ -80,6 +80,12 @@ Block Ring::await() const {
   return result;
 }
 
+Block Ring::hand_back() const {
+  Block result = release(stage());
+  append(result, advance());
+  return result;
+}
+
 Block Ring::release(const Expr& stage) const {
   Block result;
   if (!channel.only_wgmma) {

@@ -31,6 +31,9 @@ class Ring {
   [[nodiscard]] Block await() const;
   [[nodiscard]] Block release(const Expr& stage) const;
 
+  /// Releases the current stage and moves on.
+  [[nodiscard]] Block hand_back() const;
+
  private:
   Expr thread_;
   int64_t consumers_;
