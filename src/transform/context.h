@@ -25,7 +25,7 @@ struct Options {
   bool fast_math = false;
   /// Multiply float32 tiles as TF32.
   bool tf32 = false;
-  
+
   bool use_wgmma = true;
   bool use_tma = true;
   bool specialize_warps = true;
