@@ -1,0 +1,65 @@
+"""The suite's table and chart."""
+
+import pathlib
+import statistics
+from typing import NamedTuple
+
+from .cases import Row
+
+
+class Result(NamedTuple):
+    shape: str
+    microseconds: float
+    rate: float
+    figure: float
+    error: float
+
+
+Results = list[tuple[Row, list[Result]]]
+
+
+def mean_figure(results: list[Result]) -> float:
+    return statistics.geometric_mean(result.figure for result in results)
+
+
+def spell(row: Row, figure: float | None) -> str:
+    if figure is None:
+        return ""
+    return f"{figure:.2f}x" if row.peer else f"{figure:.0f} {row.unit}"
+
+
+def line(row: Row, result: Result) -> str:
+    cells = [row.name, result.shape, f"{result.microseconds:.1f}", f"{result.rate:.4g} {row.unit}"]
+    return f"| {' | '.join(cells)} | {spell(row, result.figure)} | {result.error:.1e} |"
+
+
+def summary(rows: Results) -> str:
+    lines = ["| Work | Against | Shapes | Mean | Worst | Best | Floor |", "|---|---|---|---|---|---|---|"]
+    for row, results in rows:
+        figures = [result.figure for result in results]
+        spelled = [spell(row, figure) for figure in (mean_figure(results), min(figures), max(figures), row.floor)]
+        lines.append(f"| {' | '.join([row.name, row.peer or '', str(len(results)), *spelled])} |")
+    return "\n".join(lines)
+
+
+def write_table(path: pathlib.Path, device: str, rows: Results) -> None:
+    header = ["| Work | Shape | µs | Rate | Figure | Worst error |", "|---|---|---|---|---|---|"]
+    details = "\n".join(header + [line(row, result) for row, results in rows for result in results])
+    path.write_text(f"# {device}\n\nMeans are geometric.\n\n{summary(rows)}\n\n{details}\n", encoding="utf-8")
+
+
+def write_chart(path: pathlib.Path, device: str, rows: Results) -> None:
+    """A bar for the mean of each row that has a peer, and a dot for each of its shapes."""
+    from matplotlib.figure import Figure
+
+    compared = [(row, results) for row, results in rows if row.peer]
+    figure = Figure(figsize=(8, 1.2 + 0.35 * len(compared)), layout="constrained")
+    axes = figure.subplots()
+    for position, (row, results) in enumerate(compared):
+        axes.barh(position, mean_figure(results), color="#8fb8de")
+        axes.plot([result.figure for result in results], [position] * len(results), ".", color="#1f3b57")
+    axes.set_yticks(range(len(compared)), [f"{row.name} / {row.peer}" for row, _ in compared])
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.set(title=device, xlabel="Speed relative to the peer (bar: geometric mean; dot: one shape)")
+    figure.savefig(path)

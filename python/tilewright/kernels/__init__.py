@@ -1,0 +1,7 @@
+"""Ready kernels, written in the tile language. Each function takes arrays and returns new ones.
+
+A function runs where its arrays are, or on `target` if that is given, and compiles when it first meets new widths or
+types. Batches and lengths are read at each call.
+"""
+
+__all__: list[str] = []

@@ -1,0 +1,67 @@
+"""How a library function finds its machine, and the compiled program for it."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import _core
+from .._jit import jit
+from ..kernel import TargetLike, resolve_target
+
+Array = Any
+"""An array of NumPy, PyTorch, JAX or CuPy."""
+
+_DLPACK_CUDA = 2
+_SIMULATED_MULTIPROCESSORS = 132
+
+
+class Machine(NamedTuple):
+    """What the choice of a configuration depends on."""
+
+    target: _core.Target
+    gpu: bool
+    """True for the simulator too, which runs what a GPU would."""
+    hopper: bool
+    processors: int
+    """A GPU's multiprocessors, or a CPU's cores."""
+
+
+def _describe(target: _core.Target) -> Machine:
+    if target.kind == "cpu":
+        return Machine(target, False, False, len(os.sched_getaffinity(0)))
+    processors = _core.cuda_device().multiprocessors if target.kind == "cuda" else _SIMULATED_MULTIPROCESSORS
+    return Machine(target, True, target.arch == "sm_90a", processors)
+
+
+_machines: dict[str, Machine] = {}
+
+
+def _named(target: TargetLike) -> Machine:
+    resolved = resolve_target(target)
+    return _machines.setdefault(repr(resolved), _describe(resolved))
+
+
+@functools.cache
+def _native(device_type: int, device_index: int) -> Machine:
+    return _named("cuda" if device_type == _DLPACK_CUDA else "cpu")
+
+
+def machine_for(array: Array, target: TargetLike | None) -> Machine:
+    """The machine of `target`, or else the one that holds `array`."""
+    if not hasattr(array, "__dlpack_device__"):
+        raise _core.ArgumentError(f"expected an array, but got {type(array).__name__}")
+    return _native(*array.__dlpack_device__()) if target is None else _named(target)
+
+
+def dtype_of(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def program(**options: Any) -> Callable[[Callable[..., Any]], Callable[[Machine], Any]]:
+    """`tw.jit` with the target left open: `decorated(machine)` is the function compiled for that machine."""
+
+    def decorate(func: Callable[..., Any]) -> Callable[[Machine], Any]:
+        return functools.cache(lambda machine: jit(func, target=machine.target, **options))
+
+    return decorate
