@@ -1,0 +1,54 @@
+"""A softmax over columns that arrive a tile at a time. Each row keeps its peak score and its total weight."""
+
+import math
+from typing import Any
+
+import tilewright.language as T
+
+LOG2E = math.log2(math.e)
+# Both keep a row that sees no column free of NaN: its output is zero.
+_LOWEST_PEAK, _LEAST_TOTAL = -1e30, 1e-30
+
+
+@T.macro
+def begin(out: Any) -> Any:
+    """Clears `out`, and gives the peak and the total of its rows."""
+    peak = T.alloc_fragment((out.shape[0],), T.float32)
+    total = T.alloc_fragment((out.shape[0],), T.float32)
+    T.fill(peak, _LOWEST_PEAK)
+    T.clear(total)
+    T.clear(out)
+    return peak, total
+
+
+@T.macro
+def step(scores: Any, peak: Any, total: Any, out: Any, scale: float) -> None:
+    """Turns a tile of scores into weights, and rescales what has been summed so far to the new peak."""
+    rows, columns = scores.shape
+    factor = scale * LOG2E
+    decay = T.alloc_fragment((rows,), T.float32)
+    step_sum = T.alloc_fragment((rows,), T.float32)
+    T.copy(peak, decay)
+    T.reduce_max(scores, peak, dim=1, clear=False)
+    for i in T.Parallel(rows):
+        decay[i] = T.exp2((decay[i] - peak[i]) * factor)
+    for i, j in T.Parallel(rows, columns):
+        scores[i, j] = T.exp2(scores[i, j] * factor - peak[i] * factor)
+    T.reduce_sum(scores, step_sum, dim=1)
+    for i in T.Parallel(rows):
+        total[i] = total[i] * decay[i] + step_sum[i]
+    for i, j in T.Parallel(*out.shape):
+        out[i, j] *= decay[i]
+
+
+@T.macro
+def finish(peak: Any, total: Any, out: Any, scale: float) -> Any:
+    """Divides `out` by the total weight, and gives the logarithm of each row's sum of exponentials."""
+    share = T.alloc_fragment(peak.shape, T.float32)
+    log_sum = T.alloc_fragment(peak.shape, T.float32)
+    for i in T.Parallel(*peak.shape):
+        share[i] = 1 / T.max(total[i], _LEAST_TOTAL)
+        log_sum[i] = peak[i] * scale + T.log(T.max(total[i], _LEAST_TOTAL))
+    for i, j in T.Parallel(*out.shape):
+        out[i, j] *= share[i]
+    return log_sum

@@ -1,0 +1,38 @@
+"""Sequences of different lengths that lie end to end. Sequence `s` holds tokens `Starts[s]` up to `Starts[s + 1]`."""
+
+from typing import Any
+
+import tilewright.language as T
+
+from .._core import ArgumentError
+from ._dispatch import Array
+
+
+def check_packed(name: str, q: Array, k: Array, starts: Array | None) -> None:
+    if starts is not None and (q.shape[0] != 1 or q.shape[1] != k.shape[1]):
+        raise ArgumentError(
+            f"{name}: with starts, q and k must be a batch of one with the same tokens, but their shapes are "
+            f"{tuple(q.shape)} and {tuple(k.shape)}"
+        )
+
+
+def count_tiles(Starts: Any, tokens: Any, rows: int) -> Any:
+    """Enough tiles for any lengths, so that the host need not read them. At most one for each sequence stays empty."""
+    return T.ceildiv(tokens, rows) if Starts is None else tokens // rows + Starts.shape[0] - 1
+
+
+@T.macro
+def locate(Starts: Any, tokens: Any, rows: int, tile: Any) -> Any:
+    """The first token and the length of the tile's sequence, and the tile's first row within it."""
+    if Starts is None:
+        return 0, tokens, tile * rows
+    low = T.alloc_var(T.int32, 0)
+    high = T.alloc_var(T.int32, Starts.shape[0] - 1)
+    while high - low > 1:
+        middle = (low + high) // 2
+        if Starts[middle] // rows + middle <= tile:
+            low = middle
+        else:
+            high = middle
+    start = Starts[low]
+    return start, Starts[low + 1] - start, (tile - start // rows - low) * rows

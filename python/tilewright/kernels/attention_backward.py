@@ -1,0 +1,154 @@
+"""The gradients of attention. A block owns a tile of keys and values, and adds its share of dQ atomically."""
+
+from typing import Any
+
+import tilewright.language as T
+
+from ..kernel import TargetLike
+from ._dispatch import Array, Machine, dtype_of, machine_for, program
+from ._heads import check_heads, scale_for
+from ._online_softmax import LOG2E
+from ._sequences import check_packed, count_tiles, locate
+
+_ROWS = 32
+
+
+@program(pass_configs={"tw.fast_math": True})
+def attention_gradients(
+    Q: Any,
+    K: Any,
+    V: Any,
+    Out: Any,
+    LogSum: Any,
+    dOut: Any,
+    Starts: Any,
+    dtype: str,
+    causal: bool,
+    scale: float,
+    block_m: int,
+    block_n: int,
+) -> Any:
+    heads, kv_heads, dim = T.const("heads, kv_heads, dim")
+    batch, queries, keys, bounds = T.dynamic("batch, queries, keys, bounds")
+    Q: T.Tensor((batch, queries, heads, dim), dtype)
+    K: T.Tensor((batch, keys, kv_heads, dim), dtype)
+    V: T.Tensor((batch, keys, kv_heads, dim), dtype)
+    Out: T.Tensor((batch, queries, heads, dim), dtype)
+    LogSum: T.Tensor((batch, heads, queries), T.float32)
+    dOut: T.Tensor((batch, queries, heads, dim), dtype)
+    if Starts is not None:
+        Starts: T.Tensor((bounds,), T.int32)
+    dQ = T.empty(Q.shape, dtype)
+    dK = T.empty(K.shape, dtype)
+    dV = T.empty(K.shape, dtype)
+    Sums = T.alloc_global((batch, heads, queries, dim), T.float32)
+    Delta = T.alloc_global(LogSum.shape, T.float32)
+    Log2Sum = T.alloc_global(LogSum.shape, T.float32)
+    group = heads // kv_heads
+
+    with T.Kernel(heads, T.ceildiv(queries, _ROWS), batch, threads=128) as (h, m, b):
+        products = T.alloc_fragment((_ROWS, dim), T.float32)
+        sums = T.alloc_fragment((_ROWS,), T.float32)
+        for i, j in T.Parallel(_ROWS, dim):
+            products[i, j] = T.float32(Out[b, m * _ROWS + i, h, j]) * dOut[b, m * _ROWS + i, h, j]
+        T.reduce_sum(products, sums, dim=1)
+        for i in T.Parallel(_ROWS):
+            Delta[b, h, m * _ROWS + i] = sums[i]
+            Log2Sum[b, h, m * _ROWS + i] = LogSum[b, h, m * _ROWS + i] * LOG2E
+        for i, j in T.Parallel(_ROWS, dim):
+            Sums[b, h, m * _ROWS + i, j] = 0
+
+    with T.Kernel(count_tiles(Starts, keys, block_n), kv_heads, batch, threads=256) as (tile, kv_head, b):
+        k = T.alloc_shared((block_n, dim), dtype)
+        v = T.alloc_shared((block_n, dim), dtype)
+        q = T.alloc_shared((block_m, dim), dtype)
+        d_out = T.alloc_shared((block_m, dim), dtype)
+        log2_sum = T.alloc_shared((block_m,), T.float32)
+        delta = T.alloc_shared((block_m,), T.float32)
+        # Scores and their gradients are held with a key to each row.
+        p = T.alloc_fragment((block_n, block_m), T.float32)
+        dp = T.alloc_fragment((block_n, block_m), T.float32)
+        p_narrow = T.alloc_fragment((block_n, block_m), dtype)
+        ds = T.alloc_fragment((block_n, block_m), dtype)
+        ds_shared = T.alloc_shared((block_n, block_m), dtype)
+        dk = T.alloc_fragment((block_n, dim), T.float32)
+        dv = T.alloc_fragment((block_n, dim), T.float32)
+        dq = T.alloc_fragment((block_m, dim), T.float32)
+
+        start, columns, column = locate(Starts, keys, block_n, tile)
+        rows = queries if Starts is None else columns
+        diagonal = column + rows - columns
+        first = T.max(diagonal, 0) // block_m if causal else 0
+        last = T.ceildiv(rows, block_m)
+        if Starts is not None:
+            last = T.if_then_else(column < columns, last, 0)
+
+        T.copy(K[b, start + column : start + column + block_n, kv_head, :], k)
+        T.copy(V[b, start + column : start + column + block_n, kv_head, :], v)
+        T.clear(dk)
+        T.clear(dv)
+        for h in T.serial(kv_head * group, (kv_head + 1) * group):
+            for m in T.Pipelined(first, last, num_stages=2):
+                row = m * block_m
+                T.copy(Q[b, start + row : start + row + block_m, h, :], q)
+                T.copy(Log2Sum[b, h, start + row], log2_sum)
+                T.copy(dOut[b, start + row : start + row + block_m, h, :], d_out)
+                T.copy(Delta[b, h, start + row], delta)
+                T.gemm(k, q, p, transpose_B=True, clear_accum=True)
+                T.gemm(v, d_out, dp, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(block_n, block_m):
+                    # Rows past the end of a tensor are zeros and add nothing, but those of the next sequence would.
+                    seen = diagonal + i <= row + j if causal else column + i < columns
+                    if Starts is not None:
+                        seen = seen and row + j < rows
+                    p[i, j] = T.if_then_else(seen, T.exp2(p[i, j] * (scale * LOG2E) - log2_sum[j]), 0)
+                T.copy(p, p_narrow)
+                for i, j in T.Parallel(block_n, block_m):
+                    ds[i, j] = p[i, j] * (dp[i, j] - delta[j])
+                T.copy(ds, ds_shared)
+                T.gemm(p_narrow, d_out, dv)
+                T.gemm(ds, q, dk)
+                T.gemm(ds_shared, k, dq, transpose_A=True, clear_accum=True)
+                T.atomic_add(Sums[b, h, start + row, 0], dq)
+        for i, j in T.Parallel(block_n, dim):
+            dk[i, j] *= scale
+        end = start + (column + block_n if Starts is None else columns)
+        T.copy(dk, dK[b, start + column : end, kv_head, :])
+        T.copy(dv, dV[b, start + column : end, kv_head, :])
+
+    with T.Kernel(heads, T.ceildiv(queries, _ROWS), batch, threads=128) as (h, m, b):
+        for i, j in T.Parallel(_ROWS, dim):
+            dQ[b, m * _ROWS + i, h, j] = Sums[b, h, m * _ROWS + i, j] * scale
+    return dQ, dK, dV
+
+
+def _tile(machine: Machine, dim: int) -> tuple[int, int]:
+    """Queries by keys."""
+    if not machine.hopper:
+        return (64, 64) if dim <= 128 else (32, 32)
+    if dim <= 64:
+        return 128, 128
+    return (64, 128) if dim <= 128 else (64, 64)
+
+
+def attention_backward(
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    log_sum: Array,
+    d_out: Array,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    starts: Array | None = None,
+    target: TargetLike | None = None,
+) -> tuple[Array, Array, Array]:
+    """The gradients of `q`, `k` and `v`, from what `attention` took and returned, and the gradient of its result."""
+    name = "attention_backward"
+    machine = machine_for(q, target)
+    dim = check_heads(name, q, k, rank=4)
+    check_packed(name, q, k, starts)
+    return attention_gradients(machine)(
+        q, k, v, out, log_sum, d_out, starts, dtype_of(q), causal, scale_for(name, scale, dim), *_tile(machine, dim)
+    )

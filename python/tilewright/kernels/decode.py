@@ -1,0 +1,188 @@
+"""Attention of one new token for each sequence, over a cache that is kept in pages.
+
+The query heads that share a key head form the rows of a tile. Where sequences are too few to fill the machine, several
+blocks share each one, and a second launch joins their results.
+"""
+
+from typing import Any
+
+import tilewright.language as T
+
+from .._core import ArgumentError
+from ..kernel import TargetLike
+from . import _online_softmax as softmax
+from ._dispatch import Array, Machine, dtype_of, machine_for, program
+from ._heads import check_heads, scale_for
+
+
+@T.macro
+def _load(Cache: Any, Table: Any, b: Any, head: Any, first: Any, length: Any, tile: Any, whole: bool) -> None:
+    """Fills `tile` with tokens from `first` on. Unless it is copied `whole`, those past `length` are zeros."""
+    page = Cache.shape[1]
+    if whole:
+        T.copy(Cache[Table[b, first // page], first % page : first % page + tile.shape[0], head, :], tile)
+    else:
+        for i, j in T.Parallel(*tile.shape):
+            token = first + i
+            tile[i, j] = T.if_then_else(token < length, Cache[Table[b, token // page], token % page, head, j], 0)
+
+
+@T.macro
+def _join(Parts: Any, LogSums: Any, Out: Any) -> None:
+    batch, splits, heads, dim = Parts.shape
+    with T.Kernel(heads, batch, threads=128) as (h, b):
+        joined = T.alloc_fragment((dim,), T.float32)
+        highest = T.alloc_var(T.float32, -T.infinity(T.float32))
+        norm = T.alloc_var(T.float32, 0)
+        T.clear(joined)
+        for split in T.serial(splits):
+            highest = T.max(highest, LogSums[b, split, h])
+        for split in T.serial(splits):
+            share = T.exp(LogSums[b, split, h] - highest)
+            norm += share
+            for j in T.Parallel(dim):
+                joined[j] += share * Parts[b, split, h, j]
+        for j in T.Parallel(dim):
+            Out[b, h, j] = joined[j] / norm
+
+
+@program(pass_configs={"tw.fast_math": True})
+def decode_step(
+    Q: Any,
+    K: Any,
+    V: Any,
+    Table: Any,
+    Lengths: Any,
+    dtype: str,
+    scale: float,
+    value_dim: int,
+    block_h: int,
+    block_n: int,
+    splits: int,
+    whole: bool,
+    stages: int = 2,
+) -> Any:
+    """Without `V`, the values are the first `value_dim` columns of the keys."""
+    heads, kv_heads, dim, page = T.const("heads, kv_heads, dim, page")
+    batch, pages, most_pages = T.dynamic("batch, pages, most_pages")
+    Q: T.Tensor((batch, heads, dim), dtype)
+    K: T.Tensor((pages, page, kv_heads, dim), dtype)
+    if V is not None:
+        V: T.Tensor((pages, page, kv_heads, value_dim), dtype)
+    Table: T.Tensor((batch, most_pages), T.int32)
+    Lengths: T.Tensor((batch,), T.int32)
+    Out = T.empty((batch, heads, value_dim), dtype)
+    if splits > 1:
+        Parts = T.alloc_global((batch, splits, heads, value_dim), T.float32)
+        LogSums = T.alloc_global((batch, splits, heads), T.float32)
+    group = heads // kv_heads
+    tiles = T.ceildiv(group, block_h)
+
+    with T.Kernel(kv_heads * tiles, splits, batch, threads=128) as (tile, split, b):
+        q = T.alloc_shared((block_h, dim), dtype)
+        k = T.alloc_shared((block_n, dim), dtype)
+        v = k if V is None else T.alloc_shared((block_n, value_dim), dtype)
+        scores = T.alloc_fragment((block_h, block_n), T.float32)
+        weights = (T.alloc_shared if V is None else T.alloc_fragment)((block_h, block_n), dtype)
+        out = T.alloc_fragment((block_h, value_dim), T.float32)
+
+        kv_head = tile // tiles
+        head = kv_head * group + tile % tiles * block_h
+        length = T.min(Lengths[b], most_pages * page)
+        steps = T.ceildiv(length, block_n)
+
+        T.copy(Q[b, head, 0], q)
+        peak, total = softmax.begin(out)
+        for n in T.Pipelined(steps * split // splits, steps * (split + 1) // splits, num_stages=stages):
+            first = n * block_n
+            _load(K, Table, b, kv_head, first, length, k, whole)
+            T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(block_h, block_n):
+                scores[i, j] = T.if_then_else(first + j < length, scores[i, j], -T.infinity(T.float32))
+            softmax.step(scores, peak, total, out, scale)
+            if V is not None:
+                _load(V, Table, b, kv_head, first, length, v, whole)
+            # The unused end of a page may hold NaN, which a weight of zero would not hide.
+            if whole and first + block_n > length:
+                for i, j in T.Parallel(block_n, value_dim):
+                    if first + i >= length:
+                        v[i, j] = 0
+            T.copy(scores, weights)
+            T.gemm(weights, v[:, :value_dim], out)
+        log_sum = softmax.finish(peak, total, out, scale)
+        end = head + block_h if group % block_h == 0 else (kv_head + 1) * group
+        if splits > 1:
+            T.copy(out, Parts[b, split, head:end, :])
+            T.copy(log_sum, LogSums[b, split, head:end])
+        else:
+            T.copy(out, Out[b, head:end, :])
+
+    if splits > 1:
+        _join(Parts, LogSums, Out)
+    return Out
+
+
+def _splits(machine: Machine, blocks: int, steps: int) -> int:
+    """The fewest parts of a sequence, a power of two, with which its blocks nearly fill their last wave."""
+    splits = 1
+    while splits * 8 <= steps and splits < 128 and -blocks * splits % machine.processors > 0.1 * blocks * splits:
+        splits *= 2
+    return splits
+
+
+def _decode(
+    name: str,
+    q: Array,
+    k: Array,
+    v: Array | None,
+    table: Array,
+    lengths: Array,
+    value_dim: int,
+    scale: float | None,
+    target: TargetLike | None,
+) -> Array:
+    machine = machine_for(q, target)
+    dim = check_heads(name, q, k, rank=3)
+    batch, heads = q.shape[:2]
+    page, kv_heads = k.shape[1:3]
+    block_h = 64 if machine.hopper else 16
+    block_n = 64 if machine.hopper or dim <= 128 else 32
+    blocks = batch * kv_heads * T.ceildiv(heads // kv_heads, block_h)
+    splits = _splits(machine, blocks, table.shape[-1] * page // block_n)
+    whole = machine.hopper and page % block_n == 0
+    return decode_step(machine)(
+        q, k, v, table, lengths, dtype_of(q), scale_for(name, scale, dim), value_dim, block_h, block_n, splits, whole
+    )
+
+
+def paged_decode(
+    q: Array,
+    k: Array,
+    v: Array,
+    table: Array,
+    lengths: Array,
+    *,
+    scale: float | None = None,
+    target: TargetLike | None = None,
+) -> Array:
+    """Attention of `q`, (batch, heads, dim), over caches of (pages, page size, key heads, dim).
+
+    Sequence `b` has `lengths[b]` tokens, which lie in the pages `table[b]`, in that order. Both arrays are int32.
+    """
+    return _decode("paged_decode", q, k, v, table, lengths, v.shape[-1], scale, target)
+
+
+def mla_decode(
+    q: Array,
+    cache: Array,
+    table: Array,
+    lengths: Array,
+    *,
+    latent: int = 512,
+    scale: float | None = None,
+    target: TargetLike | None = None,
+) -> Array:
+    """Multi-head latent attention: as `paged_decode`, but the values are the first `latent` columns of the keys."""
+    if not 0 < latent <= cache.shape[-1]:
+        raise ArgumentError(f"mla_decode: latent must be from 1 to the cache's width {cache.shape[-1]}, but is {latent}")
+    return _decode("mla_decode", q, cache, None, table, lengths, latent, scale, target)
