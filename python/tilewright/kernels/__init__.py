@@ -4,4 +4,8 @@ A function runs where its arrays are, or on `target` if that is given, and compi
 types. Batches and lengths are read at each call.
 """
 
-__all__: list[str] = []
+from .attention import attention
+from .attention_backward import attention_backward
+from .decode import mla_decode, paged_decode
+
+__all__ = ["attention", "attention_backward", "mla_decode", "paged_decode"]

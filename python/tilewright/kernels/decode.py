@@ -184,5 +184,7 @@ def mla_decode(
 ) -> Array:
     """Multi-head latent attention: as `paged_decode`, but the values are the first `latent` columns of the keys."""
     if not 0 < latent <= cache.shape[-1]:
-        raise ArgumentError(f"mla_decode: latent must be from 1 to the cache's width {cache.shape[-1]}, but is {latent}")
+        raise ArgumentError(
+            f"mla_decode: latent must be from 1 to the cache's width {cache.shape[-1]}, but is {latent}"
+        )
     return _decode("mla_decode", q, cache, None, table, lengths, latent, scale, target)
