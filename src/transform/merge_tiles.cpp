@@ -12,6 +12,11 @@
 namespace tw {
 namespace {
 
+bool is_open_ended(const Stmt& stmt) {
+  const auto* loop = as<For>(stmt);
+  return as<While>(stmt) != nullptr || (loop != nullptr && !as_int(loop->end - loop->begin));
+}
+
 /// Doubles one axis in every statement that has it, and notes whatever shows that this changes the meaning.
 class Doubler {
  public:
@@ -40,6 +45,8 @@ class Doubler {
   /// With an odd count, the last tile gains a half that was not there. These say that it lies past the tensors' ends.
   bool reads_past_end = true;
   bool writes_past_end = true;
+  /// A loop might not end on the made-up values of that half.
+  bool may_spin_past_end = false;
   /// A product sums over the axis.
   bool is_contracted = false;
   std::map<Buffer, size_t, ByCreation> tiles_on_axis;
@@ -123,10 +130,16 @@ class Doubler {
     visit(loop.body, [&](const Stmt& stmt) { check_iteration(stmt, *along, size); });
     extent = extent * 2;
     reads_past_end = false;
+    may_spin_past_end |= any_of(loop.body, is_open_ended);
     // Masks that were proved for the old tiles may be needed again.
-    loop.body = rewrite_exprs(loop.body, [](const Expr& expr) {
-      if (expr->op != Op::Place || expr->buffer->scope != Scope::Global) return expr;
-      return place(expr->buffer, indices_of(expr), both(mask_of(expr), in_bounds(expr->buffer, indices_of(expr))));
+    loop.body = rewrite_exprs(loop.body, [&](const Expr& expr) {
+      if (expr->op != Op::Place) return expr;
+      std::vector<Expr> checked = indices_of(expr);
+      // A dimension on the axis grows with the loop.
+      for (size_t d = 0; d < checked.size(); ++d) {
+        if (axis_.has(expr->buffer, d)) checked[d] = integer(0);
+      }
+      return place(expr->buffer, indices_of(expr), both(mask_of(expr), in_bounds(expr->buffer, checked)));
     });
     return loop;
   }
@@ -208,8 +221,8 @@ std::optional<Kernel> merge_blocks(const Function& function, const Kernel& kerne
   if (!tile_axis || is_opaque(kernel.body)) return std::nullopt;
   Doubler doubler(function, kernel, index, kernel.grid[axis], *tile_axis);
   const Block body = doubler.run(kernel.body);
-  if (!doubler.is_valid || doubler.is_contracted || !(doubler.has_even_count() || doubler.writes_past_end))
-    return std::nullopt;
+  const bool last_is_harmless = doubler.has_even_count() || (doubler.writes_past_end && !doubler.may_spin_past_end);
+  if (!doubler.is_valid || doubler.is_contracted || !last_is_harmless) return std::nullopt;
   Kernel result = kernel;
   result.grid[axis] = ceil_div(kernel.grid[axis], 2);
   result.body = doubler.resize_tiles(substitute(body, {{index, index * 2}}));

@@ -109,6 +109,24 @@ def subtract_largest(c, C, row, column):
         C[row + i, column + j] = c[i, j] - largest[i]
 
 
+@T.macro
+def scale_by_table(c, C, row, column):
+    table = T.alloc_shared((C.shape[1] // 5,), FLOAT)
+    T.fill(table, 2)
+    for i, j in T.Parallel(*c.shape):
+        c[i, j] *= table[(column + j) // 5]
+    T.copy(c, C[row, column])
+
+
+@T.macro
+def double_until_large(c, C, row, column):
+    for i, j in T.Parallel(*c.shape):
+        c[i, j] = C[i % 60, column + j]
+        while c[i, j] < 3:
+            c[i, j] *= 2
+    T.copy(c, C[row, column])
+
+
 def less_largest_of_tile(c):
     tiles = c.reshape(len(c), -1, 16)
     return (tiles - tiles.max(axis=2, keepdims=True)).reshape(c.shape)
@@ -121,10 +139,12 @@ def less_largest_of_tile(c):
         (add_column, lambda c: c + np.arange(c.shape[1]), True),
         (add_in_place, lambda c: c + 1, True),
         (add_atomically, lambda c: c + 1, True),
+        (scale_by_table, lambda c: 2 * c, True),
+        (double_until_large, lambda c: 4, False),
         (add_column_of_tile, lambda c: c + np.arange(c.shape[1]) % 16, False),
         (subtract_largest, less_largest_of_tile, False),
     ],
-    ids=["store", "position", "in place", "atomic", "position in tile", "reduction"],
+    ids=["store", "position", "in place", "atomic", "table", "while", "position in tile", "reduction"],
 )
 def test_an_odd_count_of_blocks_merges_unless_the_tile_shows(run, finish, expected, merges):
     M, N, K = 60, 16 * 135, 32
