@@ -171,8 +171,14 @@ def test_merged_steps_read_nothing_past_the_loop(run, K, used, merges):
     assert_array_equal(c, product(a[:, :used], b[:used]))
 
 
+def store_twice(c, C, row, column):
+    T.fill(C[row : row + 64, column : column + 64], 5)
+    T.copy(c, C[row, column])
+
+
 @pytest.mark.parametrize(
-    ("blocks", "finish", "pairs"), [(17, store_tile, True), (17, add_in_place, False), (4, add_in_place, True)]
+    ("blocks", "finish", "pairs"),
+    [(17, store_tile, True), (17, add_in_place, False), (17, store_twice, False), (4, add_in_place, True)],
 )
 def test_an_odd_block_out_has_a_partner_only_if_it_may_run_twice(run, blocks, finish, pairs):
     M, N, K = 64 * blocks, 64, 128

@@ -75,6 +75,15 @@ bool is_control(const Stmt& stmt) {
   return as<If>(stmt) != nullptr || as<For>(stmt) != nullptr || as<While>(stmt) != nullptr;
 }
 
+bool writes_at_most_once(const Function& function, const Block& block, const Buffer& buffer) {
+  Block writers = block;
+  std::erase_if(writers, [&](const Stmt& stmt) { return !may_alias(function, buffer, effects_of(stmt).writes); });
+  if (writers.size() != 1) return writers.empty();
+  bool once = as<For>(writers[0]) == nullptr && as<While>(writers[0]) == nullptr;
+  for_each_block(writers[0], [&](const Block& inner) { once = once && writes_at_most_once(function, inner, buffer); });
+  return once;
+}
+
 std::optional<int64_t> constant_grid_size(const Kernel& kernel) {
   int64_t size = 1;
   for (const Expr& extent : kernel.grid) {

@@ -30,6 +30,8 @@ Substitution bind_vars(const std::vector<Var>& vars, const std::vector<Expr>& va
 bool is_control(const Stmt& stmt);
 /// Other threads can see it.
 inline bool is_memory(const Buffer& buffer) { return buffer->scope == Scope::Global || buffer->scope == Scope::Shared; }
+/// Whether every path through the block writes each element of `buffer` at most once.
+bool writes_at_most_once(const Function& function, const Block& block, const Buffer& buffer);
 /// The number of blocks, if it is known before the launch.
 std::optional<int64_t> constant_grid_size(const Kernel& kernel);
 /// The extents of a parallel loop, if all are constant.

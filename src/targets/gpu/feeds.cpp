@@ -27,16 +27,6 @@ Buffer loaded_tile(const Stmt& stmt) {
   return tile->scope == Scope::Shared && overwrites(*loop, tile) ? tile : nullptr;
 }
 
-/// Whether no run of the block makes a second store, which an asynchronous first one could overtake.
-bool stores_at_most_once(const Block& block) {
-  Block storing = block;
-  std::erase_if(storing, [](const Stmt& stmt) { return effects_of(stmt).writes.empty(); });
-  if (storing.size() != 1) return storing.empty();
-  const auto* branch = as<If>(storing[0]);
-  return branch != nullptr ? stores_at_most_once(branch->then) && stores_at_most_once(branch->otherwise)
-                           : as<Store>(storing[0]) != nullptr;
-}
-
 class FeedFinder {
  public:
   explicit FeedFinder(const Lowering& lowering) : lowering_(lowering), all_(effects_of(lowering.kernel.body)) {}
@@ -179,9 +169,13 @@ Buffer make_ring(Lowering& lowering, const Buffer& tile, int64_t stages) {
 
 Block as_asynchronous_loops(Lowering& lowering, const Stmt& load, const Facts& facts) {
   Block loops = as<Copy>(load) != nullptr ? expand_tile_operation(lowering.function, load, facts) : Block{load};
+  const Buffer tile = loaded_tile(load);
   for (const Stmt& stmt : loops) {
     const auto* loop = as<Parallel>(stmt);
-    if (loop != nullptr && stores_at_most_once(loop->body)) lowering.plan.asynchronous_loops.insert(loop->vars[0]);
+    // An asynchronous store could land after a later one.
+    if (loop != nullptr && writes_at_most_once(lowering.function, loop->body, tile)) {
+      lowering.plan.asynchronous_loops.insert(loop->vars[0]);
+    }
   }
   return loops;
 }

@@ -81,11 +81,12 @@ void plan_stages(Lowering& lowering, RolePlan& roles) {
   plan.spare_shared_bytes -= kOverheadBytes;
 }
 
-/// A block that runs twice leaves the same result.
+/// Blocks that do the same work at the same time leave the same result, and do not race.
 bool is_repeatable(const Lowering& lowering) {
   const Effects effects = effects_of(lowering.kernel.body);
   return !effects.observable && std::none_of(effects.writes.begin(), effects.writes.end(), [&](const Buffer& buffer) {
-    return buffer->scope == Scope::Global && may_alias(lowering.function, buffer, effects.reads);
+    return buffer->scope == Scope::Global && (may_alias(lowering.function, buffer, effects.reads) ||
+                                              !writes_at_most_once(lowering.function, lowering.kernel.body, buffer));
   });
 }
 
