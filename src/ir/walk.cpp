@@ -250,6 +250,13 @@ void visit_exprs(const Block& block, const ExprVisitor& visitor) {
   tw::visit(block, [&](const Stmt& stmt) { for_each_expr(stmt, [&](const Expr& expr) { tw::visit(expr, visitor); }); });
 }
 
+void visit_buffers(const Block& block, const std::function<void(const Buffer&)>& visitor) {
+  visit_exprs(block, [&](const Expr& expr) {
+    if (expr->op == Op::Place) visitor(expr->buffer);
+  });
+  visit(block, [&](const Stmt& stmt) { for_each_region(stmt, [&](const Region& region) { visitor(region.buffer); }); });
+}
+
 bool uses(const Block& block, const Var& var) {
   return any_of(block, [&](const Stmt& stmt) {
     bool found = false;

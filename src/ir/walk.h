@@ -39,6 +39,8 @@ void visit(const Block& block, const std::function<void(const Stmt&)>& visitor);
 bool any_of(const Block& block, const std::function<bool(const Stmt&)>& predicate);
 /// Every subexpression of every statement at any depth.
 void visit_exprs(const Block& block, const ExprVisitor& visitor);
+/// The buffer of every place and region at any depth, views as themselves; one may come many times.
+void visit_buffers(const Block& block, const std::function<void(const Buffer&)>& visitor);
 bool uses(const Block& block, const Var& var);
 /// Replaces each statement, inner ones first, by what `rewriter` returns; nothing keeps it.
 Block rewrite(const Block& block, const std::function<std::optional<Block>(const Stmt&)>& rewriter);

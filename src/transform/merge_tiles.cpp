@@ -185,11 +185,7 @@ class Doubler {
 bool is_opaque(const Block& body) {
   const Effects effects = effects_of(body);
   bool has_view = false;
-  const auto check = [&](const Buffer& buffer) {
-    has_view |= buffer && buffer->owner && buffer->scope != Scope::Global;
-  };
-  visit_exprs(body, [&](const Expr& expr) { check(expr->buffer); });
-  visit(body, [&](const Stmt& stmt) { for_each_region(stmt, [&](const Region& region) { check(region.buffer); }); });
+  visit_buffers(body, [&](const Buffer& buffer) { has_view |= buffer->owner && buffer->scope != Scope::Global; });
   return has_view || effects.observable || !effects.escapes.empty();
 }
 

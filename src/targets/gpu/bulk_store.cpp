@@ -48,9 +48,10 @@ std::optional<Region> box_filled_by(const Stmt& stmt, const Expr& target, const 
     const std::vector<Var> vars = defined_vars(inner);
     return std::any_of(vars.begin(), vars.end(), [&](const Var& var) { return uses(target, var); });
   });
-  const Facts inside = facts.inside(stmt, loop.body);
-  const bool plain_mask =
-      inside.simplify(mask_of(target)) == inside.simplify(in_bounds(target->buffer, indices_of(target)));
+  Facts inside = facts.inside(stmt, loop.body);
+  const Expr bounds = inside.simplify(in_bounds(target->buffer, indices_of(target)));
+  inside.assume(bounds);
+  const bool plain_mask = mask_of(target) == bounds || inside.proves(mask_of(target));
   const bool is_pure =
       std::none_of(region.corner.begin(), region.corner.end(), [](const Expr& index) { return index->reads_memory; });
   return is_fixed && plain_mask && is_pure ? std::optional(region) : std::nullopt;
@@ -62,11 +63,15 @@ class Finder {
 
   void walk(const Block& block, Facts facts) {
     for (const Stmt& stmt : block) {
+      const bool opens_loop = as<For>(stmt) != nullptr && as<For>(stmt)->var != lowering_.plan.tile_loop;
+      if (opens_loop || !loops_.empty()) {
+        for (const Var& var : defined_vars(stmt)) changing_.insert(var);
+      }
       if (as<Parallel>(stmt) != nullptr) {
         examine(stmt, facts);
       } else {
         const auto* loop = as<For>(stmt);
-        const bool repeats = as<While>(stmt) != nullptr || (loop != nullptr && loop->var != lowering_.plan.tile_loop);
+        const bool repeats = opens_loop || as<While>(stmt) != nullptr;
         if (repeats) loops_.push_back(loop != nullptr ? loop->var : Var());
         for_each_block(stmt, [&](const Block& inner) { walk(inner, facts.inside(stmt, inner)); });
         if (repeats) loops_.pop_back();
@@ -133,19 +138,15 @@ class Finder {
   }
 
   [[nodiscard]] bool is_invariant(const Expr& expr) const {
-    const auto has = [](const std::vector<Var>& vars, const Var& var) {
-      return std::count(vars.begin(), vars.end(), var) != 0;
-    };
-    return !any_of(expr, [&](const Expr& inner) {
-      return inner->op == Op::Var && !has(lowering_.kernel.block_vars, inner) &&
-             !has(lowering_.function.symbols, inner);
-    });
+    return !any_of(expr, [&](const Expr& inner) { return changing_.contains(inner); });
   }
 
   const Lowering& lowering_;
   bool explain_;
   /// The variables of the user's loops around the current statement; null for a `While`.
   std::vector<Var> loops_;
+  /// What such loops define.
+  VarSet changing_;
 };
 
 Expr is_first_lane(const Crew& crew) { return eq(crew.thread % kWarp, 0); }

@@ -13,6 +13,7 @@ namespace tw::gpu {
 namespace {
 
 /// The shared tile that the statement fills, whole, from global memory and nothing else; or null.
+/// By now every `Copy` goes from global to shared memory.
 Buffer loaded_tile(const Stmt& stmt) {
   if (const auto* copy = as<Copy>(stmt)) {
     return copy->destination.is_whole() && !copy->destination.buffer->owner ? copy->destination.buffer : nullptr;

@@ -137,6 +137,8 @@ class Hoister {
 
 HoistedBody hoist_accesses(const Function& function, const Block& body, const Var& lane, int64_t lanes,
                            const GroupMover& mover) {
+  // A call that is given an address may touch anything.
+  if (effects_of(body).follows_pointers) return {{}, body, {}};
   return Hoister(function, body, lane, lanes, mover).take();
 }
 

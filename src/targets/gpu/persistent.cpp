@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "targets/gpu/build.h"
 #include "targets/gpu/pipeline.h"
 
@@ -16,36 +18,44 @@ void make_persistent(Lowering& lowering, const TileOrder& order) {
   };
 
   // A unit is the tiles of one cluster. Its number is taken apart lowest digit first.
-  std::vector<Expr> extents;
-  for (const Expr& extent : kernel.grid) extents.push_back(maximum(extent, 0));
   const int visits_per_unit = order.folds ? 2 : 1;
-  extents[order.first_axis] = ceil_div(extents[order.first_axis], order.cluster * visits_per_unit);
+  std::vector<Expr> extents;
   Expr units = integer(1);
-  for (const Expr& extent : extents) units = units * extent;
+  for (int axis = 0; axis < std::ssize(kernel.grid); ++axis) {
+    const Expr extent =
+        ceil_div(maximum(kernel.grid[axis], 0), axis == order.first_axis ? order.cluster * visits_per_unit : 1);
+    units = units * extent;
+    // Division is much cheaper where no operand can be negative or zero, which these bounds let the emitter prove.
+    extents.push_back(maximum(extent, 1));
+  }
   const Expr first_unit = block / order.cluster;
-  const Expr clusters = launched / order.cluster;
-  Expr rest = let("unit", first_unit + visit / visits_per_unit * clusters);
+  const Expr clusters = maximum(launched / order.cluster, 1);
+  Expr rest = let("unit", maximum(first_unit + visit / visits_per_unit * clusters, 0));
   std::vector<Expr> position(extents.size());
   const Expr& height = extents[order.first_axis];
   if (order.second_axis) {
     const Expr& width = extents[*order.second_axis];
-    const Expr in_plane = extents.size() > 2 ? let("in_plane", rest % (height * width)) : rest;
-    const Var band = let("band", in_plane / (width * order.band));
-    const Var in_band = let("in_band", in_plane % (width * order.band));
+    const Expr plane = maximum(height * width, 1);
+    const Expr band_size = maximum(width * order.band, 1);
+    const Expr in_plane = extents.size() > 2 ? let("in_plane", rest % plane) : rest;
+    const Var band = let("band", in_plane / band_size);
+    const Var in_band = let("in_band", in_plane % band_size);
     const Expr rows = lowering.facts().divides(order.band, height)
                           ? integer(order.band)
-                          : let("rows", minimum(height - band * order.band, order.band));
+                          : let("rows", maximum(minimum(height - band * order.band, order.band), 1));
     position[order.first_axis] = band * order.band + in_band % rows;
     // Odd bands run backwards, and so start on the tiles that are still in L2.
     position[*order.second_axis] = select(eq(band % 2, 0), in_band / rows, width - 1 - in_band / rows);
-    rest = rest / (height * width);
+    rest = rest / plane;
   } else {
-    position[order.first_axis] = rest % height;
-    rest = rest / height;
+    position[order.first_axis] = let("along", rest % height);
+    rest = let("across", rest / height);
   }
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     if (position[axis]) continue;
-    position[axis] = rest % extents[axis];
+    const bool is_last = std::all_of(position.begin() + static_cast<ptrdiff_t>(axis) + 1, position.end(),
+                                     [](const Expr& known) { return static_cast<bool>(known); });
+    position[axis] = is_last ? rest : rest % extents[axis];
     rest = rest / extents[axis];
   }
   Expr& along = position[order.first_axis];
@@ -66,12 +76,13 @@ void make_persistent(Lowering& lowering, const TileOrder& order) {
                              kernel.span));
   }
   append(body, work);
-  kernel.body = {make_stmt(
-      For{visit, integer(0), ceil_div(units - first_unit, clusters) * visits_per_unit, body, LoopKind::Pipelined},
-      kernel.span)};
-  kernel.grid = {lowering.facts().simplify(units * order.cluster)};
+
+  kernel.grid = {units * order.cluster};
   kernel.block_vars = {block};
   kernel.launch.cluster = order.cluster;
+
+  const Expr visits = maximum(units - first_unit + clusters - 1, 0) / clusters * visits_per_unit;
+  kernel.body = {make_stmt(For{visit, integer(0), visits, body, LoopKind::Pipelined}, kernel.span)};
   kernel.launch.launched_blocks = launched;
   lowering.plan.tile_loop = visit;
 }

@@ -9,6 +9,9 @@ namespace tw::gpu {
 /// Each pipelined loop starts the loads of a later step, through cp.async, before it computes the current one.
 void prefetch_in_loops(Lowering& lowering, const std::vector<Feed>& feeds);
 
+/// A power of two.
+constexpr int64_t kMostStages = 8;
+
 /// Feeds that are filled and handed back together, through one ring of full and empty mbarriers.
 struct Channel {
   /// Their episodes have the same uses.

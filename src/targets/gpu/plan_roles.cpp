@@ -14,7 +14,6 @@
 namespace tw::gpu {
 namespace {
 
-constexpr int64_t kMostStages = 8;
 /// For the mbarriers, and for what alignment wastes.
 constexpr int64_t kOverheadBytes = 512;
 /// What the driver keeps of shared memory for each resident block.

@@ -50,7 +50,7 @@ Block Ring::advance() const {
 
 Expr Ring::stage() const {
   // The mask changes nothing, but gives offsets a range that proves them small.
-  return channel.stages == 1 ? integer(0) : binary(Op::BitAnd, load(element(stage_, 0)), 15);
+  return channel.stages == 1 ? integer(0) : binary(Op::BitAnd, load(element(stage_, 0)), kMostStages - 1);
 }
 
 Block Ring::at_stage(Block block) const {

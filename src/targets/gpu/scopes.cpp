@@ -26,12 +26,9 @@ ByBuffer<std::string_view> misfits(const Kernel& kernel) {
   const Effects effects = effects_of(kernel.body);
   for (const Buffer& buffer : effects.escapes) add(buffer, "its address is taken");
   for (const Buffer& buffer : effects.atomics) add(buffer, "it is updated atomically");
-  const auto check_type = [&](const Buffer& buffer) {
-    if (buffer && buffer->dtype != root(buffer)->dtype) add(buffer, "it is viewed as another type");
-  };
-  visit_exprs(kernel.body, [&](const Expr& expr) { check_type(expr->buffer); });
-  visit(kernel.body,
-        [&](const Stmt& stmt) { for_each_region(stmt, [&](const Region& region) { check_type(region.buffer); }); });
+  visit_buffers(kernel.body, [&](const Buffer& buffer) {
+    if (buffer->dtype != root(buffer)->dtype) add(buffer, "it is viewed as another type");
+  });
 
   const Uniformity uniformity(kernel);
   for (const FragmentAccess& access : accesses_outside_loops(kernel.body)) {

@@ -46,11 +46,9 @@ int widest_swizzle(const Buffer& tile, int64_t multiple_bytes) {
 
 BufferSet row_major_tiles(const Block& block) {
   BufferSet result = effects_of(block).escapes;
-  const auto check = [&](const Buffer& buffer) {
-    if (buffer && buffer->owner) result.insert(buffer->owner);
-  };
-  visit_exprs(block, [&](const Expr& expr) { check(expr->buffer); });
-  visit(block, [&](const Stmt& stmt) { for_each_region(stmt, [&](const Region& region) { check(region.buffer); }); });
+  visit_buffers(block, [&](const Buffer& buffer) {
+    if (buffer->owner) result.insert(buffer->owner);
+  });
   return result;
 }
 
