@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "analysis/uniformity.h"
 #include "targets/gpu/build.h"
@@ -14,6 +15,8 @@ struct Pending {
   BufferSet atomics;
   /// Shared buffers written by threads since the last proxy fence.
   BufferSet unfenced;
+  /// Those whose fence no barrier has yet made known to other threads.
+  BufferSet fenced;
 
   bool operator==(const Pending&) const = default;
   void add(Pending other) {
@@ -21,6 +24,7 @@ struct Pending {
     writes.merge(other.writes);
     atomics.merge(other.atomics);
     unfenced.merge(other.unfenced);
+    fenced.merge(other.fenced);
   }
   void pass_barrier() { *this = {.unfenced = std::move(unfenced)}; }
 };
@@ -59,6 +63,9 @@ class BarrierInserter {
     } else if (machine != nullptr && machine->opcode == Opcode::WgmmaWait) {
       // Products that were in flight have read their operands until now, whatever barriers came between.
       pending.reads.insert(wgmma_operands_.begin(), wgmma_operands_.end());
+      out.push_back(stmt);
+    } else if (machine != nullptr && machine->opcode == Opcode::FenceProxyAsync) {
+      pending.fenced.merge(std::exchange(pending.unfenced, {}));
       out.push_back(stmt);
     } else if (const auto* role = as<Role>(stmt)) {
       // The planner's producer only fills rings, which mbarriers order.
@@ -133,7 +140,7 @@ class BarrierInserter {
     if (meet(operands, pending.unfenced)) {
       append(out, {instruction(Opcode::FenceProxyAsync, {}, span), make_stmt(Barrier{}, span)});
       pending = {};
-    } else if (conflict(pending, accesses(next))) {
+    } else if (meet(operands, pending.fenced) || conflict(pending, accesses(next))) {
       out.push_back(make_stmt(Barrier{}, span));
       pending.pass_barrier();
     }

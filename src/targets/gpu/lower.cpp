@@ -33,6 +33,7 @@ constexpr Pass kLayoutPasses[] = {
     {"fold-clears", fold_clears, Level::Tile},
     {"expand-fragment-operations", expand_fragment_operations, Level::Tile},
     {"infer-layouts", infer_layouts, Level::Tile},
+    {"defer-sums", defer_sums, Level::Tile},
 };
 
 /// These spend `Plan::spare_shared_bytes`, and run again with less if the result does not fit.

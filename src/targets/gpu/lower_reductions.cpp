@@ -25,6 +25,7 @@ class ReductionLowering {
         source_(crew.layout_of(reduce_.source.buffer)),
         result_(crew.layout_of(reduce_.destination.buffer)),
         totals_(crew.registers_of(reduce_.destination.buffer)) {
+    if (crew.lowering.plan.partial_sums.contains(reduce_.destination.buffer)) return;
     int64_t weight = 1;
     for (const Digit& digit : source_.threads) {
       if (digit.axis == reduce_.axis) {

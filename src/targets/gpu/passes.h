@@ -30,6 +30,9 @@ void expand_fragment_operations(Lowering& lowering);
 /// memory.
 void infer_layouts(Lowering& lowering);
 
+/// Where a loop uses a sum over threads only linearly, lets each thread keep its share until the loop ends.
+void defer_sums(Lowering& lowering);
+
 /// Makes loads run ahead of their uses: in a producer role on Hopper, else through cp.async.
 void pipeline_loads(Lowering& lowering);
 

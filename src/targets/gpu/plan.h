@@ -41,6 +41,8 @@ struct Plan {
   VarSet dealt_loops;
   /// Loops that may fill shared memory with cp.async.
   VarSet asynchronous_loops;
+  /// Destinations of reductions that join only each thread's own elements.
+  BufferSet partial_sums;
   /// The swizzle width, in bytes, of the shared tiles that have one.
   ByBuffer<int> swizzles;
   /// Shared memory that may go to extra stages and to staging; with none, the kernel runs as it was written.

@@ -159,7 +159,19 @@ int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& rol
   return cluster;
 }
 
-std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
+/// Blocks that the hardware deals out can form clusters too, along the first axis, if they take the same steps.
+void cluster_neighbours(Lowering& lowering, const Block& control, RolePlan& roles) {
+  Kernel& kernel = lowering.kernel;
+  const std::vector<Sharing> sharing = sharing_by_axis(kernel, roles.channels);
+  const Sharing& along = *std::ranges::find(sharing, 0, &Sharing::axis);
+  if (uses(control, kernel.block_vars[0]) ||
+      !lowering.facts().divides(wanted_cluster(lowering, roles, kernel.grid[0]), kernel.grid[0])) {
+    return;
+  }
+  kernel.launch.cluster = plan_cluster(lowering, along, roles);
+}
+
+std::optional<TileOrder> plan_order(Lowering& lowering, RolePlan& roles) {
   const Kernel& kernel = lowering.kernel;
   StmtSet loads;
   for (const Channel& channel : roles.channels) {
@@ -173,6 +185,7 @@ std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
     lowering.context.note(kernel.span, "grid",
                           is_even ? "one block for each tile: persistence is switched off"
                                   : "one block for each tile, since their lengths may differ");
+    cluster_neighbours(lowering, control, roles);
     return std::nullopt;
   }
 

@@ -29,20 +29,24 @@ std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
       products.emplace_back(gemm, facts);
   });
   if (products.empty()) return std::nullopt;
+  const auto suits = [&](int threads, bool whole_rows) {
+    return std::all_of(products.begin(), products.end(), [&](const auto& product) {
+      const ProductPlan plan = chooser.choose(*product.first, product.second, threads).plan;
+      return plan.unit == Unit::Wgmma && (!whole_rows || plan.warps.columns == 1);
+    });
+  };
   for (const bool whole_rows : {true, false}) {
     // Two warpgroups come first: one multiplies while the other waits or stores.
     for (const int groups : {2, 3, 1, 4}) {
       const int threads = groups * kWarpGroup;
       if (!fragments_fit(words, threads)) continue;
       if (whole_rows && threads < lowering.kernel.threads && groups == 1 && !chooser.wants_whole_rows()) continue;
-      const bool suits = std::all_of(products.begin(), products.end(), [&](const auto& product) {
-        const ProductPlan plan = chooser.choose(*product.first, product.second, threads).plan;
-        return plan.unit == Unit::Wgmma && (!whole_rows || plan.warps.columns == 1);
-      });
-      if (suits) return threads;
+      if (suits(threads, whole_rows)) return threads;
     }
   }
-  return std::nullopt;
+  // Two warpgroups already share the whole register file, and more would only spend more of it on addresses.
+  const int pair = 2 * kWarpGroup;
+  return words <= kRegisterFile && suits(pair, false) ? std::optional(pair) : std::nullopt;
 }
 
 int free_threads(const Lowering& lowering, int64_t words) {
