@@ -224,6 +224,36 @@ Block deal_iterations(const Crew& crew, const Stmt& stmt, const Facts& facts) {
   return {share(result, stmt->span)};
 }
 
+/// The branch that is the loop's whole body, if it tests a fragment that has one element for many of a thread's
+/// iterations, and that the loop leaves alone.
+const If* coarse_guard(const Crew& crew, const Parallel& loop, const Layout& layout) {
+  constexpr int64_t kFewestIterations = 16;
+  const auto* branch = loop.body.size() == 1 ? as<If>(loop.body[0]) : nullptr;
+  if (branch == nullptr || !branch->otherwise.empty() || layout.replicas() > 1) return nullptr;
+  const Effects test = effects_of(branch->condition);
+  const BufferSet written = effects_of(loop.body).writes;
+  const bool is_coarse = std::ranges::all_of(test.reads, [&](const Buffer& buffer) {
+    return buffer->scope == Scope::Fragment && !written.contains(buffer) &&
+           kFewestIterations * count(crew.layout_of(buffer).registers) <= count(layout.registers);
+  });
+  return is_coarse && !test.reads.empty() && !test.observable ? branch : nullptr;
+}
+
+/// The assembler would predicate each iteration, which saves no time. One jump over all of them does.
+Block skip_if_idle(const Crew& crew, const Stmt& stmt, const If& guard, const Layout& layout, const Facts& facts) {
+  const auto iterations = [&](const Stmt& loop) {
+    return lower_iterations(crew, loop, layout, integer(0), count(layout.registers), facts);
+  };
+  const Buffer flag = make_tile("has_work", DType::Bool, Scope::Local, {1}, stmt->span);
+  const Expr has_work = element(flag, 0);
+  Parallel probe = *as<Parallel>(stmt);
+  probe.body = {store(has_work, binary(Op::BitOr, load(has_work), guard.condition), stmt->span)};
+  Block result{allocate(flag), store(has_work, boolean(false), stmt->span)};
+  append(result, iterations(make_stmt(probe, stmt->span)));
+  result.push_back(when(load(has_work), iterations(stmt), stmt->span));
+  return {share(result, stmt->span)};
+}
+
 }  // namespace
 
 Block lower_iterations(const Crew& crew, const Stmt& stmt, const Layout& layout, const Expr& first, int64_t count,
@@ -238,7 +268,11 @@ Block lower_parallel(const Crew& crew, const Stmt& stmt, const Facts& facts) {
   const auto whole = [&](const Layout& layout) {
     return lower_iterations(crew, stmt, layout, integer(0), count(layout.registers), facts);
   };
-  if (const auto known = plan.loops.find(loop.vars[0]); known != plan.loops.end()) return whole(Layout(known->second));
+  if (const auto known = plan.loops.find(loop.vars[0]); known != plan.loops.end()) {
+    const Layout layout = known->second;
+    const If* guard = coarse_guard(crew, loop, layout);
+    return guard != nullptr ? skip_if_idle(crew, stmt, *guard, layout, facts) : whole(layout);
+  }
   const std::optional<Shape> shape = constant_shape(loop);
   if (!shape || plan.dealt_loops.contains(loop.vars[0]) ||
       std::accumulate(shape->begin(), shape->end(), 1.0, std::multiplies<>()) > kMostPoints) {

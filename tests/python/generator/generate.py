@@ -26,6 +26,7 @@ TILE_STATEMENTS = {
     tiles.histogram: 1,
     products.product: 2,
     products.product_loop: 1,
+    products.running_sum: 1,
     control.repeat: 6,
     control.repeat_while: 1,
     control.branch: 3,

@@ -128,3 +128,25 @@ def chained_products(w):
         second.multiply(weights.name, second.load_b([step, None]))
         for tile in (query, key, scores, weights):
             tile.unread = False
+
+
+def running_sum(w):
+    """Row sums that a loop gathers, with a change of sign in each step, and that then flip some rows."""
+    steps = w.randint(1, 4)
+    source = w.source(lambda tile: len(tile.shape) == 2)
+    rows, columns = source.shape
+    w.spend_on_each_run("elements", rows * columns * (steps + 1))
+    bound = source.bound * columns
+    total = tiles.new_accumulator(w, (rows,), bound * steps + 1, dtype="int32", scope="fragment")
+    total.room = 0
+    with control.loop(w, steps, pipelined=w.chance(0.5)) as step:
+        sums = w.new_tile((rows,), bound, dtype="int32", scope="fragment")
+        sums.unread = w.chance(0.1)
+        w.emit(f"T.reduce_sum({source.name}, {sums.name}, dim=1)")
+        with w.parallel((rows,)) as (i,):
+            own, new = f"{total.name}[{i.text}]", f"{sums.name}[{i.text}]"
+            w.emit(f"{own} = {own} * (({i.text} + {step.text}) % 3 - 1) + {new}")
+    flipped = w.new_tile(source.shape, source.bound, dtype="int32", scope="fragment")
+    w.emit(f"T.copy({source.name}, {flipped.name})")
+    with w.parallel(source.shape) as at, w.under(f"if {total.name}[{at[0].text}] > 0:"):
+        w.emit(f"{flipped.name}[{listed(at)}] *= -1")
