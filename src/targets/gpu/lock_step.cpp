@@ -16,12 +16,10 @@ class Splitter {
   [[nodiscard]] Block walk(const Block& block) const {
     Block result;
     for (const Stmt& stmt : block) {
-      const auto* loop = as<For>(stmt);
-      if (loop != nullptr && loop->kind == LoopKind::Share) {
-        result.push_back(stmt);
-      } else if (as<Role>(stmt) != nullptr || (is_control(stmt) && uniformity_.has_uniform_control(stmt))) {
+      const bool is_share = as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::Share;
+      if (!is_share && (as<Role>(stmt) != nullptr || (is_control(stmt) && uniformity_.has_uniform_control(stmt)))) {
         result.push_back(map_blocks(stmt, [&](const Block& body) { return walk(body); }));
-      } else if (meets_other_threads(stmt) && can_split(stmt)) {
+      } else if (!is_share && meets_other_threads(stmt) && can_split(stmt)) {
         split(stmt, boolean(true), result);
       } else {
         result.push_back(stmt);
