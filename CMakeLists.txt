@@ -21,9 +21,13 @@ else()
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tilewright)
 endif()
 
+# The cache's keys tell builds of the compiler apart by this hash.
+add_link_options(LINKER:--build-id=sha1)
+
 find_package(fmt 9 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+find_library(BLAKE2_ARCHIVE libb2.a REQUIRED)
 if(TILEWRIGHT_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 endif()
@@ -56,7 +60,8 @@ tilewright_sources(llvm_sources src/targets/llvm/module)
 tilewright_sources(compiler_sources src)
 list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources})
 add_library(tilewright SHARED ${compiler_sources})
-target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers)
+target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers ${BLAKE2_ARCHIVE})
+target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS tilewright tilewright_runtime LIBRARY DESTINATION tilewright)
 

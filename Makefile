@@ -6,7 +6,7 @@ BUILD ?= build/release
 JOBS ?= $(shell nproc)
 
 BIN := $(abspath $(VENV))/bin
-BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev \
+BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev libb2-dev \
 	llvm-19-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CPP_FILES = $(shell find src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')

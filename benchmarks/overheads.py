@@ -56,6 +56,7 @@ def time_calls() -> None:
 
 
 if __name__ == "__main__":
+    tw.disable_cache()
     time_compiles((128, 128, 32), threads=128)
     time_compiles((128, 256, 64), threads=256)
     time_calls()

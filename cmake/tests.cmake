@@ -25,6 +25,7 @@ foreach(source IN LISTS test_sources)
   target_compile_definitions(${name} PRIVATE TILEWRIGHT_BUILD_TOOLKIT="${build_toolkit}")
   add_dependencies(${name} tilewright_llvm)
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT TILEWRIGHT_DISABLE_CACHE=1)
 endforeach()
 
 # The launcher's test is linked to a stand-in for the driver, which the runtime then finds already loaded.

@@ -130,6 +130,7 @@ void bind_kernel(nb::module_& module) {
       .def_prop_ro("host_source",
                    [](Self self) { return describe(self.compiled.signature(), self.compiled.best().plan); })
       .def_prop_ro("lowering_seconds", [](Self self) { return self.compiled.best().lowering_seconds; })
+      .def_prop_ro("from_cache", [](Self self) { return self.compiled.best().from_cache; })
       .def_prop_ro("nvrtc_seconds", [](Self self) { return self.compiled.best().nvrtc_seconds; })
       .def(
           "explain", [](Self self) { return self.compiled.explain(); },

@@ -11,8 +11,10 @@ NB_MODULE(_core, module) {
   const nb::exception<tw::ArgumentError> argument_error(
       module, "ArgumentError", nb::make_tuple(nb::handle(PyExc_TypeError), nb::handle(PyExc_ValueError)));
   const nb::exception<tw::DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
+  const nb::exception<tw::StorageError> storage_error(module, "StorageError", PyExc_OSError);
   const nb::exception<tw::InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
   const nb::exception<tw::sim::SimulationError> simulation_error(module, "SimulationError", PyExc_RuntimeError);
   bind_ir(module);
   bind_kernels(module);
+  bind_storage(module);
 }

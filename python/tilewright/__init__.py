@@ -1,7 +1,8 @@
 """Tilewright compiles tile programs into kernels for NVIDIA GPUs and CPUs."""
 
-from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError
+from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError, StorageError
 from ._jit import jit
+from .cache import clear_cache, disable_cache, enable_cache
 from .kernel import JITKernel, PassConfigKey, compile, lower, resolve_target
 from .math import cdiv, next_power_of_2
 
@@ -15,8 +16,12 @@ __all__ = [
     "JITKernel",
     "PassConfigKey",
     "SimulationError",
+    "StorageError",
     "cdiv",
+    "clear_cache",
     "compile",
+    "disable_cache",
+    "enable_cache",
     "jit",
     "lower",
     "next_power_of_2",

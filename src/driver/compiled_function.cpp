@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "driver/cached_variant.h"
 #include "ir/printer.h"
 #include "support/error.h"
 #include "support/join.h"
@@ -38,7 +39,8 @@ CompiledFunction::CompiledFunction(Function function, Target target, Settings se
       target_(std::move(target)),
       settings_(std::move(settings)),
       signature_(host::signature_of(function_, memory_of(target_))),
-      best_(compile_variant(assuming({}), target_, settings_, goal)) {}
+      best_(goal == Goal::Executable ? cached_variant(assuming({}), signature_, target_, settings_)
+                                     : compile_variant(assuming({}), target_, settings_, goal)) {}
 
 Function CompiledFunction::assuming(const Conditions& conditions) const {
   Function function = function_;
@@ -54,7 +56,7 @@ const Variant& CompiledFunction::variant_for(const Conditions& conditions) const
 
   const std::lock_guard compiling(entry.compiling);
   if (!entry.variant) {
-    Variant variant = compile_variant(assuming(conditions), target_, settings_, Goal::Executable);
+    Variant variant = cached_variant(assuming(conditions), signature_, target_, settings_);
     others_lock.lock();
     entry.variant = std::move(variant);
   }

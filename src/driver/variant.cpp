@@ -81,7 +81,8 @@ void assemble(Variant& variant, const Function& lowered, const Target& target, c
   cuda::Cubin cubin = cuda::compile_cubin(variant.source, request);
   variant.nvrtc_seconds = stopwatch.seconds();
   note_report(cubin.report, lowered, context);
-  variant.executable = runtime::load_cuda_code({variant.plan, std::move(cubin.code), target.architecture});
+  variant.code = std::move(cubin.code);
+  variant.executable = load_code(variant, target);
 }
 
 /// The steps that come before any target's own.
@@ -110,8 +111,10 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
     cpu::Compiled compiled = cpu::compile(function, context, target.architecture);
     variant.source = std::move(compiled.source);
     variant.plan = host::launch_plan_of(compiled.function);
+    variant.code = std::move(compiled.object);
+    variant.host_symbols = std::move(compiled.symbols);
+    variant.executable = load_code(variant, target);
     variant.lowering_seconds = stopwatch.seconds();
-    variant.executable = runtime::load_host_code(variant.plan, std::move(compiled.kernels), std::move(compiled.code));
   } else {
     Function lowered = target.lowered ? gpu::lower(function, target.device, context) : function;
     variant.source = target.lowered ? cuda::emit(lowered, target.device, context.options) : to_string(lowered);
@@ -126,6 +129,13 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
   }
   variant.notes = std::move(context.notes);
   return variant;
+}
+
+std::unique_ptr<runtime::Executable> load_code(const Variant& variant, const Target& target) {
+  if (target.kind == Target::Kind::Cuda)
+    return runtime::load_cuda_code({variant.plan, variant.code, target.architecture});
+  cpu::Loaded loaded = cpu::load(variant.code, variant.host_symbols);
+  return runtime::load_host_code(variant.plan, std::move(loaded.kernels), std::move(loaded.code));
 }
 
 }  // namespace tw::driver

@@ -4,6 +4,7 @@
 
 #include "driver/settings.h"
 #include "driver/target.h"
+#include "runtime/host_code.h"
 #include "runtime/launch_plan.h"
 
 namespace tw::driver {
@@ -19,6 +20,10 @@ struct Variant {
   /// From tile IR to source; on a CPU, to machine code.
   double lowering_seconds = 0;
   double nvrtc_seconds = 0;
+  /// A cubin, or an object file with `host_symbols` in it.
+  std::string code;
+  std::vector<runtime::HostSymbol> host_symbols;
+  bool from_cache = false;
 };
 
 enum class Goal : uint8_t { Source, Executable };
@@ -26,5 +31,8 @@ enum class Goal : uint8_t { Source, Executable };
 /// Runs the target's back end over a function at `Level::Tile`. `observer` sees each kernel after each pass.
 [[nodiscard]] Variant compile_variant(const Function& input, const Target& target, const Settings& settings, Goal goal,
                                       decltype(Context::observer) observer = {});
+
+/// Makes the variant's code ready to run. Requires: the target is CUDA or the CPU.
+[[nodiscard]] std::unique_ptr<runtime::Executable> load_code(const Variant& variant, const Target& target);
 
 }  // namespace tw::driver

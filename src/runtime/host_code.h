@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 // The interface between the CPU launcher and generated code.
 
@@ -26,6 +27,15 @@ struct HostKernel {
   /// Its blocks pause at each grid barrier. All threads then share one workspace, zeroed at first, with
   /// `workspace_bytes` for each block. The entry returns "" if a block paused, and the launch repeats until none does.
   bool has_grid_barriers = false;
+};
+
+/// A `HostKernel` that is still in an object file.
+struct HostSymbol {
+  std::string name;
+  int64_t workspace_bytes = 0;
+  bool has_grid_barriers = false;
+
+  [[nodiscard]] HostKernel at(HostEntry entry) const { return {entry, workspace_bytes, has_grid_barriers}; }
 };
 
 }  // namespace tw::runtime

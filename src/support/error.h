@@ -32,6 +32,12 @@ class DeviceError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A file cannot be read or written, or does not hold what it should.
+class StorageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// A fault in Tilewright itself.
 class InternalError : public std::logic_error {
  public:

@@ -17,4 +17,10 @@ void* Library::address_of(const char* symbol) const {
   return address;
 }
 
+std::string file_holding(const void* address) {
+  Dl_info found{};
+  ensure(dladdr(address, &found) != 0, "the address is in no library");
+  return found.dli_fname;
+}
+
 }  // namespace tw

@@ -24,6 +24,9 @@ class Library {
   void* handle_;
 };
 
+/// The path of the loaded library that holds this function.
+std::string file_holding(const void* address);
+
 }  // namespace tw
 
 // A member that points to the library's function of that name. Headers may rename a function to its newest version with

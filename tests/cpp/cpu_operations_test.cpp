@@ -116,9 +116,10 @@ class CpuOperations : public testing::TestWithParam<std::string> {
     function.assumptions.disjoint = true;
     Context context{.options = {.verify = true}};
     const cpu::Compiled compiled = cpu::compile(function, context, GetParam());
-    ASSERT_EQ(compiled.kernels[0].workspace_bytes, 0);
+    const cpu::Loaded loaded = cpu::load(compiled.object, compiled.symbols);
+    ASSERT_EQ(loaded.kernels[0].workspace_bytes, 0);
     const int64_t grid[] = {1, 1, 1};
-    ASSERT_EQ(compiled.kernels[0].entry(slots.data(), grid, 0, 1, nullptr), nullptr);
+    ASSERT_EQ(loaded.kernels[0].entry(slots.data(), grid, 0, 1, nullptr), nullptr);
     for (size_t n = 0; n < outputs.size(); ++n) compare(cases[n / 2], inputs, outputs[n], count);
   }
 

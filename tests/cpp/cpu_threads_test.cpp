@@ -171,11 +171,12 @@ TEST(CpuThreads, KeepTheLockStepMeaning) {
 
     Context context{.options = {.verify = true}};
     const cpu::Compiled compiled = cpu::compile(function, context);
+    const cpu::Loaded loaded = cpu::load(compiled.object, compiled.symbols);
     struct alignas(runtime::kWorkspaceAlignment) Page {};
-    std::vector<Page> workspace(compiled.kernels[0].workspace_bytes / sizeof(Page) + 1);
+    std::vector<Page> workspace(loaded.kernels[0].workspace_bytes / sizeof(Page) + 1);
     const auto address = reinterpret_cast<uint64_t>(actual.data());
     const int64_t grid[] = {1, 1, 1};
-    ASSERT_EQ(compiled.kernels[0].entry(&address, grid, 0, 1, workspace.data()), nullptr);
+    ASSERT_EQ(loaded.kernels[0].entry(&address, grid, 0, 1, workspace.data()), nullptr);
     ASSERT_EQ(actual, expected) << "seed " << seed << "\n" << to_string(function);
   }
 }

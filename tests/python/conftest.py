@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import tempfile
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
 import numpy as np
@@ -11,6 +12,15 @@ import tilewright as tw
 import tilewright.language as T
 
 os.environ.setdefault("TILEWRIGHT_VERIFY", "1")
+
+
+def pytest_configure(config):
+    """The suite, and every process that it starts, has a cache of its own."""
+    folder = tempfile.TemporaryDirectory(prefix="tilewright-cache-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["TILEWRIGHT_CACHE_DIR"] = folder.name
+    for name in ("TILEWRIGHT_DISABLE_CACHE", "TILEWRIGHT_CACHE_LIMIT_MB"):
+        os.environ.pop(name, None)
 
 
 def pytest_addoption(parser):

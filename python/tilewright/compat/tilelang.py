@@ -9,10 +9,6 @@ from tilewright import device, layout, math, testing
 from tilewright.compat import UNSUPPORTED, publish
 
 
-def _disable_cache() -> None:
-    """Nothing is kept on disk, so there is nothing to turn off."""
-
-
 def _set_log_level(level: int | str) -> None:
     logging.getLogger("tilewright").setLevel(level.upper() if isinstance(level, str) else level)
 
@@ -25,7 +21,7 @@ publish(
             "DataType": T.dtype,
             "TensorSupplyType": UNSUPPORTED,
             "autotune": UNSUPPORTED,
-            "disable_cache": _disable_cache,
+            **{name: getattr(tw, name) for name in ("disable_cache", "enable_cache", "clear_cache")},
             "set_log_level": _set_log_level,
             "tvm": importlib.import_module("tvm"),
         },

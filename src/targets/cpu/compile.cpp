@@ -14,20 +14,22 @@ Compiled compile(const Function& function, Context& context, const std::string& 
                            machine.vector_bytes()));
   Compiled compiled{.function = lower(function, machine, context)};
   llvm::Module module = llvm::emit(compiled.function, machine);
-
-  std::vector<std::string> symbols;
-  symbols.reserve(module.kernels.size());
-  for (const llvm::EmittedKernel& kernel : module.kernels) symbols.push_back(kernel.symbol);
-  const llvm::Toolchain& toolchain = llvm::toolchain();
-  const llvm::LoadedCode code = toolchain.load(toolchain.compile(module.source, machine), symbols);
-
-  for (size_t i = 0; i < module.kernels.size(); ++i) {
-    compiled.kernels.push_back({reinterpret_cast<runtime::HostEntry>(code.addresses[i]),
-                                module.kernels[i].workspace_bytes, module.kernels[i].has_grid_barriers});
-  }
-  compiled.code = code.owner;
+  compiled.object = llvm::toolchain().compile(module.source, machine);
+  compiled.symbols = std::move(module.kernels);
   compiled.source = std::move(module.source);
   return compiled;
+}
+
+Loaded load(const std::string& object, const std::vector<runtime::HostSymbol>& symbols) {
+  std::vector<std::string> names;
+  names.reserve(symbols.size());
+  for (const runtime::HostSymbol& symbol : symbols) names.push_back(symbol.name);
+  const llvm::LoadedCode code = llvm::toolchain().load(object, names);
+  Loaded loaded{.code = code.owner};
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    loaded.kernels.push_back(symbols[i].at(reinterpret_cast<runtime::HostEntry>(code.addresses[i])));
+  }
+  return loaded;
 }
 
 }  // namespace tw::cpu

@@ -33,15 +33,13 @@ std::optional<fs::path> find_in_toolkits(std::vector<std::string> toolkits, std:
 }
 
 Library load_library(const std::vector<std::string>& toolkits) {
-  constexpr const char* kName = "libnvrtc.so.13";
-  const auto folder = find_in_toolkits(toolkits, kName);
-  if (!folder) return {kName, std::string(kMissing)};
+  const fs::path path = nvrtc_path(toolkits);
   // NVRTC opens its other half by bare name, which the loader finds outside its own path only if it is loaded already.
-  for (const auto& entry : fs::directory_iterator(*folder)) {
+  for (const auto& entry : fs::directory_iterator(path.parent_path())) {
     if (!entry.path().filename().string().starts_with("libnvrtc-builtins.so.13.")) continue;
     const Library builtins(entry.path(), std::string(kMissing));
   }
-  return {*folder / kName, std::string(kMissing)};
+  return {path, std::string(kMissing)};
 }
 
 struct Nvrtc {
@@ -98,6 +96,15 @@ std::optional<std::string_view> text_after(std::string_view line, std::string_vi
 }
 
 }  // namespace
+
+const std::string& nvrtc_path(const std::vector<std::string>& toolkits) {
+  static const std::string path = [&]() -> std::string {
+    constexpr const char* kName = "libnvrtc.so.13";
+    if (const auto folder = find_in_toolkits(toolkits, kName)) return fs::absolute(*folder / kName);
+    return fs::absolute(file_holding(Library(kName, std::string(kMissing)).find<void>("nvrtcVersion")));
+  }();
+  return path;
+}
 
 AssemblerReport parse_assembler_log(std::string_view log) {
   AssemblerReport report;

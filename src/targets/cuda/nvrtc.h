@@ -40,6 +40,9 @@ struct NvrtcRequest {
 /// Needs no GPU. NVRTC is loaded on first use; where it is missing this throws a `DeviceError`.
 [[nodiscard]] Cubin compile_cubin(const std::string& source, const NvrtcRequest& request);
 
+/// The file of the NVRTC that this process uses, which the first call chooses. It is loaded only if no toolkit has it.
+[[nodiscard]] const std::string& nvrtc_path(const std::vector<std::string>& toolkits);
+
 /// Reads the output of `ptxas -v`.
 [[nodiscard]] AssemblerReport parse_assembler_log(std::string_view log);
 

@@ -260,9 +260,9 @@ class BlockEmitter {
 };
 
 /// Writes the `runtime::HostEntry` that calls `block` for each block of a range.
-void emit_entry(Writer& out, const Machine& machine, const EmittedKernel& kernel, const std::string& block) {
+void emit_entry(Writer& out, const Machine& machine, const runtime::HostSymbol& kernel, const std::string& block) {
   out.begin_function(fmt::format("ptr @{}(ptr %arguments, ptr %grid, i64 %first, i64 %last, ptr %workspace) {}",
-                                 kernel.symbol, attributes(machine)));
+                                 kernel.name, attributes(machine)));
   const Value width = out.load({"i64"}, pointer("%grid"), 8);
   const Value height = out.load({"i64"}, out.offset("i64", pointer("%grid"), int64(1)), 8);
   const Label test = out.label();

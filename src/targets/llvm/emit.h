@@ -4,20 +4,14 @@
 #include <vector>
 
 #include "ir/function.h"
+#include "runtime/host_code.h"
 #include "targets/llvm/machine.h"
 
 namespace tw::llvm {
 
-struct EmittedKernel {
-  /// Of a `runtime::HostEntry`.
-  std::string symbol;
-  int64_t workspace_bytes = 0;
-  bool has_grid_barriers = false;
-};
-
 struct Module {
   std::string source;
-  std::vector<EmittedKernel> kernels;
+  std::vector<runtime::HostSymbol> kernels;
 };
 
 /// LLVM IR for a CPU. Requires: the function is at `Level::Thread`, each block has one thread, and there are no roles,

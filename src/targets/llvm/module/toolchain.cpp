@@ -62,9 +62,10 @@ std::string compile_in(LLVMContextRef context, const std::string& source, const 
 
   LLVMTargetRef target = nullptr;
   check_message([&](char** why) { return LLVMGetTargetFromTriple(machine.triple.c_str(), &target, why); });
+  // The same object file is loaded here and linked into exported libraries.
   const auto generator =
       own(LLVMCreateTargetMachine(target, machine.triple.c_str(), machine.cpu.c_str(), machine.features.c_str(),
-                                  LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelJITDefault),
+                                  LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
           LLVMDisposeTargetMachine);
   LLVMSetModuleDataLayout(module, own(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
   const auto options = own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
