@@ -1,5 +1,6 @@
 """Programs as users save and run them."""
 
+import importlib
 import linecache
 import os
 import pathlib
@@ -55,6 +56,23 @@ X = np.arange(5, dtype=np.int32)
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_file_as_users_save_it(run, load_source, spelling):
     assert_array_equal(run(load_source(SPELLINGS[spelling](PROGRAM))["make"](5, "int32"), [1], X), X + 1)
+
+
+def test_a_file_that_is_edited_and_run_again(tmp_path, monkeypatch, load_source):
+    def source(value):
+        return (
+            "import tilewright.language as T\n@T.prim_func\ndef main(A: T.Tensor((1,), 'int32')):\n"
+            f"    with T.Kernel(1):\n        A[0] = {value}\n"
+        )
+
+    monkeypatch.syspath_prepend(tmp_path)
+    for value in (1234, 56789):
+        assert str(value) in load_source(source(value))["main"].script()
+    module = importlib.import_module("program")
+    for value in (987654, 3210123):
+        (tmp_path / "program.py").write_text(source(value))
+        assert str(value) in importlib.reload(module).main.script()
+    del sys.modules["program"]
 
 
 def test_a_notebook_cell(run, monkeypatch):

@@ -18,12 +18,25 @@ class NoSource(_core.CompileError):
     """Python has kept no text for a function."""
 
 
+def _lines_of(func: types.FunctionType) -> list[str]:
+    """The text that the function's module was last run from.
+
+    Python keeps a file's lines once it has read them. That is right while the module lives on, but stale once the file
+    is run again, which gives it new globals or, on a reload, a new spec.
+    """
+    file, names = func.__code__.co_filename, func.__globals__
+    if names.get("__tilewright_read__", ()) is not names.get("__spec__"):
+        names["__tilewright_read__"] = names.get("__spec__")
+        linecache.checkcache(file)
+    return linecache.getlines(file, names)
+
+
 class Source:
     """The definition of one function."""
 
     def __init__(self, func: types.FunctionType) -> None:
         self.code = func.__code__
-        self.lines = linecache.getlines(self.code.co_filename, func.__globals__)
+        self.lines = _lines_of(func)
         self._spans: dict[int, _core.Line] = {}
 
     def __hash__(self) -> int:
