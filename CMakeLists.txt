@@ -57,14 +57,16 @@ target_link_libraries(tilewright_runtime PUBLIC tilewright_settings Threads::Thr
 target_include_directories(tilewright_runtime SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
 
 tilewright_sources(llvm_sources src/targets/llvm/module)
+tilewright_sources(deploy_sources src/deploy)
 tilewright_sources(compiler_sources src)
-list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources})
+list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources} ${deploy_sources})
 add_library(tilewright SHARED ${compiler_sources})
 target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers ${BLAKE2_ARCHIVE})
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS tilewright tilewright_runtime LIBRARY DESTINATION tilewright)
 
+include(cmake/deploy.cmake)
 include(cmake/llvm.cmake)
 if(TILEWRIGHT_PYTHON)
   include(cmake/python.cmake)

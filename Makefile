@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev libb2-dev \
 	llvm-19-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-CPP_FILES = $(shell find src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 
 # The wheel is built with the same compiler, so that it finds its objects in the cache.
 export CXX
@@ -44,13 +44,14 @@ bench: build gpu-packages
 	$(BIN)/python -m benchmarks.gemm
 	$(BIN)/python -m benchmarks.cpu_gemm
 	$(BIN)/python -m benchmarks.overheads
+	$(BIN)/python -m benchmarks.cache
 	$(BIN)/python -m benchmarks.simulator
 
 wheel: $(VENV)/installed
 	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
 
 clean:
-	rm -rf build dist python/tilewright/*.so python/tilewright/*.so.* python/tilewright/_core.pyi
+	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a _core.pyi include cmake/*Version.cmake)
 
 $(BUILD)/build.ninja: | $(VENV)/installed
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python

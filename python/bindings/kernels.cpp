@@ -1,3 +1,4 @@
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -8,10 +9,13 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "driver/export.h"
 #include "invoke.h"
 #include "runtime/cuda_device.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
+#include "targets/cuda/nvrtc.h"
+#include "targets/llvm/machine.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -88,6 +92,14 @@ nb::list dump_passes(const BoundKernel& kernel) {
   return dumps;
 }
 
+std::vector<std::filesystem::path> export_kernel(const BoundKernel& kernel, const std::filesystem::path& path,
+                                                 const std::string& name, const std::vector<std::string>& compiler) {
+  const driver::CompiledFunction& compiled = kernel.compiled;
+  const auto [library, header] = driver::export_library(compiled.function(), compiled.target(), compiled.settings(),
+                                                        {path, name, compiler, kernel.convention.pointers});
+  return {library, header};
+}
+
 void bind_devices(nb::module_& module) {
   using runtime::CudaDevice;
   nb::class_<CudaDevice>(module, "CudaDevice")
@@ -97,6 +109,11 @@ void bind_devices(nb::module_& module) {
       .def_ro("shared_bytes", &CudaDevice::shared_bytes);
   module.def("has_cuda_device", runtime::has_cuda_device);
   module.def("cuda_device", [] { return runtime::query_cuda_device(runtime::current_cuda_device()); });
+  module.def("nvrtc_path", cuda::nvrtc_path);
+  module.def("describe_cpu", [] {
+    const llvm::Machine machine = llvm::Machine::host();
+    return fmt::format("{} ({})", machine.cpu, machine.level());
+  });
   module.def("cpu_thread_count", runtime::thread_count);
 }
 
@@ -138,6 +155,7 @@ void bind_kernel(nb::module_& module) {
       .def(
           "layout_picture", [](Self self, std::string_view name) { return self.compiled.layout_picture(name); },
           "name"_a, "A drawing of which thread holds each element of a fragment.", WithoutGil())
+      .def("_export", export_kernel, WithoutGil())
       .def("_zeros", [](Self self, size_t parameter) { return zeros_for(self.compiled.signature(), parameter); })
       .def("_parameters", describe_parameters)
       .def("_dump_passes", dump_passes);

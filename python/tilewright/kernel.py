@@ -149,6 +149,18 @@ class JITKernel(_core.Kernel):
         """The IR as it was given, then after each pass."""
         return [PassDump(*dump) for dump in self._dump_passes()]
 
+    def export(
+        self, path: str | os.PathLike[str], name: str | None = None, compiler: str | os.PathLike[str] | None = None
+    ) -> tuple[os.PathLike[str], os.PathLike[str]]:
+        """Writes a library that needs no Python, and its C header, and returns their paths.
+
+        "DIR/libNAME.so" and "DIR/NAME" both give DIR/libNAME.so and DIR/NAME.h. The C functions' names start with
+        `name`, by default NAME. `compiler` links the library; by default it is $CC, or else cc.
+        """
+        command = [os.fspath(compiler)] if compiler else shlex.split(os.environ.get("CC") or "cc")
+        library, header = self._export(path, name or "", command)
+        return library, header
+
     def run_once(self) -> Any:
         """Calls the kernel on inputs of zeros, and returns what the call does. All shapes must be constant."""
         inputs = [index for index in range(len(self.params)) if index not in self.out_idx]

@@ -15,10 +15,6 @@ using runtime::Conditions;
 
 constexpr std::string_view kPictureTopic = "picture";
 
-runtime::Memory memory_of(const Target& target) {
-  return target.kind == Target::Kind::Cuda ? runtime::Memory::Cuda : runtime::Memory::Host;
-}
-
 /// The notes in the order of the source, under the line that they are about. Unrolled code repeats itself; they do not.
 std::string format_notes(const std::vector<Note>& notes) {
   std::map<std::pair<std::string, int>, std::string> by_line;
@@ -38,7 +34,7 @@ CompiledFunction::CompiledFunction(Function function, Target target, Settings se
     : function_(std::move(function)),
       target_(std::move(target)),
       settings_(std::move(settings)),
-      signature_(host::signature_of(function_, memory_of(target_))),
+      signature_(host::signature_of(function_, target_.memory())),
       best_(goal == Goal::Executable ? cached_variant(assuming({}), signature_, target_, settings_)
                                      : compile_variant(assuming({}), target_, settings_, goal)) {}
 

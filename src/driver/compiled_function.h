@@ -16,6 +16,8 @@ class CompiledFunction {
 
   [[nodiscard]] const runtime::Signature& signature() const { return signature_; }
   [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] const Function& function() const { return function_; }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Variant& best() const { return best_; }
 
   /// Requires: the call is finished. `stream` is a `CUstream`, which only CUDA code uses.

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/signature.h"
 #include "targets/gpu/device.h"
 
 namespace tw::driver {
@@ -19,6 +20,9 @@ struct Target {
   /// False to simulate the program as it was written.
   bool lowered = true;
 
+  [[nodiscard]] runtime::Memory memory() const {
+    return kind == Kind::Cuda ? runtime::Memory::Cuda : runtime::Memory::Host;
+  }
   /// "cuda", "cpu" or "sim".
   [[nodiscard]] std::string_view kind_name() const;
   /// Such as "cuda -arch=sm_90a", which `parse_target` reads back.

@@ -1,5 +1,6 @@
 #include "targets/llvm/machine.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "support/error.h"
@@ -43,6 +44,15 @@ Machine Machine::host(const std::string& arch) {
     return limited;
   }
   refuse({}, "unknown CPU arch '{}'; use native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4", arch);
+}
+
+std::string Machine::level() const {
+  std::string_view best = "native";
+  for (const InstructionLevel& level : x86_levels()) {
+    if (!std::ranges::all_of(level.features, [&](std::string_view feature) { return has(feature); })) break;
+    best = level.name;
+  }
+  return std::string(best);
 }
 
 bool Machine::has(std::string_view feature) const {

@@ -17,6 +17,8 @@ struct Machine {
   /// This process's processor. If `arch` is not empty, it is a level such as "x86-64-v3" that limits the features.
   static Machine host(const std::string& arch = {});
 
+  /// The highest such level that it has in full, or else "native".
+  [[nodiscard]] std::string level() const;
   [[nodiscard]] bool has(std::string_view feature) const;
   [[nodiscard]] bool is_arm() const { return triple.starts_with("aarch64"); }
   [[nodiscard]] bool has_fma() const { return is_arm() || has("fma"); }

@@ -1,0 +1,17 @@
+# What exporting needs, beside the libraries: the runtime as an archive, the C types, and the CMake package's version.
+set(package ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+
+add_library(tilewright_deploy STATIC ${deploy_sources} $<TARGET_OBJECTS:tilewright_runtime>)
+target_link_libraries(tilewright_deploy PRIVATE tilewright_settings)
+target_include_directories(tilewright_deploy PRIVATE include)
+target_include_directories(tilewright_deploy SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+set_target_properties(tilewright_deploy PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${package})
+add_dependencies(tilewright tilewright_deploy)
+install(TARGETS tilewright_deploy ARCHIVE DESTINATION tilewright)
+
+configure_file(include/tilewright/kernel_abi.h ${package}/include/tilewright/kernel_abi.h COPYONLY)
+install(FILES include/tilewright/kernel_abi.h DESTINATION tilewright/include/tilewright)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(${package}/cmake/TilewrightConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${package}/cmake/TilewrightConfigVersion.cmake DESTINATION tilewright/cmake)

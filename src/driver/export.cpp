@@ -1,0 +1,152 @@
+#include "driver/export.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "driver/c_interface.h"
+#include "driver/cached_variant.h"
+#include "store/build_id.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "targets/host/interface.h"
+#include "targets/llvm/machine.h"
+
+namespace tw::driver {
+namespace {
+
+namespace fs = std::filesystem;
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::error_code reported_by_mkdtemp;
+    std::string pattern = fs::absolute(fs::temp_directory_path(reported_by_mkdtemp) / "tilewright-XXXXXX");
+    if (mkdtemp(pattern.data()) == nullptr) {
+      throw StorageError(fmt::format("cannot make '{}': {}", pattern, std::generic_category().message(errno)));
+    }
+    path_ = pattern;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  std::string operator/(const std::string& name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
+
+/// There is no shell, so each word reaches the compiler as it is.
+void run_compiler(std::vector<std::string> command, const std::string& log_path) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+
+  const File log(log_path, O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, log.descriptor(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, log.descriptor(), STDERR_FILENO);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    throw StorageError(fmt::format("exporting needs a C compiler, but '{}' cannot be run: {}; install gcc, or set CC",
+                                   command[0], std::generic_category().message(error)));
+  }
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+  if (status != 0) throw StorageError(fmt::format("'{}' could not link the library:\n{}", command[0], log.read_all()));
+}
+
+std::string link_library(const CInterface& interface, const std::string& header, const std::string& file_name,
+                         std::vector<std::string> command) {
+  if (command.empty()) refuse({}, "the C compiler's command is empty");
+  const TemporaryFolder work;
+  const auto add_input = [&](const std::string& name, std::string_view bytes) {
+    command.push_back(work / name);
+    write_file(command.back(), bytes);
+  };
+  add_input("kernel.c", header + c_definitions(interface));
+  if (interface.variants[0].signature.memory == runtime::Memory::Host) {
+    add_input("best.o", interface.variants[0].code);
+    add_input("safe.o", interface.variants[1].code);
+  }
+  // All else is hidden, so that libraries with kernels of one name, or from different releases, can share a process.
+  write_file(work / "exports", fmt::format("{{ global: {0}_launch; {0}_error; local: *; }};", interface.name));
+  command.insert(command.end(),
+                 {"-Xlinker", "--version-script=" + work / "exports", "-Xlinker", "-soname=" + file_name});
+  // It is never unloaded, since its threads never end.
+  command.insert(command.end(), {"-shared", "-fPIC", "-s", "-Wl,--gc-sections,-z,defs,-z,nodelete,-z,noexecstack"});
+  command.insert(command.end(), {store::library_folder() + "/libtilewright_deploy.a", "-l:libstdc++.so.6", "-lm",
+                                 "-ldl", "-pthread", "-o", work / "library.so"});
+  run_compiler(std::move(command), work / "log");
+  return File(work / "library.so", O_RDONLY).read_all();
+}
+
+runtime::Artifact compile_for(const runtime::Conditions& conditions, Function function, const Target& target,
+                              const Settings& settings) {
+  const runtime::Signature signature = host::signature_of(function, target.memory());
+  function.assumptions = host::assumptions_for(function, signature, conditions);
+  // Both variants' symbols are in one library.
+  if (conditions != runtime::Conditions{}) {
+    for (Kernel& kernel : function.kernels) kernel.name += "_safe";
+  }
+  return artifact_of(cached_variant(function, signature, target, settings), signature, target);
+}
+
+ExportedFiles files_for(const fs::path& path) {
+  std::string stem = path.filename();
+  const bool names_library = stem.ends_with(".so");
+  if (names_library) stem = stem.substr(0, stem.size() - 3).substr(stem.starts_with("lib") ? 3 : 0);
+  if (stem.empty() || stem == "." || stem == "..") {
+    refuse({}, "'{}' does not name a library; give a path such as build/libgemm.so", path.string());
+  }
+  return {names_library ? path : path.parent_path() / ("lib" + stem + ".so"), path.parent_path() / (stem + ".h")};
+}
+
+std::string c_name(const std::string& chosen, const fs::path& header) {
+  const auto starts_well = [](const std::string& name) { return name[0] < '0' || name[0] > '9'; };
+  if (chosen.empty()) {
+    const std::string name = identifier_part(header.stem().string());
+    return starts_well(name) ? name : "kernel_" + name;
+  }
+  if (identifier_part(chosen) != chosen || !starts_well(chosen)) {
+    refuse({}, "the name '{}' is not a C identifier; use ASCII letters, digits and '_'", chosen);
+  }
+  return chosen;
+}
+
+}  // namespace
+
+ExportedFiles export_library(const Function& function, Target target, const Settings& settings,
+                             const ExportRequest& request) {
+  if (target.kind == Target::Kind::Simulator) {
+    refuse({}, R"(a simulated kernel cannot be exported; compile it with target="cpu" or "cuda")");
+  }
+  // A level is something that the library can check for, and that its user can look up.
+  if (target.kind == Target::Kind::Cpu) target.architecture = llvm::Machine::host(target.architecture).level();
+
+  ExportedFiles files = files_for(request.path);
+  constexpr runtime::Conditions kAny{.aligned = false, .disjoint = false, .ragged_symbols = ~uint64_t{0}};
+  const CInterface interface{
+      .name = c_name(request.name, files.header),
+      .variants = {compile_for({}, function, target, settings), compile_for(kAny, function, target, settings)},
+      .pointers = request.pointers,
+  };
+  const std::string header = File(store::library_folder() + "/include/tilewright/kernel_abi.h", O_RDONLY).read_all() +
+                             c_declarations(interface);
+  write_file(files.library, link_library(interface, header, files.library.filename(), request.compiler), 0777);
+  write_file(files.header, header);
+  return files;
+}
+
+}  // namespace tw::driver

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+
+#include "driver/settings.h"
+#include "driver/target.h"
+
+namespace tw::driver {
+
+struct ExportRequest {
+  /// "DIR/libNAME.so", or "DIR/NAME" for the same. The header is "DIR/NAME.h".
+  std::filesystem::path path;
+  /// What the C functions' names start with. If empty, it is made from NAME.
+  std::string name;
+  /// The command of a C compiler, which links the library.
+  std::vector<std::string> compiler = {"cc"};
+  /// The scalar parameters that are addresses.
+  std::vector<size_t> pointers;
+};
+
+struct ExportedFiles {
+  std::filesystem::path library;
+  std::filesystem::path header;
+};
+
+/// Writes a shared library that needs only the C and C++ runtimes, and for CUDA the driver. It holds the variant for
+/// the best conditions and one that assumes nothing. Requires: the function is at `Level::Tile`.
+ExportedFiles export_library(const Function& function, Target target, const Settings& settings,
+                             const ExportRequest& request);
+
+}  // namespace tw::driver

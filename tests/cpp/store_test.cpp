@@ -1,0 +1,191 @@
+#include <fcntl.h>
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+#include "driver/cache_key.h"
+#include "runtime/artifact.h"
+#include "store/build_id.h"
+#include "store/formats.h"
+#include "support/error.h"
+#include "support/files.h"
+
+namespace tw {
+namespace {
+
+using runtime::Artifact;
+using runtime::Formula;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+/// These files were written by the first release. They are never rewritten: a new format gets new ones beside them.
+std::string golden(const std::string& name) { return File(TILEWRIGHT_GOLDEN "/" + name, O_RDONLY).read_all(); }
+
+Formula number(int64_t value) { return {.value = value, .text = std::to_string(value)}; }
+
+Artifact sample(runtime::Memory memory) {
+  const Formula n{.kind = Formula::Kind::Slot, .dtype = DType::I32, .value = 2, .text = "n"};
+  const Formula blocks{Formula::Kind::FloorDiv, DType::I32, 0, {n, number(64)}, "n // 64"};
+  Artifact artifact{
+      .signature = {"größe",
+                    memory,
+                    {{"A", DType::BF16, true, {n, number(8)}, {number(8), number(1)}, true, false}, {"s", DType::F32}},
+                    {{"n", 1 << 30, true, 8}}},
+      .plan = {{{"partial", DType::F64, {blocks}}}, {{"scale_kernel", {blocks, number(-1)}, 384, 4096, 2, true}}},
+      .architecture = memory == runtime::Memory::Cuda ? "sm_90a" : "x86-64-v3",
+      .code = std::string("\177ELF\0code", 9),
+      .source = "source",
+      .notes = {{3, "copy", "by TMA"}},
+  };
+  if (memory == runtime::Memory::Cuda) {
+    artifact.plan.kernels[0].tensor_maps = {{0, DType::BF16, {number(8), n}, {number(1), number(8)}, {8, 64}, 32}};
+  } else {
+    artifact.host_symbols = {{"tw.scale_kernel", 8192, true}};
+  }
+  return artifact;
+}
+
+const std::string kName = store::entry_name("kernel", std::string(32, '\xab'));
+
+TEST(Artifact, OpensVersionOne) {
+  const Artifact cuda = runtime::decode_artifact(golden("cuda-artifact.v1"));
+  EXPECT_EQ(encode(cuda), encode(sample(runtime::Memory::Cuda)));
+  EXPECT_EQ(describe(cuda.signature, cuda.plan),
+            "call größe\n"
+            "  check A: bfloat16[n, 8], strides [8, 1]\n"
+            "  check s: float32\n"
+            "  allocate partial: float64[n // 64]\n"
+            "  encode a tensor map of A: extents [8, n], strides [1, 8], box (8, 64), swizzle 32\n"
+            "  launch scale_kernel: grid [n // 64, -1], 4096 bytes of shared memory, 384 threads, clusters of 2, "
+            "persistent\n");
+  const Artifact cpu = runtime::decode_artifact(golden("cpu-artifact.v1"));
+  EXPECT_EQ(encode(cpu), encode(sample(runtime::Memory::Host)));
+  EXPECT_THAT(cpu.host_symbols, testing::ElementsAre(testing::FieldsAre("tw.scale_kernel", 8192, true)));
+  EXPECT_EQ(cpu.code.size(), 9);
+}
+
+TEST(Artifact, RefusesEveryTruncation) {
+  const std::string bytes = encode(sample(runtime::Memory::Cuda));
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    EXPECT_THROW(std::ignore = runtime::decode_artifact(bytes.substr(0, size)), StorageError) << size;
+  }
+  EXPECT_THROW(std::ignore = runtime::decode_artifact(bytes + '\0'), StorageError);
+}
+
+TEST(Artifact, IsRefusedOrSoundAfterAnyChange) {
+  const std::string bytes = encode(sample(runtime::Memory::Cuda));
+  std::mt19937 random(0);
+  int accepted = 0;
+  for (int round = 0; round < 5000; ++round) {
+    std::string changed = bytes;
+    for (int flips = 1 + round % 3; flips > 0; --flips) changed[random() % changed.size()] ^= 1 << random() % 8;
+    try {
+      const Artifact artifact = runtime::decode_artifact(changed);
+      EXPECT_EQ(encode(artifact), changed);
+      const std::vector<uint64_t> slots(artifact.signature.parameters.size() + artifact.signature.symbols.size(), 7);
+      for (const Formula& extent : artifact.plan.kernels.at(0).grid) std::ignore = extent.try_evaluate(slots);
+      EXPECT_THAT(describe(artifact.signature, artifact.plan), HasSubstr("launch"));
+      ++accepted;
+    } catch (const StorageError& error) {
+      EXPECT_THAT(error.what(), testing::StartsWith("it "));
+    }
+  }
+  EXPECT_GT(accepted, 100);
+}
+
+TEST(Artifact, RefusesWhatACallCouldNotFollow) {
+  const auto expect_refused = [](const char* reason, void (*change)(runtime::KernelPlan&)) {
+    Artifact artifact = sample(runtime::Memory::Cuda);
+    change(artifact.plan.kernels[0]);
+    EXPECT_THAT([&] { std::ignore = runtime::decode_artifact(encode(artifact)); },
+                ThrowsMessage<StorageError>(HasSubstr(reason)));
+  };
+  expect_refused("reads no argument", [](auto& kernel) { kernel.grid[0].operands[0].value = 3; });
+  expect_refused("reads no argument", [](auto& kernel) { kernel.grid[0].operands[0].value = -1; });
+  expect_refused("wrong operands", [](auto& kernel) { kernel.grid[0].operands.pop_back(); });
+  expect_refused("wrong rank", [](auto& kernel) { kernel.grid.resize(4); });
+  expect_refused("tensor map", [](auto& kernel) { kernel.tensor_maps[0].tensor = 3; });
+  expect_refused("tensor map", [](auto& kernel) { kernel.tensor_maps[0].box.pop_back(); });
+  expect_refused("too deeply", [](auto& kernel) {
+    for (int depth = 0; depth < 5000; ++depth) {
+      Formula outer{.kind = Formula::Kind::Cast};
+      outer.operands.push_back(std::move(kernel.grid[0]));
+      kernel.grid[0] = std::move(outer);
+    }
+  });
+}
+
+TEST(Formats, OpenVersionOne) {
+  EXPECT_THAT(store::decode_entry(golden("entry.v1")), testing::FieldsAre(kName, "value"));
+  EXPECT_THAT(
+      store::decode_bundle(golden("bundle.v1")),
+      testing::ElementsAre(testing::FieldsAre(kName, "value"), testing::FieldsAre(testing::StartsWith("tuning-"), "")));
+}
+
+TEST(Formats, RefuseEveryTruncationAndBitFlip) {
+  const auto check = [](const std::string& bytes, auto decode) {
+    for (size_t index = 0; index < bytes.size(); ++index) {
+      EXPECT_THROW(std::ignore = decode(bytes.substr(0, index)), StorageError) << index;
+      for (int bit = 0; bit < 8; ++bit) {
+        std::string flipped = bytes;
+        flipped[index] ^= 1 << bit;
+        EXPECT_THROW(std::ignore = decode(flipped), StorageError) << index;
+      }
+    }
+  };
+  check(store::encode_entry(kName, "value"), store::decode_entry);
+  check(store::encode_bundle({{kName, "value"}}), store::decode_bundle);
+}
+
+TEST(Formats, RefuseNamesThatAreNotEntries) {
+  for (const std::string& name : {"../" + kName, kName + "/x", kName.substr(6), kName.substr(0, 71), std::string()}) {
+    EXPECT_THAT([&] { std::ignore = store::decode_bundle(store::encode_bundle({{name, ""}})); },
+                ThrowsMessage<StorageError>(HasSubstr("malformed name")));
+  }
+}
+
+TEST(Key, CoversTheAssumptionsTheDeviceAndTheOptions) {
+  const Var n = make_var("n");
+  const Function function{.name = "f", .symbols = {n}};
+  const driver::Target target = driver::parse_target("sim");
+  std::set<std::string> keys;
+  const auto expect_new = [&](const auto& change) {
+    Function changed = function;
+    driver::Target changed_target = target;
+    driver::Settings settings;
+    change(changed.assumptions, changed_target.device, settings.options);
+    EXPECT_TRUE(keys.insert(key_material(changed, changed_target, settings)).second) << keys.size();
+  };
+  expect_new([](auto&, auto&, auto&) {});
+  expect_new([](auto& assumed, auto&, auto&) { assumed.aligned = true; });
+  expect_new([](auto& assumed, auto&, auto&) { assumed.disjoint = true; });
+  expect_new([&](auto& assumed, auto&, auto&) { assumed.multiples = {{n, 8}}; });
+  expect_new([&](auto& assumed, auto&, auto&) { assumed.multiples = {{n, 4}}; });
+  expect_new([](auto&, auto& device, auto&) { device.multiprocessors = 114; });
+  expect_new([](auto&, auto& device, auto&) { device.shared_bytes = 1024; });
+  expect_new([](auto&, auto&, auto& options) { options.plan.band = 0; });
+}
+
+TEST(Key, TellsVariablesOfOneNameApart) {
+  const auto key_of = [](const Var& first, const Var& second, const Var& used) {
+    const Function function{.symbols = {first, second}, .kernels = {{.grid = {used}}}};
+    return key_material(function, driver::parse_target("sim"), {});
+  };
+  const Var a = make_var("n");
+  const Var b = make_var("n");
+  EXPECT_NE(key_of(a, b, a), key_of(a, b, b));
+  EXPECT_EQ(key_of(a, b, a), key_of(b, a, b));
+}
+
+TEST(Key, CoversEachLibrarysBuild) {
+  for (const char* name : {"/libtilewright.so", "/libtilewright_runtime.so", "/libtilewright_llvm.so"}) {
+    const std::string id = store::build_id_of(store::library_folder() + name);
+    // The head of a note that holds a 20-byte hash of the library.
+    EXPECT_THAT(id, HasSubstr(std::string("\4\0\0\0\24\0\0\0\3\0\0\0GNU", 15))) << name;
+    EXPECT_THAT(store::compiler_build(), HasSubstr(id));
+  }
+}
+
+}  // namespace
+}  // namespace tw
