@@ -2,11 +2,13 @@
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <numpy/arrayobject.h>
 
 #include <unordered_map>
 
 #include "support/error.h"
+#include "tuples.h"
 
 namespace nb = nanobind;
 
@@ -15,14 +17,26 @@ namespace {
 
 nb::module_ adapters() { return nb::module_::import_("tilewright._arrays"); }
 
+const ExchangeTable* exchange_table(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), ExchangeTable::kCapsuleName) == 0) return nullptr;
+  const auto* table = static_cast<ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), ExchangeTable::kCapsuleName));
+  return table->major_version == ExchangeTable::kMajorVersion && table->describe != nullptr ? table : nullptr;
+}
+
 const ArrayLibrary* library_of_type(nb::handle type) {
   static std::unordered_map<PyObject*, ArrayLibrary> known;
   if (const auto found = known.find(type.ptr()); found != known.end()) return &found->second;
   nb::object library = adapters().attr("library_of")(type);
   if (library.is_none()) return nullptr;
   const auto keep = [&](const char* member) { return nb::getattr(library, member).release(); };
-  const ArrayLibrary entry{keep("to_dlpack"), keep("empty"), keep("current_stream"),
-                           nb::cast<bool>(library.attr("immutable"))};
+  const ArrayLibrary entry{
+      .to_dlpack = keep("to_dlpack"),
+      .allocator = keep("allocator"),
+      .current_stream = keep("current_stream"),
+      .is_negated = keep("is_negated"),
+      .immutable = nb::cast<bool>(library.attr("immutable")),
+      .exchange = exchange_table(keep("exchange")),
+  };
   return &known.emplace(type.inc_ref().ptr(), entry).first->second;
 }
 
@@ -78,6 +92,14 @@ const ArrayLibrary& default_library(runtime::Memory memory) {
 BorrowedTensor borrow_tensor(nb::handle array, const ArrayLibrary& library, runtime::Call& call, size_t parameter) {
   if (PyArray_Check(array.ptr())) return borrow_numpy(reinterpret_cast<PyArrayObject*>(array.ptr()), call, parameter);
   try {
+    if (!library.is_negated.is_none() && library.is_negated(array).is(Py_True)) {
+      call.reject(parameter, "is a negated view; pass tensor.resolve_neg()");
+    }
+    if (library.exchange != nullptr) {
+      BorrowedTensor borrowed{.read_only = library.immutable};
+      if (library.exchange->describe(array.ptr(), &borrowed.tensor) != 0) throw nb::python_error();
+      return borrowed;
+    }
     // The capsule is not marked as used, so it frees the description when it goes.
     nb::object capsule = library.to_dlpack(array);
     const auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
@@ -85,8 +107,48 @@ BorrowedTensor borrow_tensor(nb::handle array, const ArrayLibrary& library, runt
     return {managed->dl_tensor, library.immutable, std::move(capsule)};
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    call.reject(parameter, fmt::format("cannot be shared through DLPack: {}", nb::str(error.value()).c_str()));
+    // PyTorch follows its reason with a C++ backtrace.
+    const std::string reason = nb::str(error.value()).c_str();
+    call.reject(parameter, "cannot be shared through DLPack: " + reason.substr(0, reason.find('\n')));
   }
+}
+
+std::optional<int64_t> peek_size(nb::handle array, int axis, bool is_stride) {
+  if (PyArray_Check(array.ptr())) {
+    auto* numpy = reinterpret_cast<PyArrayObject*>(array.ptr());
+    if (axis >= PyArray_NDIM(numpy)) return std::nullopt;
+    if (!is_stride) return PyArray_DIM(numpy, axis);
+    const int64_t stride = PyArray_STRIDE(numpy, axis);
+    const int64_t item_bytes = PyArray_ITEMSIZE(numpy);
+    return item_bytes > 0 && stride % item_bytes == 0 ? std::optional(stride / item_bytes) : std::nullopt;
+  }
+  const ArrayLibrary* library = library_of(array);
+  if (library == nullptr || library->exchange == nullptr) return std::nullopt;
+  DLTensor tensor{};
+  if (library->exchange->describe(array.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const int64_t* sizes = is_stride ? tensor.strides : tensor.shape;
+  return axis < tensor.ndim && sizes != nullptr ? std::optional(sizes[axis]) : std::nullopt;
+}
+
+nb::object make_array(const ArrayLibrary& library, std::span<const int64_t> shape, DType dtype,
+                      std::optional<int> device) {
+  nb::handle& allocate = library.allocators[{dtype, device}];
+  if (!allocate.is_valid())
+    allocate = library.allocator(name_of(dtype), device ? nb::cast(*device) : nb::none()).release();
+  return allocate(tuple_of(shape.size(), [&](size_t axis) { return nb::int_(shape[axis]); }));
+}
+
+std::optional<void*> current_stream(const ArrayLibrary& library, int device) {
+  if (library.exchange != nullptr) {
+    void* stream = nullptr;
+    if (library.exchange->current_stream(kDLCUDA, device, &stream) != 0) throw nb::python_error();
+    return stream;
+  }
+  if (library.current_stream.is_none()) return std::nullopt;
+  return reinterpret_cast<void*>(nb::cast<uintptr_t>(library.current_stream(device)));
 }
 
 bool is_numpy_bool(nb::handle object) { return PyArray_IsScalar(object.ptr(), Bool); }

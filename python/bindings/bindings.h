@@ -8,3 +8,7 @@ void bind_ir(nanobind::module_& module);
 void bind_kernels(nanobind::module_& module);
 /// The cache.
 void bind_storage(nanobind::module_& module);
+/// What a kernel takes, for `tilewright.torch`.
+void bind_signatures(nanobind::module_& module);
+/// The calls of eager functions.
+void bind_dispatcher(nanobind::module_& module);

@@ -1,7 +1,5 @@
 #include "invoke.h"
 
-#include <nanobind/stl/string_view.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -55,7 +53,7 @@ class Invocation {
     if (library == nullptr) {
       call_.reject(parameter, fmt::format("must be a NumPy, PyTorch, JAX or CuPy array, but is {}", kind_of(value)));
     }
-    const BorrowedTensor& array = borrow(parameter, value, *library);
+    const BorrowedTensor array = borrow(parameter, value, *library);
     if (spec.is_tensor) {
       call_.set_tensor(parameter, array.tensor, array.read_only);
     } else {
@@ -67,11 +65,9 @@ class Invocation {
   nb::object allocate(size_t parameter) {
     const runtime::Signature& signature = call_.signature();
     const ArrayLibrary& library = library_ != nullptr ? *library_ : default_library(signature.memory);
-    const auto extents = call_.output_shape(parameter);
-    nb::list shape;
-    for (const int64_t extent : extents) shape.append(extent);
-    const std::string_view dtype = name_of(runtime::storage_type(signature.parameters[parameter].dtype));
-    nb::object array = library.empty(shape, dtype, on_cuda() ? nb::cast(ordinal()) : nb::none());
+    const DType dtype = runtime::storage_type(signature.parameters[parameter].dtype);
+    nb::object array =
+        make_array(library, call_.output_shape(parameter), dtype, on_cuda() ? std::optional(ordinal()) : std::nullopt);
     call_.set_tensor(parameter, borrow(parameter, array, library).tensor);
     follow_stream(parameter, library);
     return array;
@@ -90,8 +86,10 @@ class Invocation {
     return call_.device() ? call_.device()->device_id : runtime::current_cuda_device();
   }
 
-  const BorrowedTensor& borrow(size_t parameter, nb::handle array, const ArrayLibrary& library) {
-    return owners_.emplace_back(borrow_tensor(array, library, call_, parameter));
+  BorrowedTensor borrow(size_t parameter, nb::handle array, const ArrayLibrary& library) {
+    BorrowedTensor borrowed = borrow_tensor(array, library, call_, parameter);
+    if (borrowed.owner.is_valid()) owners_.push_back(borrowed.owner);
+    return borrowed;
   }
 
   void give_scalar(size_t parameter, nb::handle value) {
@@ -111,22 +109,21 @@ class Invocation {
   void follow_stream(size_t parameter, const ArrayLibrary& library) {
     if (&library == library_) return;
     if (on_cuda()) {
-      const bool has_stream = !library.current_stream.is_none();
-      void* stream =
-          has_stream ? reinterpret_cast<void*>(nb::cast<uintptr_t>(library.current_stream(ordinal()))) : nullptr;
+      const std::optional<void*> named = current_stream(library, ordinal());
+      void* stream = named.value_or(nullptr);
       if (library_ != nullptr && stream != stream_) {
         call_.reject(parameter,
                      "is from a library whose current stream is not that of the arrays before it; make both "
                      "libraries use one stream");
       }
       stream_ = stream;
-      must_wait_ |= !has_stream;
+      must_wait_ |= !named;
     }
     if (library_ == nullptr) library_ = &library;
   }
 
   Call call_;
-  std::pmr::vector<BorrowedTensor> owners_;
+  std::pmr::vector<nb::object> owners_;
   const ArrayLibrary* library_ = nullptr;
   void* stream_ = nullptr;
   bool must_wait_ = false;
@@ -148,7 +145,8 @@ class Invocation {
 
 }  // namespace
 
-nb::object invoke(const driver::CompiledFunction& function, const Convention& convention, const nb::args& arguments) {
+nb::object invoke(const driver::CompiledFunction& function, const Convention& convention,
+                  std::span<PyObject* const> arguments) {
   const auto& [outputs, pointers] = convention;
   const runtime::Signature& signature = function.signature();
   if (arguments.size() + outputs.size() != signature.parameters.size())

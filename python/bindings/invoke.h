@@ -14,9 +14,18 @@ struct Convention {
   std::vector<size_t> pointers;
 };
 
+/// Python's `Kernel`.
+struct BoundKernel {
+  BoundKernel(const Function& function, const std::vector<int64_t>& out_idx, const std::vector<size_t>& pointers,
+              const driver::Target& target, const driver::Settings& settings, bool source_only);
+
+  Convention convention;
+  driver::CompiledFunction compiled;
+};
+
 /// Checks `arguments`, allocates the outputs, and runs the function. Returns None, the one output, or a list of them.
 nanobind::object invoke(const driver::CompiledFunction& function, const Convention& convention,
-                        const nanobind::args& arguments);
+                        std::span<PyObject* const> arguments);
 
 /// An input of zeros for a scalar parameter, or for a tensor whose shape is constant.
 nanobind::object zeros_for(const runtime::Signature& signature, size_t parameter);

@@ -16,6 +16,7 @@
 #include "support/error.h"
 #include "targets/cuda/nvrtc.h"
 #include "targets/llvm/machine.h"
+#include "tuples.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -59,17 +60,6 @@ std::vector<size_t> output_positions(const Function& function, const std::vector
   }
   return positions;
 }
-
-struct BoundKernel {
-  BoundKernel(const Function& function, const std::vector<int64_t>& out_idx, const std::vector<size_t>& pointers,
-              const Target& target, const Settings& settings, bool source_only)
-      : convention{output_positions(function, out_idx), pointers},
-        compiled(function, target, with_python_hooks(settings),
-                 source_only ? driver::Goal::Source : driver::Goal::Executable) {}
-
-  Convention convention;
-  driver::CompiledFunction compiled;
-};
 
 /// (name, dtype, shape) for each parameter. A scalar has no shape, and a dynamic size is its text.
 nb::list describe_parameters(const BoundKernel& kernel) {
@@ -139,7 +129,9 @@ void bind_kernel(nb::module_& module) {
            "function"_a, "out_idx"_a, "pointers"_a, "target"_a, "settings"_a, "source_only"_a = false, WithoutGil())
       .def(
           "__call__",
-          [](Self self, const nb::args& arguments) { return invoke(self.compiled, self.convention, arguments); },
+          [](Self self, const nb::args& arguments) {
+            return invoke(self.compiled, self.convention, items_of(arguments));
+          },
           nb::sig("def __call__(self, *args: object) -> typing.Any"))
       .def_prop_ro("out_idx", [](Self self) { return self.convention.outputs; })
       .def_prop_ro("target", [](Self self) { return self.compiled.target(); })
@@ -157,11 +149,20 @@ void bind_kernel(nb::module_& module) {
           "name"_a, "A drawing of which thread holds each element of a fragment.", WithoutGil())
       .def("_export", export_kernel, WithoutGil())
       .def("_zeros", [](Self self, size_t parameter) { return zeros_for(self.compiled.signature(), parameter); })
+      .def_prop_ro("_signature", [](Self self) -> const runtime::Signature& { return self.compiled.signature(); })
       .def("_parameters", describe_parameters)
       .def("_dump_passes", dump_passes);
 }
 
 }  // namespace
+
+BoundKernel::BoundKernel(const Function& function, const std::vector<int64_t>& out_idx,
+                         const std::vector<size_t>& pointers, const Target& target, const Settings& settings,
+                         bool source_only)
+    : convention{output_positions(function, out_idx), pointers},
+      compiled(function, target, with_python_hooks(settings),
+               source_only ? driver::Goal::Source : driver::Goal::Executable) {}
+
 }  // namespace tw::python
 
 void bind_kernels(nb::module_& module) {

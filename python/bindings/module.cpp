@@ -15,6 +15,8 @@ NB_MODULE(_core, module) {
   const nb::exception<tw::InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
   const nb::exception<tw::sim::SimulationError> simulation_error(module, "SimulationError", PyExc_RuntimeError);
   bind_ir(module);
+  bind_signatures(module);
   bind_kernels(module);
   bind_storage(module);
+  bind_dispatcher(module);
 }

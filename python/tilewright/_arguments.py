@@ -2,8 +2,7 @@
 
 import dataclasses
 import inspect
-import textwrap
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from . import _core
 from .language import dtypes
 from .language.values import Expr
 
-PLAIN = frozenset({int, str, type(None), dtypes.dtype})
+_PLAIN = frozenset({int, str, type(None), dtypes.dtype})
 """Values of these types are their own keys."""
 
 
@@ -32,7 +31,7 @@ class _Identity:
 def key_of(value: Any) -> Hashable:
     """Equal only for compile-time values that trace alike, unlike 1, 1.0 and True, or 0.0 and -0.0."""
     kind: Any = type(value)
-    if kind in PLAIN:
+    if kind in _PLAIN:
         return value
     if kind is bool:
         return kind, value
@@ -60,24 +59,18 @@ def key_of(value: Any) -> Hashable:
     return kind, value
 
 
-def with_signature(func: Callable[..., Any], body: str, **helpers: object) -> Callable[..., Any]:
-    """A function with the parameters and defaults of `func`. Python binds those many times faster than `inspect` can.
+def binder(func: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
+    """A function with the parameters and defaults of `func`, which returns the value of each.
 
-    `body` may use the parameters, and each helper under its name prefixed with `_tw_`. It holds no text of the user's
-    but the parameters' names.
+    Python binds arguments many times faster than `inspect` can. The code holds no text of the user's but their names.
     """
     parameters = inspect.signature(func).parameters.values()
     bare = inspect.Signature([inspect.Parameter(parameter.name, parameter.kind) for parameter in parameters])
-    namespace: dict[str, Any] = {f"_tw_{name}": helper for name, helper in helpers.items()}
-    exec(f"def made{bare}:\n{textwrap.indent(textwrap.dedent(body), ' ')}", namespace)
+    namespace: dict[str, Any] = {}
+    exec(f"def made{bare}: return ({''.join(f'{name}, ' for name in bare.parameters)})", namespace)
     made = namespace["made"]
     optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
     made.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
     made.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
     made.__qualname__ = getattr(func, "__name__", "the function")
     return made
-
-
-def listed(expressions: Iterable[str]) -> str:
-    """The inside of a tuple or a call."""
-    return "".join(f"{expression}, " for expression in expressions)

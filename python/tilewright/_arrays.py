@@ -1,5 +1,6 @@
 """What a call needs from each array library. No library is imported until one of its arrays arrives."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,62 +10,71 @@ import numpy as np
 
 from ._core import ArgumentError
 
+Allocate = Callable[[tuple[int, ...]], Any]
+"""Makes an uninitialised array of a shape."""
+
 
 class ArrayLibrary(NamedTuple):
     to_dlpack: Callable[[Any], object]
     """Gives a DLPack capsule, whose data is ready on the current stream."""
-    empty: Callable[[list[int], str, int | None], Any]
-    """Takes a shape, the name of a dtype, and a CUDA device or None for the CPU."""
+    allocator: Callable[[str, int | None], Allocate]
+    """Takes the name of a dtype, and a CUDA device or None for the CPU."""
     current_stream: Callable[[int], int] | None = None
     """Without one, kernels run on the default stream, and a call waits for them."""
     immutable: bool = False
+    is_negated: Callable[[Any], bool] | None = None
+    """Whether an array's values are the negatives of those in its memory, which DLPack cannot say."""
+    exchange: object = None
+    """DLPack's table of C functions, which does the work of `to_dlpack` and `current_stream` faster."""
 
 
 def _to_dlpack(array: Any) -> object:
     return array.__dlpack__()
 
 
-def _numpy_empty(shape: list[int], dtype: str, device: int | None) -> Any:
+def _numpy_allocator(dtype: str, device: int | None) -> Allocate:
     if device is not None:
         raise ArgumentError(
             "outputs on a GPU can be made only beside PyTorch, JAX or CuPy arrays; pass them in instead"
         )
-    return np.empty(shape, dtype)
+    return functools.partial(np.empty, dtype=np.dtype(dtype))
 
 
 def _torch(torch: Any) -> ArrayLibrary:
-    # Unlike `__dlpack__`, this one touches no stream and takes tensors that require gradients.
-    export = torch.utils.dlpack.to_dlpack
+    def allocator(dtype: str, device: int | None) -> Allocate:
+        where = torch.device("cpu") if device is None else torch.device("cuda", device)
+        return functools.partial(torch.empty, dtype=getattr(torch, dtype), device=where)
 
-    def to_dlpack(tensor: Any) -> object:
-        if tensor.is_neg():
-            raise BufferError("it is a negated view; pass tensor.resolve_neg()")
-        return export(tensor)
-
-    def empty(shape: list[int], dtype: str, device: int | None) -> Any:
-        where = "cpu" if device is None else torch.device("cuda", device)
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=where)
-
-    # Builds of PyTorch without CUDA lack this function.
-    return ArrayLibrary(to_dlpack, empty, getattr(torch._C, "_cuda_getCurrentRawStream", None))
+    return ArrayLibrary(
+        # Unlike `__dlpack__`, this one touches no stream and takes tensors that require gradients.
+        torch.utils.dlpack.to_dlpack,
+        allocator,
+        # Builds of PyTorch without CUDA lack this function.
+        getattr(torch._C, "_cuda_getCurrentRawStream", None),
+        is_negated=torch.Tensor.is_neg,
+        exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+    )
 
 
 def _cupy(cupy: Any) -> ArrayLibrary:
-    def empty(shape: list[int], dtype: str, device: int | None) -> Any:
+    def empty(dtype: str, device: int | None, shape: tuple[int, ...]) -> Any:
         with cupy.cuda.Device(device):
             return cupy.empty(shape, dtype)
 
     return ArrayLibrary(
-        lambda array: array.__dlpack__(stream=-1), empty, lambda device: cupy.cuda.get_current_stream(device).ptr
+        lambda array: array.__dlpack__(stream=-1),
+        lambda dtype, device: functools.partial(empty, dtype, device),
+        lambda device: cupy.cuda.get_current_stream(device).ptr,
     )
 
 
 def _jax(jax: Any) -> ArrayLibrary:
-    def empty(shape: list[int], dtype: str, device: int | None) -> Any:
+    def allocator(dtype: str, device: int | None) -> Allocate:
         where = jax.local_devices(backend="cpu")[0] if device is None else jax.local_devices(backend="cuda")[device]
-        return jax.numpy.empty(shape, dtype, device=where)
+        return functools.partial(jax.numpy.empty, dtype=dtype, device=where)
 
-    return ArrayLibrary(_to_dlpack, empty, immutable=True)
+    # With no stream named, JAX's export waits until the array is ready.
+    return ArrayLibrary(_to_dlpack, allocator, immutable=True)
 
 
 def library_of(kind: type) -> ArrayLibrary | None:
@@ -78,7 +88,7 @@ def library_of(kind: type) -> ArrayLibrary | None:
         if module is not None and issubclass(kind, getattr(module, type_name)):
             return adapt(module)
     is_array = hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
-    return ArrayLibrary(_to_dlpack, _numpy_empty) if is_array else None
+    return ArrayLibrary(_to_dlpack, _numpy_allocator) if is_array else None
 
 
 def default_array_type(on_cuda: bool) -> type:

@@ -11,7 +11,8 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ._arguments import PLAIN, key_of, listed, with_signature
+from . import _core
+from ._arguments import binder, key_of
 from .kernel import JITKernel, PassConfigs, TargetLike, compile
 from .language import dtypes
 from .language._program import Program
@@ -41,10 +42,14 @@ class JITFunction:
         functools.update_wrapper(self, func)
         self.func, self._options = func, options
         self._signature = inspect.signature(func)
-        self._bind = with_signature(func, f"return ({listed(self._signature.parameters)})")
+        self._bind = binder(func)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.compile(*args, **kwargs)
+
+    def arguments(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The value that such a call gives each parameter."""
+        return dict(zip(self._signature.parameters, self._bind(*args, **kwargs), strict=True))
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced function."""
@@ -88,59 +93,25 @@ class Factory(JITFunction):
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         key = key_of(self._bind(*args, **kwargs))
         if key not in self._kernels:
-            self._kernels[key] = _compile(self.get_tir(*args, **kwargs), **self._options)
+            self._kernels.setdefault(key, _compile(self.get_tir(*args, **kwargs), **self._options))
         return self._kernels[key]
 
 
-class _Compiled(NamedTuple):
+class EagerKernel(NamedTuple):
+    """A kernel, and how an eager function calls it. `_core.Dispatcher` reads this and `_Family` by position."""
+
     kernel: JITKernel
-    launch: Callable[..., Any]
-    """Takes every run-time argument, and gives what the user's function returns."""
+    inputs: tuple[int, ...]
+    """The positions, among all the function's parameters, of those that the kernel takes."""
+    container: type | None
+    """`tuple` or `list`, if the function returns one."""
 
 
 class _Family(NamedTuple):
     """The kernels for one set of compile-time arguments, by the values of their `T.const` sizes."""
 
-    sizes_of: Callable[..., tuple[int, ...]]
-    """Takes every run-time argument."""
-    kernels: dict[tuple[int, ...], _Compiled]
-    sources: list[SizeSource]
-
-
-def _size_reader(sources: list[SizeSource], count: int) -> Callable[..., tuple[int, ...]]:
-    sizes = [
-        f"sources[{k}].read(a{source.parameter})"
-        if source.is_stride or source.elements_per_item != 1
-        else f"a{source.parameter}.shape[{source.axis}]"
-        for k, source in enumerate(sources)
-    ]
-    return eval(f"lambda {listed(f'a{k}' for k in range(count))}: ({listed(sizes)})", {"sources": sources})
-
-
-def _launcher(kernel: JITKernel, traced: EagerTrace, count: int) -> Callable[..., Any]:
-    inputs, container = traced.inputs, traced.container
-    if len(inputs) == count and container is None:
-        return kernel
-
-    def launch(*arguments: object) -> Any:
-        result = kernel(*(arguments if len(inputs) == count else [arguments[position] for position in inputs]))
-        if container is None:
-            return result
-        return container(result if type(result) is list else [] if result is None else [result])
-
-    return launch
-
-
-# A call whose kernel exists runs only this, so it is written out for each function's parameters. A lookup also fails
-# for an argument that is no array of the right rank, which the trace then reports.
-_EAGER_CALL = """
-    try:
-        _tw_family = _tw_families[{key}]
-        _tw_compiled = _tw_family.kernels[_tw_family.sizes_of({run_time})]
-    except _tw_misses:
-        _tw_compiled = None
-    return (_tw_compiled or _tw_compile(({everything}), {key})){action}
-"""
+    sources: tuple[SizeSource, ...]
+    kernels: dict[tuple[int, ...], EagerKernel]
 
 
 class Eager(JITFunction):
@@ -156,43 +127,35 @@ class Eager(JITFunction):
         self._names = list(self._signature.parameters)
         self._families: dict[Hashable, _Family] = {}
         self._by_constants: dict[Hashable, JITKernel] = {}
-        self._run = self._dispatcher(f".launch({listed(annotations)})")
+        self.run_time = [k for k, name in enumerate(self._names) if name in annotations]
+        """The positions of the parameters that are not compiled in."""
+        self._dispatcher = _core.Dispatcher(self._bind, self.run_time, key_of, self._families, self._add_kernel)
 
-    def _dispatcher(self, action: str) -> Callable[..., Any]:
-        key = [
-            f"{name} is None"
-            if name in self._annotations
-            else f"{name} if _tw_type({name}) in _tw_plain else _tw_key({name})"
-            for name in self._names
-        ]
-        body = _EAGER_CALL.format(
-            key=f"({listed(key)})", run_time=listed(self._annotations), everything=listed(self._names), action=action
-        )
-        helpers = {"type": type, "plain": PLAIN, "key": key_of, "misses": (LookupError, AttributeError)}
-        return with_signature(self.func, body, families=self._families, compile=self._add_kernel, **helpers)
+    # A call whose kernel exists then runs no Python but `_bind`.
+    __call__: Any = property(operator.attrgetter("_dispatcher"))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run(*args, **kwargs)
+    def select(self, values: tuple[Any, ...]) -> EagerKernel:
+        """The kernel for these values of all the parameters. Of an array it reads only `shape` and the strides."""
+        return self._dispatcher.select(values)
 
     def _trace(self, values: Sequence[Any], constants: Mapping[str, int]) -> EagerTrace:
         return trace_eager(self._program, dict(zip(self._names, values, strict=True)), self._annotations, constants)
 
     def _run_time(self, values: Sequence[Any]) -> list[Any]:
-        return [value for name, value in zip(self._names, values, strict=True) if name in self._annotations]
+        return [values[position] for position in self.run_time]
 
     def _build(self, traced: EagerTrace) -> JITKernel:
         outputs = list(range(len(traced.inputs), len(traced.prim_func.params)))
         return _compile(traced.prim_func, out_idx=outputs, **self._options)
 
-    def _add_kernel(self, values: Sequence[Any], key: Hashable) -> _Compiled:
-        traced, count = self._trace(values, {}), len(self._annotations)
-        family = self._families.get(key)
-        if family is None or family.sources != traced.sources:
-            family = self._families[key] = _Family(_size_reader(traced.sources, count), {}, traced.sources)
-        kernel = self._build(traced)
-        compiled = _Compiled(kernel, _launcher(kernel, traced, count))
-        family.kernels[family.sizes_of(*self._run_time(values))] = compiled
-        return compiled
+    def _add_kernel(self, values: Sequence[Any], key: Hashable) -> EagerKernel:
+        traced, arrays = self._trace(values, {}), self._run_time(values)
+        sources = tuple(traced.sources)
+        family = self._families.setdefault(key, _Family(sources, {}))
+        if family.sources != sources:
+            family = self._families[key] = _Family(sources, {})
+        made = EagerKernel(self._build(traced), tuple(self.run_time[k] for k in traced.inputs), traced.container)
+        return family.kernels.setdefault(tuple(source.read(arrays[source.parameter]) for source in sources), made)
 
     def _without_arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], dict[str, int]]:
         """Every argument, with stand-ins for the missing arrays, and the keywords that name `T.const` sizes."""
@@ -211,7 +174,7 @@ class Eager(JITFunction):
         values, constants = self._without_arrays(args, kwargs)
         arrays = self._run_time(values)
         if not constants and not any(isinstance(array, Undeclared) for array in arrays):
-            return self._dispatcher(".kernel")(*args, **kwargs)
+            return self.select(tuple(values)).kernel
         traced = self._trace(values, constants)
         static = [
             value is None if name in self._annotations else value

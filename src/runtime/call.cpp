@@ -88,6 +88,9 @@ void Call::set_tensor(size_t parameter, const DLTensor& tensor, bool read_only) 
   }
   array.empty = row_major == 0;
 
+  if (!array.empty && spec.touched && tensor.data == nullptr) {
+    reject(parameter, "has no memory of its own; pass a plain, dense array");
+  }
   if (!array.empty && (slots_[parameter] & (bytes(spec.dtype) - 1)) != 0) {
     reject(parameter, fmt::format("must start at a multiple of its element size, {} bytes, but is at {:#x}; copy it",
                                   bytes(spec.dtype), slots_[parameter]));

@@ -1,6 +1,9 @@
 """What a call accepts, what it refuses, and which variant it runs."""
 
+import os
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -291,6 +294,17 @@ def test_pytorch_tensors_give_pytorch_outputs():
         copy(torch._neg_view(x))
     with refused("'X' cannot be shared through DLPack"):
         copy(x.to_sparse())
+    with refused("'X' has no memory of its own"):
+        copy(torch._efficientzerotensor((3, 8), dtype=torch.bfloat16))
+    assert copy(x[1:]).tolist() == x[1:].tolist()
+    assert copy(x[:0]).shape == (0, 8)
+
+
+def test_importing_loads_no_array_library_but_numpy():
+    script = "import sys, tilewright.language; assert not {'torch', 'jax', 'cupy'} & set(sys.modules)"
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    )
 
 
 def test_jax_arrays_give_jax_outputs_and_are_never_written(copy):

@@ -7,7 +7,9 @@ the arrays' real sizes.
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+import math
+import operator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from .. import _core
@@ -31,7 +33,7 @@ class _Restart(BaseException):
 
 
 class SizeSource(NamedTuple):
-    """Where a call's arguments hold the value of a `T.const`."""
+    """Where a call's arguments hold the value of a `T.const`. `_core.Dispatcher` reads it by position."""
 
     parameter: int
     """Its position among the run-time parameters."""
@@ -41,9 +43,14 @@ class SizeSource(NamedTuple):
 
     def read(self, array: Any) -> int:
         if not self.is_stride:
-            return array.shape[self.axis] * self.elements_per_item
-        step = array.stride(self.axis) if hasattr(array, "stride") else array.strides[self.axis] // array.itemsize
-        return step * self.elements_per_item
+            return operator.index(array.shape[self.axis]) * self.elements_per_item
+        if hasattr(array, "stride"):
+            step = array.stride(self.axis)
+        elif hasattr(array, "strides"):
+            step = array.strides[self.axis] // array.itemsize
+        else:
+            step = math.prod(array.shape[self.axis + 1 :])  # JAX's arrays are row-major.
+        return operator.index(step) * self.elements_per_item
 
 
 class Undeclared:
@@ -116,7 +123,7 @@ class EagerDeclarations:
             )
         packed = annotation.dtype.bits == 4 and (axis == rank - 1) != is_stride
         source = SizeSource(list(self.arguments).index(name), axis, is_stride, 2 if packed else 1)
-        self.sources[constant], self.constants[constant] = source, int(source.read(array))
+        self.sources[constant], self.constants[constant] = source, source.read(array)
 
     def require_constants(self) -> None:
         """No guess may reach a launch."""
@@ -193,6 +200,13 @@ def _attempt(
     return EagerTrace(traced, list(inputs), container, list(declarations.sources.values()))
 
 
+def _guesses(arrays: Iterable[Any]) -> Iterator[int]:
+    """Sizes are read only when they are needed, since reading one of `torch.compile`'s makes it a constant."""
+    yield _FIRST_GUESS
+    shapes = [getattr(array, "shape", ()) for array in arrays if not isinstance(array, Undeclared)]
+    yield from sorted({int(size) for shape in shapes for size in shape})
+
+
 def trace_eager(
     program: Program, arguments: Mapping[str, Any], annotations: Mapping[str, object], given: Mapping[str, int]
 ) -> EagerTrace:
@@ -200,16 +214,15 @@ def trace_eager(
     constants: dict[str, int] = dict(given)
     sources: dict[str, SizeSource] = {}
     run_time = {name: arguments[name] for name in annotations}
-    shapes = [getattr(array, "shape", ()) for array in run_time.values() if not isinstance(array, Undeclared)]
-    guesses = [_FIRST_GUESS, *sorted({int(size) for shape in shapes for size in shape})]
+    guesses = _guesses(run_time.values())
+    guess = next(guesses)
     while True:
-        declarations = EagerDeclarations(program.func.__name__, run_time, constants, sources, guesses[0])
+        declarations = EagerDeclarations(program.func.__name__, run_time, constants, sources, guess)
         try:
             return _attempt(program, arguments, annotations, declarations)
         except _Restart:
             continue
         except Exception:
             # The guess may be to blame, as in `tiles[W]`, and one of the arrays' own sizes may get further.
-            if not declarations.is_guessing or len(guesses) == 1:
+            if not declarations.is_guessing or (guess := next(guesses, -1)) < 0:
                 raise
-            del guesses[0]
