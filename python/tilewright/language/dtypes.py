@@ -36,6 +36,7 @@ class dtype(str):
     """An element type, from a name or a PyTorch, NumPy or Python type. It equals its name; calling it converts."""
 
     code: _core.DType
+    name: str
 
     def __new__(cls, kind: object) -> "dtype":
         if type(kind) is dtype:
@@ -75,7 +76,7 @@ class _Pointer(dtype):
 
 def _make(cls: type[dtype], name: str) -> dtype:
     made = str.__new__(cls, name)
-    made.code = _core.DType[name]
+    made.code, made.name = _core.DType[name], name
     return made
 
 
