@@ -45,6 +45,7 @@ bench: build gpu-packages
 	$(BIN)/python -m benchmarks.cpu_gemm
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.cache
+	$(BIN)/python -m benchmarks.compile_time
 	$(BIN)/python -m benchmarks.simulator
 
 wheel: $(VENV)/installed

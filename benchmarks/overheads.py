@@ -1,12 +1,15 @@
-"""Times the host's work: compiling the GEMM, and calling a kernel that does next to nothing.
+"""Times the host's work in a call of a kernel that does next to nothing, beside NumPy, PyTorch and Triton.
+
+The contenders take turns, in batches short enough that the GPU's queue never fills. Each figure is a median of batches.
 
 Run it from the repository's root: python -m benchmarks.overheads
 """
 
+import importlib.util
 import statistics
 import timeit
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,49 +17,61 @@ import tilewright as tw
 import tilewright.language as T
 from examples.gemm import matmul
 
-HOPPER = {"kind": "cuda", "arch": "sm_90a"}
+ROUNDS, BATCH = 101, 200
 
 
-def median_seconds(call: Callable[[], object], repeat: int, number: int = 1) -> float:
-    return statistics.median(timeit.repeat(call, repeat=repeat, number=number)) / number
+def add_into(A, B, C):
+    n = T.const("n")
+    A: T.Tensor((n,), "float32")
+    B: T.Tensor((n,), "float32")
+    C: T.Tensor((n,), "float32")
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(n):
+            C[i] = A[i] + B[i]
 
 
-def time_compiles(tile: tuple[int, int, int], threads: int) -> None:
-    trace = partial(matmul, 4096, 4096, 4096, tile, threads=threads)
-    tracing = median_seconds(trace, repeat=9)
-    to_source = median_seconds(lambda: tw.lower(trace(), target=HOPPER), repeat=9)
-    nvrtc = statistics.median(tw.compile(trace(), target=HOPPER).nvrtc_seconds for _ in range(3))
-    print(
-        f"GEMM with {tile} tiles for sm_90a: {to_source * 1e3:.1f} ms to source, of which tracing "
-        f"{tracing * 1e3:.1f} ms; then NVRTC {nvrtc * 1e3:.0f} ms"
+def compare(title: str, statements: dict[str, str], names: dict[str, Any], wait: Callable[[], object]) -> None:
+    timers = {label: timeit.Timer(statement, wait, globals=names) for label, statement in statements.items()}
+    rounds = [[timer.timeit(BATCH) / BATCH for timer in timers.values()] for _ in range(ROUNDS)]
+    print(f"{title}, in microseconds a call (median and quartiles)")
+    for label, seconds in zip(timers, zip(*rounds, strict=True), strict=True):
+        low, middle, high = (quartile * 1e6 for quartile in statistics.quantiles(seconds))
+        print(f"  {label:36}{middle:6.2f}  ({low:.2f} to {high:.2f})")
+
+
+def our_calls(target: str, a: Any, b: Any, c: Any) -> tuple[dict[str, str], dict[str, Any]]:
+    eager = tw.jit(add_into, target=target)
+    kernel = eager.compile(a, b, c)
+    making = tw.compile(kernel.prim_func, out_idx=2, target=target)
+    statements = {"kernel": "kernel(a, b, c)", "eager style": "eager(a, b, c)", "kernel, making c": "making(a, b)"}
+    return statements, {"eager": eager, "kernel": kernel, "making": making, "a": a, "b": b, "c": c}
+
+
+def on_cpu() -> None:
+    statements, names = our_calls("cpu", *np.zeros((3, 32), np.float32))
+    compare("NumPy arrays", statements | {"numpy.add": "add(a, b, c)"}, names | {"add": np.add}, lambda: None)
+
+
+def on_gpu() -> None:
+    import torch
+
+    statements, names = our_calls("cuda", *torch.zeros(3, 32, device="cuda"))
+    gemm = tw.compile(matmul(128, 128, 256, (128, 128, 64)), target="cuda")
+    x, y, z = (
+        torch.zeros(shape, dtype=torch.bfloat16, device="cuda") for shape in ((128, 256), (256, 128), (128, 128))
     )
+    names |= {"gemm": gemm, "x": x, "y": y, "z": z, "add": torch.add}
+    statements[f"GEMM with {gemm.get_host_source().count('tensor map')} tensor maps"] = "gemm(x, y, z)"
+    statements |= {"torch.add": "add(a, b, out=c)", "torch.add, making c": "add(a, b)"}
+    if importlib.util.find_spec("triton"):
+        from benchmarks import triton_kernels
 
-
-def time_calls() -> None:
-    vector = T.Tensor((32,), "float32")
-
-    @T.prim_func
-    def add(A: vector, B: vector, C: vector):
-        with T.Kernel(1, threads=32):
-            for i in T.Parallel(32):
-                C[i] = A[i] + B[i]
-
-    def report(label: str, call: Callable[[], object]) -> None:
-        print(f"{label}: {median_seconds(call, repeat=21, number=500) * 1e6:.2f} us a call")
-
-    arrays = list(np.zeros((3, 32), np.float32))
-    report("three NumPy arrays", partial(tw.compile(add, target="cpu"), *arrays))
-    report("numpy.add", partial(np.add, *arrays))
-    if tw.resolve_target("auto").kind == "cuda":
-        import torch
-
-        a, b, c = torch.zeros(3, 32, device="cuda")
-        report("three PyTorch tensors on the GPU", partial(tw.compile(add, target="cuda"), a, b, c))
-        report("torch.add", partial(torch.add, a, b, out=c))
+        names["triton_add"] = triton_kernels.add
+        statements["Triton"] = "triton_add[(1,)](a, b, c, 32)"
+    compare(f"PyTorch tensors on {torch.cuda.get_device_name()}", statements, names, torch.cuda.synchronize)
 
 
 if __name__ == "__main__":
-    tw.disable_cache()
-    time_compiles((128, 128, 32), threads=128)
-    time_compiles((128, 256, 64), threads=256)
-    time_calls()
+    on_cpu()
+    if tw.resolve_target("auto").kind == "cuda":
+        on_gpu()
