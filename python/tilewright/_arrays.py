@@ -43,7 +43,9 @@ def _numpy_allocator(dtype: str, device: int | None) -> Allocate:
 def _torch(torch: Any) -> ArrayLibrary:
     def allocator(dtype: str, device: int | None) -> Allocate:
         where = torch.device("cpu") if device is None else torch.device("cuda", device)
-        return functools.partial(torch.empty, dtype=getattr(torch, dtype), device=where)
+        kind = getattr(torch, dtype)
+        # PyTorch parses a size given by keyword in half the time.
+        return lambda shape: torch.empty(size=shape, dtype=kind, device=where)
 
     return ArrayLibrary(
         # Unlike `__dlpack__`, this one touches no stream and takes tensors that require gradients.
