@@ -58,13 +58,20 @@ target_include_directories(tilewright_runtime SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR
 
 tilewright_sources(llvm_sources src/targets/llvm/module)
 tilewright_sources(deploy_sources src/deploy)
+tilewright_sources(worker_sources src/worker)
 tilewright_sources(compiler_sources src)
-list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources} ${deploy_sources})
+list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources} ${deploy_sources} ${worker_sources})
 add_library(tilewright SHARED ${compiler_sources})
 target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers ${BLAKE2_ARCHIVE})
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS tilewright tilewright_runtime LIBRARY DESTINATION tilewright)
+
+# The tuner runs its candidates in this program, which it finds beside the libraries.
+add_executable(tilewright-worker ${worker_sources})
+target_link_libraries(tilewright-worker PRIVATE tilewright)
+set_target_properties(tilewright-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+install(TARGETS tilewright-worker RUNTIME DESTINATION tilewright)
 
 include(cmake/deploy.cmake)
 include(cmake/llvm.cmake)

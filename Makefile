@@ -47,12 +47,13 @@ bench: build gpu-packages
 	$(BIN)/python -m benchmarks.cache
 	$(BIN)/python -m benchmarks.compile_time
 	$(BIN)/python -m benchmarks.simulator
+	$(BIN)/python -m benchmarks.tuning
 
 wheel: $(VENV)/installed
 	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
 
 clean:
-	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a _core.pyi include cmake/*Version.cmake)
+	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker _core.pyi include cmake/*Version.cmake)
 
 $(BUILD)/build.ninja: | $(VENV)/installed
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python

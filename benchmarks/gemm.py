@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from examples.gemm import check, matmul
+from tilewright.profiler import do_bench
 
 Sizes = tuple[int, int, int]
 
@@ -63,21 +64,8 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def median_milliseconds(torch: Any, call: Callable[[], object]) -> float:
-    """Each run starts with an empty L2 cache. Emptying it also lets the host get ahead of the device."""
-    cache = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-
-    def measure(runs: int) -> float:
-        events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(runs)]
-        for start, end in events:
-            cache.zero_()
-            start.record()
-            call()
-            end.record()
-        torch.cuda.synchronize()
-        return statistics.median(start.elapsed_time(end) for start, end in events)
-
-    return measure(min(max(int(MILLISECONDS_PER_TIMING / measure(5)), 10), 300))
+def median_milliseconds(call: Callable[[], object]) -> float:
+    return do_bench(call, warmup=0, rep=MILLISECONDS_PER_TIMING, return_mode="median", target="cuda")
 
 
 def compare(torch: Any, shape: Sizes, kernels: dict[Config, Future[tw.JITKernel]], explain: bool) -> float:
@@ -96,12 +84,12 @@ def compare(torch: Any, shape: Sizes, kernels: dict[Config, Future[tw.JITKernel]
         c.fill_(float("nan"))
         kernel(a, b, c)
         worst = check(c.double(), exact, tolerance=2**-8)
-        times[config] = median_milliseconds(torch, partial(kernel, a, b, c))
+        times[config] = median_milliseconds(partial(kernel, a, b, c))
         print(f"  {config}: {operations / times[config]:.0f} TFLOP/s, worst error {worst:.1e}", flush=True)
 
     best = min(times, key=times.__getitem__)
     calls = partial(kernels[best].result(), a, b, c), partial(torch.matmul, a, b, out=c)
-    rounds = [[median_milliseconds(torch, call) for call in calls] for _ in range(ROUNDS)]
+    rounds = [[median_milliseconds(call) for call in calls] for _ in range(ROUNDS)]
     ours, theirs = (operations / statistics.median(side) for side in zip(*rounds, strict=True))
     print(f"  in turn, {spell(best.tile)}: {ours:.0f} TFLOP/s, cuBLAS {theirs:.0f}, ratio {ours / theirs:.3f}")
     return ours / theirs

@@ -1,4 +1,4 @@
-# Only the declarations of the CUDA driver and NVRTC are needed here; both libraries are loaded on first use.
+# Only the declarations of the CUDA driver, NVRTC and CUPTI are needed here; the libraries are loaded on first use.
 # The headers come from NVIDIA's Python packages, or else from a toolkit.
 if(Python_EXECUTABLE)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
@@ -6,9 +6,9 @@ if(Python_EXECUTABLE)
 endif()
 
 add_library(cuda_headers INTERFACE)
-foreach(header cuda nvrtc)
+foreach(header cuda nvrtc cupti_activity)
   find_path(${header}_folder ${header}.h REQUIRED NO_CACHE
-    HINTS ${python_path} ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES nvidia/cu13/include include)
+    HINTS ${python_path} ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES nvidia/cu13/include include extras/CUPTI/include)
   target_include_directories(cuda_headers SYSTEM INTERFACE ${${header}_folder})
 endforeach()
 cmake_path(GET nvrtc_folder PARENT_PATH build_toolkit)

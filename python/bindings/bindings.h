@@ -12,3 +12,5 @@ void bind_storage(nanobind::module_& module);
 void bind_signatures(nanobind::module_& module);
 /// The calls of eager functions.
 void bind_dispatcher(nanobind::module_& module);
+/// The timer, the profiler's counts and checks, and the tuner.
+void bind_tuning(nanobind::module_& module);

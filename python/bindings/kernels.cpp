@@ -15,6 +15,7 @@
 #include "runtime/thread_pool.h"
 #include "support/error.h"
 #include "targets/cuda/nvrtc.h"
+#include "targets/host/interface.h"
 #include "targets/llvm/machine.h"
 #include "tuples.h"
 
@@ -62,9 +63,9 @@ std::vector<size_t> output_positions(const Function& function, const std::vector
 }
 
 /// (name, dtype, shape) for each parameter. A scalar has no shape, and a dynamic size is its text.
-nb::list describe_parameters(const BoundKernel& kernel) {
+nb::list describe_parameters(const runtime::Signature& signature) {
   nb::list parameters;
-  for (const runtime::ParameterSpec& spec : kernel.compiled.signature().parameters) {
+  for (const runtime::ParameterSpec& spec : signature.parameters) {
     nb::list shape;
     for (const runtime::Formula& size : spec.shape) {
       shape.append(size.kind == runtime::Formula::Kind::Constant ? nb::cast(size.value) : nb::cast(size.text));
@@ -150,8 +151,12 @@ void bind_kernel(nb::module_& module) {
       .def("_export", export_kernel, WithoutGil())
       .def("_zeros", [](Self self, size_t parameter) { return zeros_for(self.compiled.signature(), parameter); })
       .def_prop_ro("_signature", [](Self self) -> const runtime::Signature& { return self.compiled.signature(); })
-      .def("_parameters", describe_parameters)
+      .def("_parameters", [](Self self) { return describe_parameters(self.compiled.signature()); })
       .def("_dump_passes", dump_passes);
+  module.def("parameters_of", [](const Function& function) {
+    return describe_parameters(host::signature_of(function, runtime::Memory::Host));
+  });
+  module.def("output_positions", output_positions);
 }
 
 }  // namespace

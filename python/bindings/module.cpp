@@ -19,4 +19,5 @@ NB_MODULE(_core, module) {
   bind_kernels(module);
   bind_storage(module);
   bind_dispatcher(module);
+  bind_tuning(module);
 }

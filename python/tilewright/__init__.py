@@ -1,7 +1,18 @@
 """Tilewright compiles tile programs into kernels for NVIDIA GPUs and CPUs."""
 
-from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError, StorageError
+from . import autotuner, profiler
+from ._core import (
+    ArgumentError,
+    CompileError,
+    DeviceError,
+    InternalError,
+    SimulationError,
+    StorageError,
+    TensorSupplyType,
+    TuningError,
+)
 from ._jit import jit
+from .autotuner import AutoTuner, autotune, set_autotune_inputs
 from .cache import clear_cache, disable_cache, enable_cache
 from .kernel import JITKernel, PassConfigKey, compile, lower, resolve_target
 from .math import cdiv, next_power_of_2
@@ -10,6 +21,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
+    "AutoTuner",
     "CompileError",
     "DeviceError",
     "InternalError",
@@ -17,6 +29,10 @@ __all__ = [
     "PassConfigKey",
     "SimulationError",
     "StorageError",
+    "TensorSupplyType",
+    "TuningError",
+    "autotune",
+    "autotuner",
     "cdiv",
     "clear_cache",
     "compile",
@@ -25,5 +41,7 @@ __all__ = [
     "jit",
     "lower",
     "next_power_of_2",
+    "profiler",
     "resolve_target",
+    "set_autotune_inputs",
 ]

@@ -6,9 +6,13 @@ import os
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from . import _core
+
+if TYPE_CHECKING:
+    from ._sweep import Trial
+    from .profiler import Profiler
 
 TargetLike = str | Mapping[str, object] | _core.Target
 PassConfigs = Mapping[Any, object]
@@ -79,6 +83,11 @@ def _setting(value: object) -> bool | int | str:
     return str(value)
 
 
+def cuda_toolkits() -> list[str]:
+    """Where NVIDIA's Python packages may have put their libraries."""
+    return [os.path.join(folder, "nvidia", "cu13") for folder in sys.path if os.path.isabs(folder)]
+
+
 def _settings(pass_configs: PassConfigs | None, compile_flags: str | Sequence[str] | None) -> _core.Settings:
     settings = _core.Settings()
     if not isinstance(pass_configs, Mapping | None):
@@ -87,7 +96,7 @@ def _settings(pass_configs: PassConfigs | None, compile_flags: str | Sequence[st
         settings.set(key.value if isinstance(key, PassConfigKey) else str(key), _setting(value))
     flags = [compile_flags] if isinstance(compile_flags, str) else compile_flags or []
     settings.cuda_flags = [word for flag in flags for word in shlex.split(flag)]
-    settings.cuda_toolkits = [os.path.join(folder, "nvidia", "cu13") for folder in sys.path if os.path.isabs(folder)]
+    settings.cuda_toolkits = cuda_toolkits()
     return settings
 
 
@@ -96,6 +105,11 @@ def _function_of(func: Traced) -> _core.Function:
     if not isinstance(function, _core.Function):
         raise TypeError(f"only a function decorated with @T.prim_func can be compiled, but this is {func!r}")
     return function
+
+
+def params_of(func: Traced) -> list[KernelParam]:
+    """What `JITKernel.params` will be."""
+    return [KernelParam(*parameter) for parameter in _core.parameters_of(_function_of(func))]
 
 
 def _positions(out_idx: int | Sequence[int] | None) -> list[int]:
@@ -112,6 +126,12 @@ class JITKernel(_core.Kernel):
 
     `execution_backend` and `target_host` are hints that change nothing: there is one launcher, for this machine.
     """
+
+    # The tuner sets these on the kernel that it chooses. Times are in milliseconds.
+    config: Mapping[str, Any] | None = None
+    latency: float | None = None
+    ref_latency: float | None = None
+    trials: "Sequence[Trial]" = ()
 
     def __init__(
         self,
@@ -160,6 +180,12 @@ class JITKernel(_core.Kernel):
         command = [os.fspath(compiler)] if compiler else shlex.split(os.environ.get("CC") or "cc")
         library, header = self._export(path, name or "", command)
         return library, header
+
+    def get_profiler(self, tensor_supply_type: _core.TensorSupplyType = _core.TensorSupplyType.Auto) -> "Profiler":
+        """Times and checks this kernel, by default on made-up inputs of that type."""
+        from .profiler import Profiler
+
+        return Profiler(self, tensor_supply_type)
 
     def run_once(self) -> Any:
         """Calls the kernel on inputs of zeros, and returns what the call does. All shapes must be constant."""

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-
-_NEAR_MISS = 10
-"""How many times the tolerance an excused element may be off by."""
+from ._copies import values_of
 
 
 def set_random_seed(seed: int = 42) -> None:
@@ -22,10 +20,6 @@ def set_random_seed(seed: int = 42) -> None:
         torch.manual_seed(seed)
 
 
-def _float64(array: Any) -> np.ndarray:
-    return array.detach().cpu().double().numpy() if hasattr(array, "detach") else np.asarray(array).astype(np.float64)
-
-
 def torch_assert_close(
     a: Any,
     b: Any,
@@ -36,25 +30,14 @@ def torch_assert_close(
     base_name: str = "the result",
     ref_name: str = "the reference",
 ) -> None:
-    """Compares PyTorch or NumPy arrays with the reference `b`, and excuses a share of near misses.
+    """Compares an array of any library with the reference `b`, and excuses a share of near misses.
 
     A near miss is within ten times the tolerance, plus `rtol` of the reference's root mean square. A larger error, or a
     NaN or an infinity that the reference lacks, is never excused.
     """
-    got, want = _float64(a), _float64(b)
-    if got.shape != want.shape:
-        raise AssertionError(f"{base_name} has the shape {got.shape}, but {ref_name} has {want.shape}")
-    missed = ~np.isclose(got, want, rtol, atol, equal_nan=True)
-    finite = want[np.isfinite(want)]
-    usual = np.sqrt(np.square(finite).sum() / max(finite.size, 1))
-    gross = ~np.isclose(got, want, _NEAR_MISS * rtol, _NEAR_MISS * atol + rtol * usual, equal_nan=True)
-    if gross.any() or missed.sum() > max_mismatched_ratio * missed.size:
-        where = tuple(map(int, np.argwhere(gross if gross.any() else missed)[0]))
-        raise AssertionError(
-            f"{missed.sum()} of {missed.size} elements differ, {gross.sum()} of them grossly (rtol={rtol}, "
-            f"atol={atol}, max_mismatched_ratio={max_mismatched_ratio}); at {where}, {base_name} is {got[where]} and "
-            f"{ref_name} is {want[where]}"
-        )
+    difference = _core.mismatch(values_of(a), values_of(b), rtol, atol, max_mismatched_ratio, base_name, ref_name)
+    if difference is not None:
+        raise AssertionError(difference)
 
 
 def requires_cuda(test: Any) -> Any:

@@ -199,6 +199,8 @@ class CustomOp:
     def __init__(self, source: Source, backward: Callable[..., Any] | None = None) -> None:
         if not isinstance(source, Source):
             raise TypeError(f"a custom operator is made of a kernel or a tilewright.jit function, not of {source!r}")
+        if not isinstance(source, JITKernel | Factory | Eager):
+            raise TypeError("a graph cannot tune while it is traced; make the operator of the kernel that tuning gives")
         self.source = source
         self._backward = None if backward is None else _Backward(backward)
         self._ops: dict[JITKernel, _KernelOp] = {}

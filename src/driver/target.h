@@ -20,6 +20,7 @@ struct Target {
   /// False to simulate the program as it was written.
   bool lowered = true;
 
+  /// Where the tensors of its calls are.
   [[nodiscard]] runtime::Memory memory() const {
     return kind == Kind::Cuda ? runtime::Memory::Cuda : runtime::Memory::Host;
   }

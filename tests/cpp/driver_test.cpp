@@ -1,7 +1,11 @@
 #include <gmock/gmock.h>
 
+#include "driver/measure/limits.h"
+#include "driver/measure/supply.h"
 #include "driver/settings.h"
 #include "driver/target.h"
+#include "driver/tuning/messages.h"
+#include "store/cache.h"
 #include "support/error.h"
 #include "targets/cuda/nvrtc.h"
 
@@ -79,6 +83,47 @@ TEST(AssemblerLog, GivesEachKernelsFiguresAndTheWgmmaNotes) {
   EXPECT_THAT(report.kernels,
               ElementsAre(testing::FieldsAre("first", 168, 24, 16, 20), testing::FieldsAre("second", 8, 0, 0, 0)));
   EXPECT_THAT(report.warnings, ElementsAre(testing::StartsWith("(C7510) Potential Performance Loss")));
+}
+
+/// Y = factor X.
+driver::Candidate scaling(double factor) {
+  const Buffer x = make_tile("X", DType::F32, Scope::Global, {64});
+  const Buffer y = make_tile("Y", DType::F32, Scope::Global, {64});
+  const Var i = make_var("i");
+  const Stmt store = make_stmt(Store{place(y, {i}), load(place(x, {i})) * real(factor)});
+  const Kernel kernel{.name = "scale_kernel",
+                      .grid = {integer(1)},
+                      .block_vars = {make_var("block")},
+                      .thread = make_var("thread"),
+                      .body = {make_stmt(Parallel{{i}, {integer(64)}, {store}})}};
+  return {.label = std::to_string(factor), .function = {.name = "scale", .parameters = {x, y}, .kernels = {kernel}}};
+}
+
+TEST(Tuner, WorksWithoutPython) {
+  using namespace driver;
+  store::configure_cache({.enabled = false});
+  const HostTensor input = generate(DType::F32, {64}, Supply::Randn, 0);
+  const Tuning tuning = tune({
+      .candidates = {scaling(3), scaling(1), scaling(1)},
+      .device = device_name(Target::Kind::Cpu, 0),
+      .make_workload =
+          [&](size_t) { return Workload{{{Argument::Kind::Tensor, input}, {Argument::Kind::Output}}, {{1, input}}}; },
+  });
+  EXPECT_EQ(tuning.winner, 1U);
+  const auto is = [](Outcome outcome) { return testing::Field(&Trial::outcome, outcome); };
+  EXPECT_THAT(tuning.trials, ElementsAre(is(Outcome::Wrong), is(Outcome::Timed), is(Outcome::Duplicate)));
+}
+
+TEST(Tuner, RefusesAStoredChoiceThatIsCutShortOrOfAnotherVersion) {
+  using driver::decode_message, driver::Tuning;
+  std::string bytes = driver::encode_message(Tuning{.winner = 1, .trials = {{}, {driver::Outcome::Timed, 0.25}}});
+  EXPECT_EQ(decode_message<Tuning>(bytes).trials.at(1).milliseconds, 0.25);
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    EXPECT_THROW(std::ignore = decode_message<Tuning>(bytes.substr(0, size)), StorageError);
+  }
+  bytes[0] = 2;
+  EXPECT_THAT([&] { std::ignore = decode_message<Tuning>(bytes); },
+              ThrowsMessage<StorageError>(HasSubstr("version 2")));
 }
 
 }  // namespace

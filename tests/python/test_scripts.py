@@ -146,8 +146,9 @@ if __name__ == "__main__":
     assert tilelang.contrib.nvcc.get_target_compute_version("cuda -arch=sm_90") == "9.0"
     torch_assert_close(make(4)(np.array([0, 0x3C, 0xC0, 0x50], np.uint8)), [-1, 1, -2, 3], 0, 0)
     print(neighbour.NAME, sys.argv[1:])
+    assert do_bench(int, _n_warmup=1, _n_repeat=1) > 0 and autotune is tilelang.autotune
     try:
-        do_bench(print)
+        CUDA('cuda')
     except NotImplementedError as error:
         print(error)
     sys.exit(7)
@@ -169,7 +170,7 @@ def test_tilewright_run(tmp_path):
     assert (done.returncode, done.stderr) == (7, "")
     assert done.stdout.splitlines() == [
         f"next door {arguments}",
-        "tilelang.profiler.do_bench is not supported by Tilewright yet",
+        "tilelang.carver.arch.CUDA is not supported by Tilewright yet",
     ]
 
 

@@ -5,7 +5,7 @@ import logging
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright import device, layout, math, testing
+from tilewright import autotuner, device, layout, math, profiler, testing
 from tilewright.compat import UNSUPPORTED, publish
 
 
@@ -19,13 +19,14 @@ publish(
             **{name: getattr(tw, name) for name in ("jit", "compile", "lower", "JITKernel", "PassConfigKey")},
             **{name: getattr(math, name) for name in math.__all__},
             "DataType": T.dtype,
-            "TensorSupplyType": UNSUPPORTED,
-            "autotune": UNSUPPORTED,
+            "Profiler": profiler.Profiler,
+            "TensorSupplyType": tw.TensorSupplyType,
+            "autotune": tw.autotune,
             **{name: getattr(tw, name) for name in ("disable_cache", "enable_cache", "clear_cache")},
             "set_log_level": _set_log_level,
             "tvm": importlib.import_module("tvm"),
         },
-        "tilelang.autotuner": dict.fromkeys(["AutoTuner", "autotune", "set_autotune_inputs"], UNSUPPORTED),
+        "tilelang.autotuner": autotuner,
         "tilelang.carver.arch": dict.fromkeys(["CUDA", "CDNA"], UNSUPPORTED),
         "tilelang.carver.arch.driver": {"get_num_sms": device.get_num_sms},
         "tilelang.carver.roller.rasterization": {"NoRasterization": UNSUPPORTED},
@@ -38,11 +39,15 @@ publish(
         "tilelang.language.fp8": T.fp8,
         "tilelang.layout": layout,
         "tilelang.math": math,
-        "tilelang.profiler": {"do_bench": UNSUPPORTED},
+        "tilelang.profiler": profiler,
         "tilelang.rocm.target": {"target_is_gfx950": lambda target=None: False},
         "tilelang.testing": testing,
         # Every function is simplified when it is compiled.
         "tilelang.transform": {"PassConfigKey": tw.PassConfigKey, "simplify_prim_func": lambda func: func},
-        "tilelang.utils.tensor": {"get_tensor_supply": UNSUPPORTED, "torch_assert_close": testing.torch_assert_close},
+        "tilelang.utils.tensor": {
+            "TensorSupplyType": tw.TensorSupplyType,
+            "get_tensor_supply": profiler.get_tensor_supply,
+            "torch_assert_close": testing.torch_assert_close,
+        },
     }
 )

@@ -25,7 +25,7 @@ std::optional<fs::path> find_in_toolkits(std::vector<std::string> toolkits, std:
   if (const char* home = std::getenv("CUDA_HOME")) toolkits.emplace_back(home);
   toolkits.emplace_back("/usr/local/cuda");
   for (const fs::path toolkit : toolkits) {
-    for (const char* folder : {"lib", "lib64", "include", "include/cccl"}) {
+    for (const char* folder : {"lib", "lib64", "include", "include/cccl", "extras/CUPTI/lib64"}) {
       if (std::error_code unreadable; fs::exists(toolkit / folder / file, unreadable)) return toolkit / folder;
     }
   }
@@ -104,6 +104,10 @@ const std::string& nvrtc_path(const std::vector<std::string>& toolkits) {
     return fs::absolute(file_holding(Library(kName, std::string(kMissing)).find<void>("nvrtcVersion")));
   }();
   return path;
+}
+
+std::string library_path(const std::vector<std::string>& toolkits, const std::string& name) {
+  return find_in_toolkits(toolkits, name).value_or(fs::path()) / name;
 }
 
 AssemblerReport parse_assembler_log(std::string_view log) {

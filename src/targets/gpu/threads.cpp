@@ -15,6 +15,7 @@ namespace tw::gpu {
 namespace {
 
 constexpr int kRegisterFile = 65536;
+constexpr int kMostRegisters = 255;
 constexpr int kMostThreads = 1024;
 /// What a thread needs beside its fragments, for addresses and temporaries.
 constexpr int64_t kWorkingRegisters = 32;
@@ -102,6 +103,11 @@ void plan_threads(Lowering& lowering) {
   }
   lowering.plan.threads = kernel.threads;
   lowering.plan.registers = ceil_div(words, kernel.threads);
+  if (const int most = std::min(kMostRegisters, kRegisterFile / kernel.threads); lowering.plan.registers > most) {
+    lowering.context.note(kernel.span, "spill",
+                          fmt::format("the fragments need about {} registers a thread, but {} threads have {} each",
+                                      lowering.plan.registers, kernel.threads, most));
+  }
   for (const FragmentAccess& access : accesses_outside_loops(kernel.body)) {
     const Buffer& fragment = root(access.place->buffer);
     lowering.plan.fragments[fragment] = held_whole(tile_shape(fragment), kernel.threads);
