@@ -21,9 +21,13 @@ else()
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tilewright)
 endif()
 
+# The cache's keys tell builds of the compiler apart by this hash.
+add_link_options(LINKER:--build-id=sha1)
+
 find_package(fmt 9 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+find_library(BLAKE2_ARCHIVE libb2.a REQUIRED)
 if(TILEWRIGHT_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 endif()
@@ -53,13 +57,23 @@ target_link_libraries(tilewright_runtime PUBLIC tilewright_settings Threads::Thr
 target_include_directories(tilewright_runtime SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
 
 tilewright_sources(llvm_sources src/targets/llvm/module)
+tilewright_sources(deploy_sources src/deploy)
+tilewright_sources(worker_sources src/worker)
 tilewright_sources(compiler_sources src)
-list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources})
+list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources} ${deploy_sources} ${worker_sources})
 add_library(tilewright SHARED ${compiler_sources})
-target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers)
+target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers ${BLAKE2_ARCHIVE})
+target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS tilewright tilewright_runtime LIBRARY DESTINATION tilewright)
 
+# The tuner runs its candidates in this program, which it finds beside the libraries.
+add_executable(tilewright-worker ${worker_sources})
+target_link_libraries(tilewright-worker PRIVATE tilewright)
+set_target_properties(tilewright-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+install(TARGETS tilewright-worker RUNTIME DESTINATION tilewright)
+
+include(cmake/deploy.cmake)
 include(cmake/llvm.cmake)
 if(TILEWRIGHT_PYTHON)
   include(cmake/python.cmake)

@@ -55,7 +55,7 @@ def measure(row: Row, shape: Shape) -> report.Result:
     trial = row.trial(*shape)
     error = trial.check(trial.ours())
     calls = [trial.ours] if trial.peer is None else [trial.ours, trial.peer]
-    rounds = [[median_milliseconds(torch, call) for call in calls] for _ in range(ROUNDS)]
+    rounds = [[median_milliseconds(call) for call in calls] for _ in range(ROUNDS)]
     ours, *peer = (statistics.median(side) for side in zip(*rounds, strict=True))
     rate = 1e-9 * trial.work / ours
     return report.Result(" ".join(map(str, shape)), 1e3 * ours, rate, peer[0] / ours if peer else rate, error)
