@@ -36,7 +36,8 @@ bool transfer(Byte* data, size_t size, const Step& step) {
 bool send_message(int socket, std::string_view message) {
   const auto step = [&](const char* data, size_t size) { return send(socket, data, size, MSG_NOSIGNAL); };
   const uint64_t size = message.size();
-  return transfer(reinterpret_cast<const char*>(&size), sizeof size, step) && transfer(message.data(), size, step);
+  return transfer(reinterpret_cast<const char*>(&size), sizeof size, step) &&
+         transfer(message.data(), message.size(), step);
 }
 
 std::optional<std::string> receive_message(int socket) {
