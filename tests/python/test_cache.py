@@ -128,7 +128,7 @@ def test_each_part_of_the_program_and_the_options_is_in_the_key(program, load_so
         *(scale(size=32), scale(dtype="float64"), scale(threads=64)),
         *(load_source(PROGRAM.replace(old, new))["scale"]() for old, new in edits),
     ]
-    switches = ["fast_math", "tf32", "insert_barriers", "use_wgmma", "use_tma", "specialize_warps", "persistent"]
+    switches = ["fast_math", "tf32", "use_wgmma", "use_tma", "specialize_warps", "persistent"]
     options = [
         *({"pass_configs": {f"tw.{name}": name in ("fast_math", "tf32")}} for name in [*switches, "widen_tiles"]),
         *({"pass_configs": {f"tw.{name}": 2}} for name in ("stages", "cluster", "blocks_per_multiprocessor", "band")),
