@@ -22,4 +22,6 @@ target_link_libraries(tilewright_llvm PRIVATE tilewright_runtime ${llvm_archives
 # The archives' symbols stay inside the module, so that another LLVM in the process never meets this one.
 target_link_options(tilewright_llvm PRIVATE
   LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed LINKER:--strip-all)
+# Relocating the module is most of what a process pays for its first CPU kernel from the cache.
+target_link_options(tilewright_llvm PRIVATE LINKER:-z,pack-relative-relocs)
 install(TARGETS tilewright_llvm LIBRARY DESTINATION tilewright)

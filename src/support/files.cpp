@@ -68,8 +68,13 @@ void File::publish(const std::string& name, std::string_view bytes, mode_t mode)
 }
 
 void write_file(const std::string& path, std::string_view bytes, mode_t mode) {
-  const std::filesystem::path whole = std::filesystem::path(".") / path;
   std::error_code reported_by_open;
+  // A rename would replace a link or a device, where a write goes through it.
+  std::filesystem::path whole = weakly_canonical(std::filesystem::path(".") / path, reported_by_open);
+  if (reported_by_open) whole = std::filesystem::path(".") / path;
+  if (const auto found = status(whole, reported_by_open); exists(found) && !is_regular_file(found)) {
+    throw StorageError(fmt::format("cannot write '{}': it is not an ordinary file", path));
+  }
   create_directories(whole.parent_path(), reported_by_open);
   File(whole.parent_path(), O_PATH | O_DIRECTORY).publish(whole.filename(), bytes, mode);
 }

@@ -359,6 +359,18 @@ def test_a_cache_moves_as_one_file(program, tmp_path):
         cache.import_from(file)
 
 
+def test_an_export_replaces_only_an_ordinary_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path / "pipe", tmp_path):
+        with pytest.raises(tw.StorageError, match="not an ordinary file"):
+            cache.export_to(path)
+    (tmp_path / "real").write_text("old")
+    (tmp_path / "link").symlink_to("real")
+    cache.export_to(tmp_path / "link")
+    assert (tmp_path / "link").is_symlink()
+    assert cache.import_from(tmp_path / "real") == 0
+
+
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_nothing_is_taken_from_a_damaged_export(program, tmp_path, damage):
     file = tmp_path / "exported"

@@ -26,7 +26,6 @@ function(tilewright_add_kernel name)
   if(DEFINED kernel_TARGET)
     list(APPEND options "--target=${kernel_TARGET}")
   endif()
-  # The C++ compiler would mangle the generated functions' names.
   if(CMAKE_C_COMPILER)
     list(APPEND options "--cc=${CMAKE_C_COMPILER}")
   endif()
