@@ -18,25 +18,30 @@ void require(bool condition, std::string_view what) {
   if (!condition) throw StorageError(fmt::format("it has {}", what));
 }
 
-/// The format: each structure's fields, in the order in which they are stored.
+/// The format: each structure's fields, in the order in which they are stored. The bindings stop the build when a
+/// field is added, which would otherwise be lost only on a cache hit.
 template <class T>
 auto fields(T& x) {
   using Plain = std::remove_const_t<T>;
   if constexpr (std::same_as<Plain, Formula>) {
-    return std::tie(x.kind, x.dtype, x.value, x.operands, x.text);
+    auto& [kind, dtype, value, operands, text] = x;
+    return std::tie(kind, dtype, value, operands, text);
   } else if constexpr (std::same_as<Plain, ParameterSpec>) {
-    return std::tie(x.name, x.dtype, x.is_tensor, x.shape, x.strides, x.touched, x.written);
+    auto& [name, dtype, is_tensor, shape, strides, touched, written] = x;
+    return std::tie(name, dtype, is_tensor, shape, strides, touched, written);
   } else if constexpr (std::same_as<Plain, SymbolSpec>) {
-    return std::tie(x.name, x.maximum, x.needed, x.best_multiple);
+    auto& [name, maximum, needed, best_multiple] = x;
+    return std::tie(name, maximum, needed, best_multiple);
   } else if constexpr (std::same_as<Plain, Signature>) {
-    return std::tie(x.name, x.memory, x.parameters, x.symbols);
+    auto& [name, memory, parameters, symbols] = x;
+    return std::tie(name, memory, parameters, symbols);
   } else if constexpr (std::same_as<Plain, ScratchPlan>) {
-    return std::tie(x.name, x.dtype, x.shape);
+    auto& [name, dtype, shape] = x;
+    return std::tie(name, dtype, shape);
   } else if constexpr (std::same_as<Plain, TensorMapPlan>) {
     auto& [tensor, dtype, extents, strides, box, swizzle_bytes] = x;
     return std::tie(tensor, dtype, extents, strides, box, swizzle_bytes);
   } else if constexpr (std::same_as<Plain, KernelPlan>) {
-    // Bindings stop the build when a field is added, which would otherwise be lost only on a cache hit.
     auto& [name, grid, threads, shared_bytes, cluster, persistent, cooperative, tensor_maps] = x;
     return std::tie(name, grid, threads, shared_bytes, cluster, persistent, cooperative, tensor_maps);
   } else if constexpr (std::same_as<Plain, LaunchPlan>) {
@@ -46,9 +51,11 @@ auto fields(T& x) {
     auto& [name, workspace_bytes, has_grid_barriers] = x;
     return std::tie(name, workspace_bytes, has_grid_barriers);
   } else if constexpr (std::same_as<Plain, StoredNote>) {
-    return std::tie(x.source_line, x.topic, x.text);
+    auto& [source_line, topic, text] = x;
+    return std::tie(source_line, topic, text);
   } else {
-    return std::tie(x.signature, x.plan, x.architecture, x.code, x.host_symbols, x.source, x.notes);
+    auto& [signature, plan, architecture, code, host_symbols, source, notes] = x;
+    return std::tie(signature, plan, architecture, code, host_symbols, source, notes);
   }
 }
 

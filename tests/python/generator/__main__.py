@@ -1,6 +1,7 @@
 """Runs generated programs on the chosen targets, and prints those that fail."""
 
 import argparse
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -56,6 +57,8 @@ def run_seeds(seeds, arguments):
 
 def main():
     arguments = parse_arguments()
+    # The workers' programs are never met again, and would only push others out of the user's cache.
+    os.environ["TILEWRIGHT_DISABLE_CACHE"] = "1"
     seeds = range(arguments.first, arguments.first + arguments.count)
     if arguments.show:
         print(*(generate(seed).source for seed in seeds), sep="\n")
