@@ -18,7 +18,7 @@ from .language.dtypes import dtype
 
 __all__ = ["CustomOp", "custom_op"]
 
-Source = JITKernel | JITFunction
+Source = JITKernel | Factory | Eager
 Values = Mapping[str, Any]
 
 _DTYPE_PREFIX = "tilewright.language."
@@ -146,7 +146,7 @@ class _Backward:
     def __init__(self, backward: Callable[..., Any]) -> None:
         source = backward.source if isinstance(backward, CustomOp) else backward
         self._function = source
-        self._op = CustomOp(source) if isinstance(source, Source) else None
+        self._op = CustomOp(source) if isinstance(source, JITKernel | JITFunction) else None
 
     def _kernel_op(self, op: "CustomOp", values: Values) -> _KernelOp:
         return op._specialise((), _arguments_for(op.source, values) if isinstance(op.source, Factory) else {})
@@ -198,9 +198,10 @@ class CustomOp:
 
     def __init__(self, source: Source, backward: Callable[..., Any] | None = None) -> None:
         if not isinstance(source, Source):
-            raise TypeError(f"a custom operator is made of a kernel or a tilewright.jit function, not of {source!r}")
-        if not isinstance(source, JITKernel | Factory | Eager):
-            raise TypeError("a graph cannot tune while it is traced; make the operator of the kernel that tuning gives")
+            raise TypeError(
+                f"a custom operator is made of a kernel or a tilewright.jit function, not of {source!r}; for a tuned "
+                "function, use the kernel that its `compile` gives"
+            )
         self.source = source
         self._backward = None if backward is None else _Backward(backward)
         self._ops: dict[JITKernel, _KernelOp] = {}

@@ -29,7 +29,10 @@ struct CudaDriver {
   TW_IMPORT(library, cuOccupancyMaxActiveClusters);
   TW_IMPORT(library, cuTensorMapEncodeTiled);
   TW_IMPORT(library, cuLaunchKernelEx);
-  TW_IMPORT(library, cuMemAllocAsync);
+  TW_IMPORT(library, cuThreadExchangeStreamCaptureMode);
+  TW_IMPORT(library, cuMemPoolCreate);
+  TW_IMPORT(library, cuMemPoolSetAttribute);
+  TW_IMPORT(library, cuMemAllocFromPoolAsync);
   TW_IMPORT(library, cuMemFreeAsync);
   TW_IMPORT(library, cuStreamSynchronize);
 

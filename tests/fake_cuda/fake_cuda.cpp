@@ -93,7 +93,11 @@ CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchC
   return give(clusters, fake_cuda::kActiveClusters);
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) {
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) { return give(pool, nullptr); }
+CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool, CUstream) {
   record().bytes_allocated += bytes;
   ++record().live_allocations;
   return give(address, fake_cuda::kAllocation);

@@ -317,3 +317,14 @@ def test_jax_arrays_give_jax_outputs_and_are_never_written(copy):
     assert_array_equal(second, X + 1)
     with refused("'Y' is written by the kernel, but is read-only"):
         copy(X, x)
+
+    @tw.jit(target="cpu")
+    def pitch_of(X):
+        rows, pitch = T.const("rows, pitch")
+        X: T.StridedTensor((rows, 8), (pitch, 1), "float32")
+        Pitch = T.empty((1,), "int32")
+        with T.Kernel(1):
+            T.fill(Pitch, pitch)
+        return Pitch
+
+    assert pitch_of(x).tolist() == pitch_of(x + 1).tolist() == [8]
