@@ -1,6 +1,7 @@
 """What a call needs from each array library. No library is imported until one of its arrays arrives."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -40,12 +41,25 @@ def _numpy_allocator(dtype: str, device: int | None) -> Allocate:
     return functools.partial(np.empty, dtype=np.dtype(dtype))
 
 
+@functools.lru_cache(maxsize=256)
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def _torch(torch: Any) -> ArrayLibrary:
     def allocator(dtype: str, device: int | None) -> Allocate:
         where = torch.device("cpu") if device is None else torch.device("cuda", device)
         kind = getattr(torch, dtype)
-        # PyTorch parses a size given by keyword in half the time.
-        return lambda shape: torch.empty(size=shape, dtype=kind, device=where)
+
+        def empty(shape: tuple[int, ...]) -> Any:
+            # PyTorch parses a size given by keyword in half the time.
+            return torch.empty(size=shape, dtype=kind, device=where)
+
+        if device is None:
+            return empty
+        # What Inductor's code allocates with. It passes by the dispatcher, but serves only the current device.
+        direct, current_device = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        return lambda shape: direct(shape, _row_major(shape), kind) if current_device() == device else empty(shape)
 
     return ArrayLibrary(
         # Unlike `__dlpack__`, this one touches no stream and takes tensors that require gradients.

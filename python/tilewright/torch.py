@@ -196,13 +196,13 @@ def _call(name: str, args: Sequence[Any], kwargs: Values, inputs: Sequence[Any])
 class CustomOp:
     """What `custom_op` gives. It is called just as its `source` is."""
 
-    def __init__(self, source: Source, backward: Callable[..., Any] | None = None) -> None:
+    def __init__(self, source: object, backward: Callable[..., Any] | None = None) -> None:
         if not isinstance(source, Source):
             raise TypeError(
                 f"a custom operator is made of a kernel or a tilewright.jit function, not of {source!r}; for a tuned "
                 "function, use the kernel that its `compile` gives"
             )
-        self.source = source
+        self.source: Source = source
         self._backward = None if backward is None else _Backward(backward)
         self._ops: dict[JITKernel, _KernelOp] = {}
         self._is_factory, self._is_eager = isinstance(source, Factory), isinstance(source, Eager)

@@ -140,6 +140,18 @@ def test_jax_arrays_are_awaited_and_outputs_are_ready(run, torch, dtype):
         run.compile(make_affine(dtype))(x, x)
 
 
+@pytest.mark.parametrize("shape", [(), (3, 0, 2), (2, 1, 5)])
+def test_outputs_are_ordinary_pytorch_tensors(run, torch, shape):
+    @T.prim_func
+    def ones(Y: T.Tensor(shape, "bfloat16")):
+        with T.Kernel(1):
+            T.fill(Y, 1)
+
+    made, expected = run.compile(ones, 0)(), torch.ones(shape, dtype=torch.bfloat16, device="cuda")
+    torch.testing.assert_close(made, expected, rtol=0, atol=0, check_stride=True)
+    assert made.resize_(1000).numel() == 1000
+
+
 def test_arrays_on_the_wrong_side_are_refused(run, torch):
     with pytest.raises(tw.ArgumentError, match="'X' must be on a CUDA device, but is on the CPU"):
         run.compile(make_affine(), 1)(torch.zeros(8))
