@@ -18,7 +18,7 @@ from .language.dtypes import dtype
 
 __all__ = ["CustomOp", "custom_op"]
 
-Source = JITKernel | JITFunction
+Source = JITKernel | Factory | Eager
 Values = Mapping[str, Any]
 
 _DTYPE_PREFIX = "tilewright.language."
@@ -146,7 +146,7 @@ class _Backward:
     def __init__(self, backward: Callable[..., Any]) -> None:
         source = backward.source if isinstance(backward, CustomOp) else backward
         self._function = source
-        self._op = CustomOp(source) if isinstance(source, Source) else None
+        self._op = CustomOp(source) if isinstance(source, JITKernel | JITFunction) else None
 
     def _kernel_op(self, op: "CustomOp", values: Values) -> _KernelOp:
         return op._specialise((), _arguments_for(op.source, values) if isinstance(op.source, Factory) else {})
@@ -196,12 +196,13 @@ def _call(name: str, args: Sequence[Any], kwargs: Values, inputs: Sequence[Any])
 class CustomOp:
     """What `custom_op` gives. It is called just as its `source` is."""
 
-    def __init__(self, source: Source, backward: Callable[..., Any] | None = None) -> None:
+    def __init__(self, source: object, backward: Callable[..., Any] | None = None) -> None:
         if not isinstance(source, Source):
-            raise TypeError(f"a custom operator is made of a kernel or a tilewright.jit function, not of {source!r}")
-        if not isinstance(source, JITKernel | Factory | Eager):
-            raise TypeError("a graph cannot tune while it is traced; make the operator of the kernel that tuning gives")
-        self.source = source
+            raise TypeError(
+                f"a custom operator is made of a kernel or a tilewright.jit function, not of {source!r}; for a tuned "
+                "function, use the kernel that its `compile` gives"
+            )
+        self.source: Source = source
         self._backward = None if backward is None else _Backward(backward)
         self._ops: dict[JITKernel, _KernelOp] = {}
         self._is_factory, self._is_eager = isinstance(source, Factory), isinstance(source, Eager)
