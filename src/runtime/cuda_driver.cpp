@@ -73,8 +73,13 @@ bool has_cuda_device() {
 }
 
 int current_cuda_device() {
+  const CudaDriver& driver = cuda_driver();
+  CUcontext context = nullptr;
   CUdevice device = 0;
-  return cuda_driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+  // Asking for the device with no context is an error, which sanitizers report.
+  driver.check(driver.cuCtxGetCurrent(&context), "finding the current context");
+  if (context != nullptr) driver.check(driver.cuCtxGetDevice(&device), "finding the current device");
+  return device;
 }
 
 CudaDevice query_cuda_device(int ordinal) {

@@ -23,15 +23,6 @@ def pytest_configure(config):
         os.environ.pop(name, None)
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--target",
-        action="append",
-        help="cpu, sim, reference (the simulator on unlowered IR) or cuda, with an optional architecture as in "
-        "sim:sm_80; may be repeated (default: cpu and sim)",
-    )
-
-
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         names = metafunc.config.getoption("target") or ["cpu", "sim"]

@@ -1,0 +1,10 @@
+"""pytest reads options only from a file that it finds before it parses them, which is this one."""
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--target",
+        action="append",
+        help="cpu, sim, reference (the simulator on unlowered IR) or cuda, with an optional architecture as in "
+        "sim:sm_80; may be repeated (default: cpu and sim)",
+    )
