@@ -20,7 +20,7 @@ from benchmarks.gemm import median_milliseconds
 from . import report
 from .cases import Row
 
-FAMILIES = ["attention"]
+FAMILIES = ["attention", "plain_attention"]
 ROUNDS = 3
 
 Shape = tuple[Any, ...]

@@ -13,6 +13,7 @@ from tilewright import kernels
 from .cases import TERABYTES, TFLOPS, Row, Trial, device_copy, normal
 
 TOKENS, WIDTH = 16384, 2048
+LATENT, CACHE_WIDTH = 512, 576
 # Weights and results are each rounded to the 8 bits of bfloat16, and gradients pass through two more roundings.
 TOLERANCE, GRADIENT_TOLERANCE = 4e-2, 8e-2
 
@@ -41,8 +42,11 @@ def checked_heads(q: torch.Tensor) -> list[tuple[Any, ...]]:
 
 
 def forward(batch: int, length: int, heads: int, dim: int, mask: str) -> Trial:
+    return forward_on(*(normal(batch, length, heads, dim) for _ in range(3)), mask)
+
+
+def forward_on(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: str) -> Trial:
     causal = mask == "causal"
-    q, k, v = (normal(batch, length, heads, dim) for _ in range(3))
 
     def check_result(out: torch.Tensor) -> float:
         return max(check(out[at], exact_attention(q[at], k[at], v[at], causal), TOLERANCE) for at in checked_heads(q))
@@ -56,8 +60,11 @@ def forward(batch: int, length: int, heads: int, dim: int, mask: str) -> Trial:
 
 
 def backward(batch: int, length: int, heads: int, dim: int, mask: str) -> Trial:
+    return backward_on(*(normal(batch, length, heads, dim) for _ in range(4)), mask)
+
+
+def backward_on(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, d_out: torch.Tensor, mask: str) -> Trial:
     causal = mask == "causal"
-    q, k, v, d_out = (normal(batch, length, heads, dim) for _ in range(4))
     out, log_sum = kernels.attention(q, k, v, causal=causal, return_log_sum=True)
     leaves = [x.detach().requires_grad_() for x in (q, k, v)]
     recorded: list[torch.Tensor] = []
@@ -117,14 +124,18 @@ def paged_decode(batch: int, length: int, heads: int, kv_heads: int, dim: int, p
 
 
 def mla_decode(batch: int, length: int, heads: int) -> Trial:
-    latent, width, page = 512, 576, 64
+    page = 64
     table, lengths = shuffled_pages(batch, length, page)
-    q, cache = normal(batch, heads, width), normal(table.numel(), page, 1, width)
+    return mla_decode_on(normal(batch, heads, CACHE_WIDTH), normal(table.numel(), page, 1, CACHE_WIDTH), table, lengths)
+
+
+def mla_decode_on(q: torch.Tensor, cache: torch.Tensor, table: torch.Tensor, lengths: torch.Tensor) -> Trial:
+    length = int(lengths[0])
     return Trial(
-        lambda: kernels.mla_decode(q, cache, table, lengths),
-        lambda out: check_decode(out, q, cache, cache[..., :latent], table, length),
+        lambda: kernels.mla_decode(q, cache, table, lengths, latent=LATENT),
+        lambda out: check_decode(out, q, cache, cache[..., :LATENT], table, length),
         None,
-        2 * batch * heads * length * (width + latent),
+        2 * q.shape[0] * q.shape[1] * length * (CACHE_WIDTH + LATENT),
     )
 
 
@@ -147,6 +158,10 @@ def draw_decode(generator: random.Random) -> tuple[Any, ...]:
     length = generator.randint(1 << 20, 1 << 22) // (batch * kv_heads)
     heads = kv_heads * generator.choice((1, 4, 7, 8))
     return batch, length, heads, kv_heads, generator.choice((64, 128)), generator.choice((16, 32, 64, 256))
+
+
+def draw_mla_decode(generator: random.Random) -> tuple[Any, ...]:
+    return 128, generator.randint(2048, 16384), 128
 
 
 DECODE_SHAPES = [
@@ -185,6 +200,6 @@ ROWS = [
         480,
         mla_decode,
         [(128, length, 128) for length in (4096, 8192, 16384)],
-        lambda generator: (128, generator.randint(2048, 16384), 128),
+        draw_mla_decode,
     ),
 ]

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from test_gpu_plans import FLOAT, HALF, HOPPER, integers, plan, product
 
 import tilewright as tw
 import tilewright.language as T
+from test_gpu_plans import FLOAT, HALF, HOPPER, integers, plan, product
 
 FAST = {"pass_configs": {"tw.fast_math": True}}
 DEFERRED = "keep their own shares"

@@ -1,5 +1,7 @@
 """Products overlap scalar work, masks leave whole tiles alone and atomics go in bulk, all without changing a result."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -125,3 +127,14 @@ def test_accumulator_is_added_in_bulk_or_in_vectors(run, columns, how):
     want = c + product(a, b)
     run(func, [], a, b, c)
     assert_array_equal(c, want)
+
+
+def test_scalar_work_stays_ahead_of_the_wait_that_it_hides():
+    source = tw.lower(chain(256, lambda m: 4), {"kind": "cuda", "arch": "sm_90a"}).kernel_source
+    assert re.search(r"bra.uni again.*\n.*wgmma.wait_group.sync.aligned 0", source)
+
+
+def test_shared_operand_that_threads_write_gets_one_fence():
+    func = chain(256, lambda m: 4, scope=T.alloc_shared, reuse_keys=True)
+    source = tw.lower(func, {"kind": "cuda", "arch": "sm_90a"}).kernel_source
+    assert len(re.findall(r"fence.proxy.async.*\n.*bar.sync", source)) == 1

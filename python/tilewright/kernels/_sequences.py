@@ -21,18 +21,23 @@ def count_tiles(Starts: Any, tokens: Any, rows: int) -> Any:
     return T.ceildiv(tokens, rows) if Starts is None else tokens // rows + Starts.shape[0] - 1
 
 
+def first_tile(sequence: Any, start: Any, rows: int) -> Any:
+    return start // rows + sequence
+
+
 @T.macro
 def locate(Starts: Any, tokens: Any, rows: int, tile: Any) -> Any:
-    """The first token and the length of the tile's sequence, and the tile's first row within it."""
+    """The number, the first token and the length of the tile's sequence, and the tile's first row within it."""
     if Starts is None:
-        return 0, tokens, tile * rows
+        return 0, 0, tokens, tile * rows
     low = T.alloc_var(T.int32, 0)
     high = T.alloc_var(T.int32, Starts.shape[0] - 1)
     while high - low > 1:
         middle = (low + high) // 2
-        if Starts[middle] // rows + middle <= tile:
+        if first_tile(middle, Starts[middle], rows) <= tile:
             low = middle
         else:
             high = middle
-    start = Starts[low]
-    return start, Starts[low + 1] - start, (tile - start // rows - low) * rows
+    sequence = T.int32(low)
+    start = Starts[sequence]
+    return sequence, start, Starts[sequence + 1] - start, (tile - first_tile(sequence, start, rows)) * rows

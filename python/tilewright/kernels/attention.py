@@ -13,7 +13,7 @@ from ._sequences import check_packed, count_tiles, locate
 
 @program(pass_configs={"tw.fast_math": True})
 def attention_forward(
-    Q: Any, K: Any, V: Any, Starts: Any, dtype: str, causal: bool, scale: float, block_m: int, block_n: int
+    Q: Any, K: Any, V: Any, Starts: Any, dtype: str, causal: bool, scale: float, block_m: int, block_n: int, lazy: bool = True
 ) -> Any:
     heads, kv_heads, dim = T.const("heads, kv_heads, dim")
     batch, queries, keys, bounds = T.dynamic("batch, queries, keys, bounds")
@@ -33,7 +33,7 @@ def attention_forward(
         weights = T.alloc_fragment((block_m, block_n), dtype)
         out = T.alloc_fragment((block_m, dim), T.float32)
 
-        start, rows, row = locate(Starts, queries, block_m, tile)
+        _, start, rows, row = locate(Starts, queries, block_m, tile)
         columns = keys if Starts is None else rows
         diagonal = row + columns - rows
         visible = T.min(diagonal + block_m, columns) if causal else columns
@@ -50,7 +50,7 @@ def attention_forward(
             for i, j in T.Parallel(block_m, block_n):
                 seen = column + j <= diagonal + i if causal else column + j < columns
                 scores[i, j] = T.if_then_else(seen, scores[i, j], -T.infinity(T.float32))
-            softmax.step(scores, peak, total, out, scale)
+            softmax.step(scores, peak, total, out, scale, lazy)
             T.copy(scores, weights)
             T.copy(V[b, start + column : start + column + block_n, kv_head, :], v)
             T.gemm(weights, v, out)

@@ -8,7 +8,7 @@ from ..kernel import TargetLike
 from ._dispatch import Array, Machine, dtype_of, machine_for, program
 from ._heads import check_heads, scale_for
 from ._online_softmax import LOG2E
-from ._sequences import check_packed, count_tiles, locate
+from ._sequences import check_packed, count_tiles, first_tile, locate
 
 _ROWS = 32
 
@@ -27,6 +27,7 @@ def attention_gradients(
     scale: float,
     block_m: int,
     block_n: int,
+    order: int = 0,
 ) -> Any:
     heads, kv_heads, dim = T.const("heads, kv_heads, dim")
     batch, queries, keys, bounds = T.dynamic("batch, queries, keys, bounds")
@@ -42,29 +43,33 @@ def attention_gradients(
     dK = T.empty(K.shape, dtype)
     dV = T.empty(K.shape, dtype)
     Sums = T.alloc_global((batch, heads, queries, dim), T.float32)
-    Delta = T.alloc_global(LogSum.shape, T.float32)
-    Log2Sum = T.alloc_global(LogSum.shape, T.float32)
+    query_tiles = count_tiles(Starts, queries, block_m)
+    # For each query: its logarithm to base two, and the product of its result with that result's gradient.
+    Terms = T.alloc_global((batch, heads, query_tiles, 2, block_m), T.float32)
     group = heads // kv_heads
 
-    with T.Kernel(heads, T.ceildiv(queries, _ROWS), batch, threads=128) as (h, m, b):
-        products = T.alloc_fragment((_ROWS, dim), T.float32)
-        sums = T.alloc_fragment((_ROWS,), T.float32)
-        for i, j in T.Parallel(_ROWS, dim):
-            products[i, j] = T.float32(Out[b, m * _ROWS + i, h, j]) * dOut[b, m * _ROWS + i, h, j]
+    with T.Kernel(query_tiles, heads, batch, threads=256) as (tile, h, b):
+        products = T.alloc_fragment((block_m, dim), T.float32)
+        sums = T.alloc_fragment((block_m,), T.float32)
+        _, start, rows, row = locate(Starts, queries, block_m, tile)
+        for i, j in T.Parallel(block_m, dim):
+            products[i, j] = T.float32(Out[b, start + row + i, h, j]) * dOut[b, start + row + i, h, j]
         T.reduce_sum(products, sums, dim=1)
-        for i in T.Parallel(_ROWS):
-            Delta[b, h, m * _ROWS + i] = sums[i]
-            Log2Sum[b, h, m * _ROWS + i] = LogSum[b, h, m * _ROWS + i] * LOG2E
-        for i, j in T.Parallel(_ROWS, dim):
-            Sums[b, h, m * _ROWS + i, j] = 0
+        for i in T.Parallel(block_m):
+            # Rows past the end of the sequence get weights of zero.
+            log2_sum = T.if_then_else(row + i < rows, LogSum[b, h, start + row + i] * LOG2E, T.infinity(T.float32))
+            Terms[b, h, tile, 0, i] = log2_sum
+            Terms[b, h, tile, 1, i] = sums[i]
+        for i, j in T.Parallel(block_m, dim):
+            if row + i < rows:
+                Sums[b, h, start + row + i, j] = 0
 
     with T.Kernel(count_tiles(Starts, keys, block_n), kv_heads, batch, threads=256) as (tile, kv_head, b):
         k = T.alloc_shared((block_n, dim), dtype)
         v = T.alloc_shared((block_n, dim), dtype)
         q = T.alloc_shared((block_m, dim), dtype)
         d_out = T.alloc_shared((block_m, dim), dtype)
-        log2_sum = T.alloc_shared((block_m,), T.float32)
-        delta = T.alloc_shared((block_m,), T.float32)
+        terms = T.alloc_shared((2, block_m), T.float32)
         # Scores and their gradients are held with a key to each row.
         p = T.alloc_fragment((block_n, block_m), T.float32)
         dp = T.alloc_fragment((block_n, block_m), T.float32)
@@ -75,7 +80,7 @@ def attention_gradients(
         dv = T.alloc_fragment((block_n, dim), T.float32)
         dq = T.alloc_fragment((block_m, dim), T.float32)
 
-        start, columns, column = locate(Starts, keys, block_n, tile)
+        sequence, start, columns, column = locate(Starts, keys, block_n, tile)
         rows = queries if Starts is None else columns
         diagonal = column + rows - columns
         first = T.max(diagonal, 0) // block_m if causal else 0
@@ -91,24 +96,26 @@ def attention_gradients(
             for m in T.Pipelined(first, last, num_stages=2):
                 row = m * block_m
                 T.copy(Q[b, start + row : start + row + block_m, h, :], q)
-                T.copy(Log2Sum[b, h, start + row], log2_sum)
                 T.copy(dOut[b, start + row : start + row + block_m, h, :], d_out)
-                T.copy(Delta[b, h, start + row], delta)
+                T.copy(Terms[b, h, first_tile(sequence, start, block_m) + m, 0, 0], terms)
                 T.gemm(k, q, p, transpose_B=True, clear_accum=True)
                 T.gemm(v, d_out, dp, transpose_B=True, clear_accum=True)
                 for i, j in T.Parallel(block_n, block_m):
-                    # Rows past the end of a tensor are zeros and add nothing, but those of the next sequence would.
                     seen = diagonal + i <= row + j if causal else column + i < columns
-                    if Starts is not None:
-                        seen = seen and row + j < rows
-                    p[i, j] = T.if_then_else(seen, T.exp2(p[i, j] * (scale * LOG2E) - log2_sum[j]), 0)
+                    p[i, j] = T.if_then_else(seen, T.exp2(p[i, j] * (scale * LOG2E) - terms[0, j]), 0)
                 T.copy(p, p_narrow)
+                if order & 1:
+                    T.gemm(p_narrow, d_out, dv)
                 for i, j in T.Parallel(block_n, block_m):
-                    ds[i, j] = p[i, j] * (dp[i, j] - delta[j])
+                    ds[i, j] = p[i, j] * (dp[i, j] - terms[1, j])
                 T.copy(ds, ds_shared)
-                T.gemm(p_narrow, d_out, dv)
-                T.gemm(ds, q, dk)
+                if not order & 1:
+                    T.gemm(p_narrow, d_out, dv)
+                if order & 2:
+                    T.gemm(ds, q, dk)
                 T.gemm(ds_shared, k, dq, transpose_A=True, clear_accum=True)
+                if not order & 2:
+                    T.gemm(ds, q, dk)
                 T.atomic_add(Sums[b, h, start + row, 0], dq)
         for i, j in T.Parallel(block_n, dim):
             dk[i, j] *= scale

@@ -60,7 +60,7 @@ def decode_step(
     block_n: int,
     splits: int,
     whole: bool,
-    stages: int = 2,
+    held: int,
 ) -> Any:
     """Without `V`, the values are the first `value_dim` columns of the keys."""
     heads, kv_heads, dim, page = T.const("heads, kv_heads, dim, page")
@@ -79,7 +79,7 @@ def decode_step(
     tiles = T.ceildiv(group, block_h)
 
     with T.Kernel(kv_heads * tiles, splits, batch, threads=128) as (tile, split, b):
-        q = T.alloc_shared((block_h, dim), dtype)
+        q = T.alloc_shared((block_h, dim - held), dtype)
         k = T.alloc_shared((block_n, dim), dtype)
         v = k if V is None else T.alloc_shared((block_n, value_dim), dtype)
         scores = T.alloc_fragment((block_h, block_n), T.float32)
@@ -91,12 +91,17 @@ def decode_step(
         length = T.min(Lengths[b], most_pages * page)
         steps = T.ceildiv(length, block_n)
 
-        T.copy(Q[b, head, 0], q)
+        T.copy(Q[b, head, held], q)
+        if held:
+            q_held = T.alloc_fragment((block_h, held), dtype)
+            T.copy(Q[b, head, 0], q_held)
         peak, total = softmax.begin(out)
-        for n in T.Pipelined(steps * split // splits, steps * (split + 1) // splits, num_stages=stages):
+        for n in T.Pipelined(steps * split // splits, steps * (split + 1) // splits, num_stages=3):
             first = n * block_n
             _load(K, Table, b, kv_head, first, length, k, whole)
-            T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+            T.gemm(q, k[:, held:], scores, transpose_B=True, clear_accum=True)
+            if held:
+                T.gemm(q_held, k[:, :held], scores, transpose_B=True)
             for i, j in T.Parallel(block_h, block_n):
                 scores[i, j] = T.if_then_else(first + j < length, scores[i, j], -T.infinity(T.float32))
             softmax.step(scores, peak, total, out, scale)
@@ -122,10 +127,10 @@ def decode_step(
     return Out
 
 
-def _splits(machine: Machine, blocks: int, steps: int) -> int:
-    """The fewest parts of a sequence, a power of two, with which its blocks nearly fill their last wave."""
+def _splits(blocks: int, side_by_side: int, steps: int) -> int:
+    """The fewest parts of a sequence, a power of two, with which the blocks nearly fill their last wave."""
     splits = 1
-    while splits * 8 <= steps and splits < 128 and -blocks * splits % machine.processors > 0.1 * blocks * splits:
+    while splits * 8 <= steps and splits < 128 and -blocks * splits % side_by_side > 0.1 * blocks * splits:
         splits *= 2
     return splits
 
@@ -148,10 +153,14 @@ def _decode(
     block_h = 64 if machine.hopper else 16
     block_n = 64 if machine.hopper or dim <= 128 else 32
     blocks = batch * kv_heads * T.ceildiv(heads // kv_heads, block_h)
-    splits = _splits(machine, blocks, table.shape[-1] * page // block_n)
     whole = machine.hopper and page % block_n == 0
+    # Threads that gather keep the memory busy only if two blocks share a multiprocessor.
+    side_by_side = machine.processors * (2 if machine.gpu and not whole else 1)
+    splits = _splits(blocks, side_by_side, table.shape[-1] * page // block_n)
+    # Shared memory cannot feed wide queries to wgmma at its full rate, so a part of them stays in registers.
+    held = 256 if machine.hopper and dim > 512 else 0
     return decode_step(machine)(
-        q, k, v, table, lengths, dtype_of(q), scale_for(name, scale, dim), value_dim, block_h, block_n, splits, whole
+        q, k, v, table, lengths, dtype_of(q), scale_for(name, scale, dim), value_dim, block_h, block_n, splits, whole, held
     )
 
 

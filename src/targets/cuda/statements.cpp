@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "ir/walk.h"
 #include "support/error.h"
 #include "targets/cuda/atomics.h"
 #include "targets/cuda/barriers.h"
@@ -40,6 +41,13 @@ size_t count_disjoint_roles(std::span<const Stmt> stmts) {
   return count;
 }
 
+/// Whether the block starts with a statement that is meant to run under products, and then a wait for those.
+bool works_then_waits(std::span<const Stmt> block) {
+  const auto* next = block.size() > 1 ? as<Instruction>(block[1]) : nullptr;
+  return next != nullptr && next->opcode == Opcode::WgmmaWait && as<Instruction>(block[0]) == nullptr &&
+         !any_of(Block{block[0]}, [](const Stmt& stmt) { return as<Wgmma>(stmt) != nullptr; });
+}
+
 class Statements {
  public:
   explicit Statements(Writer& writer) : out_(writer), barriers_(writer), team_{0, writer.kernel.threads} {}
@@ -49,6 +57,7 @@ class Statements {
       const size_t roles = count_disjoint_roles(block);
       if (roles == 0) {
         write_statement(block[0]);
+        if (works_then_waits(block)) end_basic_block();
       } else {
         write_roles(block.first(roles));
       }
@@ -58,6 +67,13 @@ class Statements {
 
  private:
   std::string text(const Expr& expr) { return print(out_, expr).text; }
+
+  /// ptxas moves a wait for wgmma to the top of its basic block, ahead of the work that the products should hide. It
+  /// cannot tell that this loop runs once: a kernel with wgmma always has shared memory.
+  void end_basic_block() {
+    out_.line(R"(asm volatile("{{ .reg .pred p; .reg .b32 r; mov.b32 r, %dynamic_smem_size; setp.eq.b32 p, r, 0;")");
+    out_.line(R"(             " again: bar.warp.sync -1; @p bra.uni again; }}" ::: "memory");)");
+  }
 
   void write_statement(const Stmt& original) {
     const auto with_locals = [&](const Expr& expr) { return substitute(expr, out_.vector_vars); };

@@ -61,6 +61,10 @@ Block Ring::at_stage(Block block) const {
 Block Ring::claim() const {
   // A new barrier passes a wait on parity 1, so the first round of stages is free.
   Block result{instruction(Opcode::MbarrierWait, {element(empty_, stage()), load(element(phase_, 0)) ^ 1}, span_)};
+  // TMA must not overtake the threads that used the stage. Unless another block refills it, the fence can be here,
+  // where it holds up no consumer.
+  if (channel.uses_tma() && !channel.only_wgmma && cluster_ == 1)
+    result.push_back(instruction(Opcode::FenceProxyAsync, {}, span_));
   if (channel.uses_tma())
     result.push_back(
         instruction(Opcode::MbarrierArriveExpect, {full_barrier(), integer(channel.stage_bytes())}, span_));
@@ -89,7 +93,7 @@ Block Ring::hand_back() const {
 Block Ring::release(const Expr& stage) const {
   Block result;
   if (!channel.only_wgmma) {
-    if (channel.uses_tma()) result.push_back(instruction(Opcode::FenceProxyAsync, {}, span_));
+    if (cluster_ > 1) result.push_back(instruction(Opcode::FenceProxyAsync, {}, span_));
     result.push_back(instruction(Opcode::SyncWarp, {}, span_));
   }
   const Expr member = thread_ % (channel.only_wgmma ? kWarpGroup : kWarp);

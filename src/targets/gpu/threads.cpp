@@ -17,7 +17,7 @@ namespace {
 constexpr int kRegisterFile = 65536;
 constexpr int kMostThreads = 1024;
 /// What a thread needs beside its fragments, for addresses and temporaries.
-constexpr int64_t kWorkingRegisters = 32;
+constexpr int64_t kWorkingRegisters = 28;
 
 /// The warpgroups on which every product that can use wgmma does, with room for the fragments.
 std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
@@ -78,8 +78,8 @@ bool fragments_fit(int64_t words, int threads, int blocks_per_multiprocessor) {
 }
 
 int64_t widest_wgmma(int threads, int blocks_per_multiprocessor) {
-  return std::min<int64_t>(256,
-                           2 * (split_registers(threads, blocks_per_multiprocessor, false).launch - kWorkingRegisters));
+  const int64_t room = split_registers(threads, blocks_per_multiprocessor, false).launch - kWorkingRegisters;
+  return std::min<int64_t>(256, room / 8 * 16);
 }
 
 RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocessor, bool busy_producer) {
