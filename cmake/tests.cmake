@@ -23,9 +23,12 @@ foreach(source IN LISTS test_sources)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE ${test_libraries})
   target_compile_definitions(${name} PRIVATE TILEWRIGHT_BUILD_TOOLKIT="${build_toolkit}")
-  add_dependencies(${name} tilewright_llvm)
+  add_dependencies(${name} tilewright_llvm tilewright-worker)
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT TILEWRIGHT_DISABLE_CACHE=1)
 endforeach()
+
+target_compile_definitions(store_test PRIVATE TILEWRIGHT_GOLDEN="${PROJECT_SOURCE_DIR}/tests/golden")
 
 # The launcher's test is linked to a stand-in for the driver, which the runtime then finds already loaded.
 add_library(fake_cuda SHARED tests/fake_cuda/fake_cuda.cpp)

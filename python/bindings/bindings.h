@@ -6,3 +6,11 @@
 void bind_ir(nanobind::module_& module);
 /// Compiling functions and calling kernels.
 void bind_kernels(nanobind::module_& module);
+/// The cache.
+void bind_storage(nanobind::module_& module);
+/// What a kernel takes, for `tilewright.torch`.
+void bind_signatures(nanobind::module_& module);
+/// The calls of eager functions.
+void bind_dispatcher(nanobind::module_& module);
+/// The timer, the profiler's counts and checks, and the tuner.
+void bind_tuning(nanobind::module_& module);

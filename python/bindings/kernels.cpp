@@ -1,3 +1,4 @@
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -8,10 +9,15 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "driver/export.h"
 #include "invoke.h"
 #include "runtime/cuda_device.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
+#include "targets/cuda/nvrtc.h"
+#include "targets/host/interface.h"
+#include "targets/llvm/machine.h"
+#include "tuples.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -56,21 +62,10 @@ std::vector<size_t> output_positions(const Function& function, const std::vector
   return positions;
 }
 
-struct BoundKernel {
-  BoundKernel(const Function& function, const std::vector<int64_t>& out_idx, const std::vector<size_t>& pointers,
-              const Target& target, const Settings& settings, bool source_only)
-      : convention{output_positions(function, out_idx), pointers},
-        compiled(function, target, with_python_hooks(settings),
-                 source_only ? driver::Goal::Source : driver::Goal::Executable) {}
-
-  Convention convention;
-  driver::CompiledFunction compiled;
-};
-
 /// (name, dtype, shape) for each parameter. A scalar has no shape, and a dynamic size is its text.
-nb::list describe_parameters(const BoundKernel& kernel) {
+nb::list describe_parameters(const runtime::Signature& signature) {
   nb::list parameters;
-  for (const runtime::ParameterSpec& spec : kernel.compiled.signature().parameters) {
+  for (const runtime::ParameterSpec& spec : signature.parameters) {
     nb::list shape;
     for (const runtime::Formula& size : spec.shape) {
       shape.append(size.kind == runtime::Formula::Kind::Constant ? nb::cast(size.value) : nb::cast(size.text));
@@ -88,6 +83,14 @@ nb::list dump_passes(const BoundKernel& kernel) {
   return dumps;
 }
 
+std::vector<std::filesystem::path> export_kernel(const BoundKernel& kernel, const std::filesystem::path& path,
+                                                 const std::string& name, const std::vector<std::string>& compiler) {
+  const driver::CompiledFunction& compiled = kernel.compiled;
+  const auto [library, header] = driver::export_library(compiled.function(), compiled.target(), compiled.settings(),
+                                                        {path, name, compiler, kernel.convention.pointers});
+  return {library, header};
+}
+
 void bind_devices(nb::module_& module) {
   using runtime::CudaDevice;
   nb::class_<CudaDevice>(module, "CudaDevice")
@@ -97,6 +100,11 @@ void bind_devices(nb::module_& module) {
       .def_ro("shared_bytes", &CudaDevice::shared_bytes);
   module.def("has_cuda_device", runtime::has_cuda_device);
   module.def("cuda_device", [] { return runtime::query_cuda_device(runtime::current_cuda_device()); });
+  module.def("nvrtc_path", cuda::nvrtc_path);
+  module.def("describe_cpu", [] {
+    const llvm::Machine machine = llvm::Machine::host();
+    return fmt::format("{} ({})", machine.cpu, machine.level());
+  });
   module.def("cpu_thread_count", runtime::thread_count);
 }
 
@@ -122,7 +130,9 @@ void bind_kernel(nb::module_& module) {
            "function"_a, "out_idx"_a, "pointers"_a, "target"_a, "settings"_a, "source_only"_a = false, WithoutGil())
       .def(
           "__call__",
-          [](Self self, const nb::args& arguments) { return invoke(self.compiled, self.convention, arguments); },
+          [](Self self, const nb::args& arguments) {
+            return invoke(self.compiled, self.convention, items_of(arguments));
+          },
           nb::sig("def __call__(self, *args: object) -> typing.Any"))
       .def_prop_ro("out_idx", [](Self self) { return self.convention.outputs; })
       .def_prop_ro("target", [](Self self) { return self.compiled.target(); })
@@ -130,6 +140,7 @@ void bind_kernel(nb::module_& module) {
       .def_prop_ro("host_source",
                    [](Self self) { return describe(self.compiled.signature(), self.compiled.best().plan); })
       .def_prop_ro("lowering_seconds", [](Self self) { return self.compiled.best().lowering_seconds; })
+      .def_prop_ro("from_cache", [](Self self) { return self.compiled.best().from_cache; })
       .def_prop_ro("nvrtc_seconds", [](Self self) { return self.compiled.best().nvrtc_seconds; })
       .def(
           "explain", [](Self self) { return self.compiled.explain(); },
@@ -137,12 +148,26 @@ void bind_kernel(nb::module_& module) {
       .def(
           "layout_picture", [](Self self, std::string_view name) { return self.compiled.layout_picture(name); },
           "name"_a, "A drawing of which thread holds each element of a fragment.", WithoutGil())
+      .def("_export", export_kernel, WithoutGil())
       .def("_zeros", [](Self self, size_t parameter) { return zeros_for(self.compiled.signature(), parameter); })
-      .def("_parameters", describe_parameters)
+      .def_prop_ro("_signature", [](Self self) -> const runtime::Signature& { return self.compiled.signature(); })
+      .def("_parameters", [](Self self) { return describe_parameters(self.compiled.signature()); })
       .def("_dump_passes", dump_passes);
+  module.def("parameters_of", [](const Function& function) {
+    return describe_parameters(host::signature_of(function, runtime::Memory::Host));
+  });
+  module.def("output_positions", output_positions);
 }
 
 }  // namespace
+
+BoundKernel::BoundKernel(const Function& function, const std::vector<int64_t>& out_idx,
+                         const std::vector<size_t>& pointers, const Target& target, const Settings& settings,
+                         bool source_only)
+    : convention{output_positions(function, out_idx), pointers},
+      compiled(function, target, with_python_hooks(settings),
+               source_only ? driver::Goal::Source : driver::Goal::Executable) {}
+
 }  // namespace tw::python
 
 void bind_kernels(nb::module_& module) {

@@ -3,8 +3,20 @@
 import importlib
 from types import ModuleType
 
-from ._core import ArgumentError, CompileError, DeviceError, InternalError, SimulationError
+from . import autotuner, profiler
+from ._core import (
+    ArgumentError,
+    CompileError,
+    DeviceError,
+    InternalError,
+    SimulationError,
+    StorageError,
+    TensorSupplyType,
+    TuningError,
+)
 from ._jit import jit
+from .autotuner import AutoTuner, autotune, set_autotune_inputs
+from .cache import clear_cache, disable_cache, enable_cache
 from .kernel import JITKernel, PassConfigKey, compile, lower, resolve_target
 from .math import cdiv, next_power_of_2
 
@@ -12,18 +24,29 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
+    "AutoTuner",
     "CompileError",
     "DeviceError",
     "InternalError",
     "JITKernel",
     "PassConfigKey",
     "SimulationError",
+    "StorageError",
+    "TensorSupplyType",
+    "TuningError",
+    "autotune",
+    "autotuner",
     "cdiv",
+    "clear_cache",
     "compile",
+    "disable_cache",
+    "enable_cache",
     "jit",
     "lower",
     "next_power_of_2",
+    "profiler",
     "resolve_target",
+    "set_autotune_inputs",
 ]
 
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "driver/cached_variant.h"
 #include "ir/printer.h"
 #include "support/error.h"
 #include "support/join.h"
@@ -13,10 +14,6 @@ namespace {
 using runtime::Conditions;
 
 constexpr std::string_view kPictureTopic = "picture";
-
-runtime::Memory memory_of(const Target& target) {
-  return target.kind == Target::Kind::Cuda ? runtime::Memory::Cuda : runtime::Memory::Host;
-}
 
 /// The notes in the order of the source, under the line that they are about. Unrolled code repeats itself; they do not.
 std::string format_notes(const std::vector<Note>& notes) {
@@ -37,8 +34,9 @@ CompiledFunction::CompiledFunction(Function function, Target target, Settings se
     : function_(std::move(function)),
       target_(std::move(target)),
       settings_(std::move(settings)),
-      signature_(host::signature_of(function_, memory_of(target_))),
-      best_(compile_variant(assuming({}), target_, settings_, goal)) {}
+      signature_(host::signature_of(function_, target_.memory())),
+      best_(goal == Goal::Executable ? cached_variant(assuming({}), signature_, target_, settings_)
+                                     : compile_variant(assuming({}), target_, settings_, goal)) {}
 
 Function CompiledFunction::assuming(const Conditions& conditions) const {
   Function function = function_;
@@ -54,7 +52,7 @@ const Variant& CompiledFunction::variant_for(const Conditions& conditions) const
 
   const std::lock_guard compiling(entry.compiling);
   if (!entry.variant) {
-    Variant variant = compile_variant(assuming(conditions), target_, settings_, Goal::Executable);
+    Variant variant = cached_variant(assuming(conditions), signature_, target_, settings_);
     others_lock.lock();
     entry.variant = std::move(variant);
   }

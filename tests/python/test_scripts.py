@@ -1,5 +1,6 @@
 """Programs as users save and run them."""
 
+import importlib
 import linecache
 import os
 import pathlib
@@ -55,6 +56,23 @@ X = np.arange(5, dtype=np.int32)
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_file_as_users_save_it(run, load_source, spelling):
     assert_array_equal(run(load_source(SPELLINGS[spelling](PROGRAM))["make"](5, "int32"), [1], X), X + 1)
+
+
+def test_a_file_that_is_edited_and_run_again(tmp_path, monkeypatch, load_source):
+    def source(value):
+        return (
+            "import tilewright.language as T\n@T.prim_func\ndef main(A: T.Tensor((1,), 'int32')):\n"
+            f"    with T.Kernel(1):\n        A[0] = {value}\n"
+        )
+
+    monkeypatch.syspath_prepend(tmp_path)
+    for value in (1234, 56789):
+        assert str(value) in load_source(source(value))["main"].script()
+    module = importlib.import_module("program")
+    for value in (987654, 3210123):
+        (tmp_path / "program.py").write_text(source(value))
+        assert str(value) in importlib.reload(module).main.script()
+    del sys.modules["program"]
 
 
 def test_a_notebook_cell(run, monkeypatch):
@@ -128,8 +146,9 @@ if __name__ == "__main__":
     assert tilelang.contrib.nvcc.get_target_compute_version("cuda -arch=sm_90") == "9.0"
     torch_assert_close(make(4)(np.array([0, 0x3C, 0xC0, 0x50], np.uint8)), [-1, 1, -2, 3], 0, 0)
     print(neighbour.NAME, sys.argv[1:])
+    assert do_bench(int, _n_warmup=1, _n_repeat=1) > 0 and autotune is tilelang.autotune
     try:
-        do_bench(print)
+        CUDA('cuda')
     except NotImplementedError as error:
         print(error)
     sys.exit(7)
@@ -151,7 +170,7 @@ def test_tilewright_run(tmp_path):
     assert (done.returncode, done.stderr) == (7, "")
     assert done.stdout.splitlines() == [
         f"next door {arguments}",
-        "tilelang.profiler.do_bench is not supported by Tilewright yet",
+        "tilelang.carver.arch.CUDA is not supported by Tilewright yet",
     ]
 
 
