@@ -1,4 +1,4 @@
-"""Work on the rows of a fragment that the GPU back end defers, skips or shares, with exact results."""
+"""Work on the rows of a fragment that the GPU back end defers or skips, with exact results."""
 
 import re
 
@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
-from test_gpu_plans import FLOAT, HALF, HOPPER, integers, plan, product
+from test_gpu_plans import FLOAT, HALF, HOPPER, integers, plan
 
 FAST = {"pass_configs": {"tw.fast_math": True}}
 DEFERRED = "keep their own shares"
@@ -86,37 +86,3 @@ def test_one_jump_skips_rows_that_need_no_work(run):
     assert "if (has_work)" in tw.lower(main, {"kind": "cuda", "arch": HOPPER}).kernel_source
     x, scales = integers(64, 256, dtype=FLOAT), integers(64, dtype=FLOAT)
     assert_array_equal(run(main, 2, x, scales), x * np.where(scales > 0, scales, 1)[:, None])
-
-
-def ragged_products(tiles):
-    """Each pair of operands has a depth of its own, which all its tiles share."""
-    rows = 64 * tiles
-
-    @T.prim_func
-    def main(
-        A: T.Tensor((3, rows, 192), HALF),
-        B: T.Tensor((3, 192, 64), HALF),
-        Steps: T.Tensor((3,), "int32"),
-        C: T.Tensor((3, rows, 64), FLOAT),
-    ):
-        with T.Kernel(tiles, 3, threads=128) as (m, pair):
-            a = T.alloc_shared((64, 64), HALF)
-            b = T.alloc_shared((64, 64), HALF)
-            c = T.alloc_fragment((64, 64), FLOAT)
-            T.clear(c)
-            for k in T.Pipelined(Steps[pair], num_stages=2):
-                T.copy(A[pair, m * 64, k * 64], a)
-                T.copy(B[pair, k * 64, 0], b)
-                T.gemm(a, b, c)
-            T.copy(c, C[pair, m * 64, 0])
-
-    return main
-
-
-@pytest.mark.parametrize("tiles", [2, 3])
-def test_neighbours_of_equal_length_share_their_loads_in_an_uneven_grid(run, tiles):
-    func, options = ragged_products(tiles), {"pass_configs": {"tw.cluster": 2, "tw.widen_tiles": False}}
-    assert ("multicast" in plan(func, **options)) == (tiles == 2)
-    a, b, steps = integers(3, 64 * tiles, 192), integers(3, 192, 64), np.array([3, 0, 1], "int32")
-    expected = [product(a[pair, :, : 64 * count], b[pair, : 64 * count]) for pair, count in enumerate(steps)]
-    assert_array_equal(run(func, 3, a, b, steps, **options), expected)

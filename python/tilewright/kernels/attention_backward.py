@@ -27,7 +27,6 @@ def attention_gradients(
     scale: float,
     block_m: int,
     block_n: int,
-    order: int = 0,
 ) -> Any:
     heads, kv_heads, dim = T.const("heads, kv_heads, dim")
     batch, queries, keys, bounds = T.dynamic("batch, queries, keys, bounds")
@@ -104,18 +103,13 @@ def attention_gradients(
                     seen = diagonal + i <= row + j if causal else column + i < columns
                     p[i, j] = T.if_then_else(seen, T.exp2(p[i, j] * (scale * LOG2E) - terms[0, j]), 0)
                 T.copy(p, p_narrow)
-                if order & 1:
-                    T.gemm(p_narrow, d_out, dv)
                 for i, j in T.Parallel(block_n, block_m):
                     ds[i, j] = p[i, j] * (dp[i, j] - terms[1, j])
                 T.copy(ds, ds_shared)
-                if not order & 1:
-                    T.gemm(p_narrow, d_out, dv)
-                if order & 2:
-                    T.gemm(ds, q, dk)
+                T.gemm(p_narrow, d_out, dv)
                 T.gemm(ds_shared, k, dq, transpose_A=True, clear_accum=True)
-                if not order & 2:
-                    T.gemm(ds, q, dk)
+                # This one comes last so that it runs while dq is added.
+                T.gemm(ds, q, dk)
                 T.atomic_add(Sums[b, h, start + row, 0], dq)
         for i, j in T.Parallel(block_n, dim):
             dk[i, j] *= scale

@@ -165,18 +165,6 @@ int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& rol
   return cluster;
 }
 
-/// Blocks that the hardware deals out can form clusters too, along the first axis, if they take the same steps.
-void cluster_neighbours(Lowering& lowering, const Block& control, RolePlan& roles) {
-  Kernel& kernel = lowering.kernel;
-  const std::vector<Sharing> sharing = sharing_by_axis(kernel, roles.channels);
-  const Sharing& along = *std::ranges::find(sharing, 0, &Sharing::axis);
-  if (uses(control, kernel.block_vars[0]) ||
-      !lowering.facts().divides(wanted_cluster(lowering, roles, kernel.grid[0]), kernel.grid[0])) {
-    return;
-  }
-  kernel.launch.cluster = plan_cluster(lowering, along, roles);
-}
-
 /// Pairs of tiles are coarse, so their last wave must not leave much of the device idle.
 bool pairs_fill_the_device(const Lowering& lowering, const RolePlan& roles) {
   const std::optional<int64_t> blocks = constant_grid_size(lowering.kernel);
@@ -184,7 +172,7 @@ bool pairs_fill_the_device(const Lowering& lowering, const RolePlan& roles) {
   return !blocks || 10 * (*blocks / 2) >= 8 * round_up(*blocks / 2, resident);
 }
 
-std::optional<TileOrder> plan_order(Lowering& lowering, RolePlan& roles) {
+std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
   const Kernel& kernel = lowering.kernel;
   StmtSet loads;
   for (const Channel& channel : roles.channels) {
@@ -204,7 +192,6 @@ std::optional<TileOrder> plan_order(Lowering& lowering, RolePlan& roles) {
         kernel.span, "grid",
         folds ? fmt::format("persistent blocks, taking tiles in pairs from both ends of axis {}", uneven_axes[0])
               : "one block for each tile, since their lengths may differ");
-    if (!folds) cluster_neighbours(lowering, control, roles);
     return folds ? std::optional(TileOrder{.first_axis = uneven_axes[0], .folds = true}) : std::nullopt;
   }
 
