@@ -13,7 +13,16 @@ from ._sequences import check_packed, count_tiles, locate
 
 @program(pass_configs={"tw.fast_math": True})
 def attention_forward(
-    Q: Any, K: Any, V: Any, Starts: Any, dtype: str, causal: bool, scale: float, block_m: int, block_n: int, lazy: bool = True
+    Q: Any,
+    K: Any,
+    V: Any,
+    Starts: Any,
+    dtype: str,
+    causal: bool,
+    scale: float,
+    block_m: int,
+    block_n: int,
+    lazy: bool = True,
 ) -> Any:
     heads, kv_heads, dim = T.const("heads, kv_heads, dim")
     batch, queries, keys, bounds = T.dynamic("batch, queries, keys, bounds")

@@ -160,7 +160,19 @@ def _decode(
     # Shared memory cannot feed wide queries to wgmma at its full rate, so a part of them stays in registers.
     held = 256 if machine.hopper and dim > 512 else 0
     return decode_step(machine)(
-        q, k, v, table, lengths, dtype_of(q), scale_for(name, scale, dim), value_dim, block_h, block_n, splits, whole, held
+        q,
+        k,
+        v,
+        table,
+        lengths,
+        dtype_of(q),
+        scale_for(name, scale, dim),
+        value_dim,
+        block_h,
+        block_n,
+        splits,
+        whole,
+        held,
     )
 
 
