@@ -8,6 +8,9 @@ from numpy.testing import assert_allclose
 
 import tilewright as tw
 from tilewright import kernels
+from tilewright.kernels._dispatch import machine_for
+from tilewright.kernels.attention import attention_forward
+from tilewright.kernels.attention_backward import attention_gradients
 
 
 def normal(seed, *shape):
@@ -80,9 +83,11 @@ def exact_decode(q, keys, values):
     return [exact_attention(q, k, v, q[..., : v.shape[-1]], False)[0][0] for q, k, v in sequences]
 
 
-@pytest.mark.parametrize(("page", "lengths"), [(16, [530, 0, 17]), (64, [1, 130]), (128, [600]), (5, [70, 64])])
-def test_paged_decode(run, page, lengths):
-    q = normal(0, len(lengths), 6, 64)
+@pytest.mark.parametrize(
+    ("heads", "page", "lengths"), [(6, 16, [530, 0, 17]), (2, 64, [1, 130]), (2, 128, [600]), (140, 5, [70, 64])]
+)
+def test_paged_decode(run, heads, page, lengths):
+    q = normal(0, len(lengths), heads, 64)
     keys, values = ([normal(seed + n, n, 2, 64) for n in lengths] for seed in (1, 2))
     (k, table), (v, _) = paginate(keys, page), paginate(values, page)
     result = run.call(kernels.paged_decode, q, k, v, table, np.array(lengths, "int32"), target=run.target)
@@ -105,5 +110,24 @@ def test_bad_arguments_are_refused():
         kernels.attention(k, k, k, scale=-1)
     with pytest.raises(tw.ArgumentError, match="a batch of one"):
         kernels.attention(k, k, k, starts=np.array([0, 8], "int32"))
+    with pytest.raises(tw.ArgumentError, match="may have 512 bytes, but 264 elements of float16 have 528"):
+        kernels.attention(*[normal(0, 1, 1, 1, 264)] * 3, target="sim")
     with pytest.raises(tw.ArgumentError, match="width 16, but is 512"):
         kernels.mla_decode(k[0], k, np.zeros((8, 1), "int32"), np.zeros(8, "int32"))
+
+
+def test_peak_follows_scores_that_keep_rising(run):
+    q, k, v = np.ones((1, 8, 1, 64), "float16"), normal(1, 1, 400, 1, 64), normal(2, 1, 400, 1, 64)
+    q *= np.linspace(-1, 1, 8, dtype="float16")[:, None, None]
+    k += np.linspace(0, 8, 400, dtype="float16")[:, None, None]
+    result = run.call(kernels.attention, q, k, v, target=run.target)
+    assert_close(result[0], exact_attention(q[0], k[0], v[0], q[0], False)[0])
+
+
+def test_planner_gives_each_strip_of_rows_a_warpgroup_unless_registers_run_out():
+    hopper = machine_for(normal(0), "sim -arch=sm_90a")
+    options = {"Starts": None, "dtype": "float16", "causal": False, "scale": 1.0, "heads": 1, "kv_heads": 1}
+    forward = attention_forward(hopper).compile(dim=64, block_m=256, block_n=96, **options)
+    backward = attention_gradients(hopper).compile(dim=128, block_m=64, block_n=128, **options)
+    assert "512 consumer threads" in forward.explain()
+    assert "256 consumer threads" in backward.explain()

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from test_gpu_plans import FLOAT, HALF, gemm, integers, plan, product
 
 import tilewright as tw
 import tilewright.language as T
+from test_gpu_plans import FLOAT, HALF, gemm, integers, plan, product
 
 ROWS, STEP = 128, 64
 

@@ -2,8 +2,12 @@
 
 import math
 
+import tilewright.language as T
+
 from .._core import ArgumentError
-from ._dispatch import Array
+from ._dispatch import Array, Machine, dtype_of
+
+_MOST_HEAD_BYTES = 512
 
 
 def check_heads(name: str, q: Array, k: Array, rank: int) -> int:
@@ -14,6 +18,17 @@ def check_heads(name: str, q: Array, k: Array, rank: int) -> int:
             f"many query heads, but their shapes are {tuple(q.shape)} and {tuple(k.shape)}"
         )
     return int(q.shape[-1])
+
+
+def head_bytes(name: str, machine: Machine, q: Array) -> int:
+    """The size of one head of one token, by which tiles are chosen."""
+    size = q.shape[-1] * T.dtype(dtype_of(q)).bytes
+    if machine.gpu and size > _MOST_HEAD_BYTES:
+        raise ArgumentError(
+            f"{name}: on a GPU a head may have {_MOST_HEAD_BYTES} bytes, but {q.shape[-1]} elements of {dtype_of(q)} "
+            f"have {size}"
+        )
+    return int(size)
 
 
 def scale_for(name: str, scale: float | None, dim: int) -> float:

@@ -8,7 +8,7 @@ import tilewright.language as T
 LOG2E = math.log2(math.e)
 # Both keep a row that sees no column free of NaN: its output is zero.
 _LOWEST_PEAK, _LEAST_TOTAL = -1e30, 1e-30
-# A lazy peak is raised only when a weight would pass two to this power, so that most steps have nothing to rescale.
+# A peak is raised only when a weight would pass two to this power, so that most steps have nothing to rescale.
 _SLACK = 6
 
 
@@ -24,7 +24,7 @@ def begin(out: Any) -> Any:
 
 
 @T.macro
-def step(scores: Any, peak: Any, total: Any, out: Any, scale: float, lazy: bool = True) -> None:
+def step(scores: Any, peak: Any, total: Any, out: Any, scale: float) -> None:
     """Turns a tile of scores into weights, and rescales what has been summed so far to the new peak."""
     rows, columns = scores.shape
     factor = scale * LOG2E
@@ -34,10 +34,7 @@ def step(scores: Any, peak: Any, total: Any, out: Any, scale: float, lazy: bool 
     T.reduce_max(scores, step_peak, dim=1)
     for i in T.Parallel(rows):
         old_peak = peak[i]
-        if lazy:
-            peak[i] = T.if_then_else(step_peak[i] > old_peak + _SLACK / factor, step_peak[i], old_peak)
-        else:
-            peak[i] = T.max(step_peak[i], old_peak)
+        peak[i] = T.if_then_else(step_peak[i] > old_peak + _SLACK / factor, step_peak[i], old_peak)
         decay[i] = T.exp2((old_peak - peak[i]) * factor)
     for i, j in T.Parallel(rows, columns):
         scores[i, j] = T.exp2(scores[i, j] * factor - peak[i] * factor)
@@ -45,7 +42,7 @@ def step(scores: Any, peak: Any, total: Any, out: Any, scale: float, lazy: bool 
     for i in T.Parallel(rows):
         total[i] = total[i] * decay[i] + step_sum[i]
     for i, j in T.Parallel(*out.shape):
-        if not lazy or decay[i] != 1:
+        if decay[i] != 1:
             out[i, j] *= decay[i]
 
 

@@ -1,5 +1,6 @@
 """Sequences of different lengths that lie end to end. Sequence `s` holds tokens `Starts[s]` up to `Starts[s + 1]`."""
 
+import math
 from typing import Any
 
 import tilewright.language as T
@@ -9,10 +10,10 @@ from ._dispatch import Array
 
 
 def check_packed(name: str, q: Array, k: Array, starts: Array | None) -> None:
-    if starts is not None and (q.shape[0] != 1 or q.shape[1] != k.shape[1]):
+    if starts is not None and (q.shape[0] != 1 or q.shape[1] != k.shape[1] or math.prod(starts.shape) < 2):
         raise ArgumentError(
-            f"{name}: with starts, q and k must be a batch of one with the same tokens, but their shapes are "
-            f"{tuple(q.shape)} and {tuple(k.shape)}"
+            f"{name}: q and k must be a batch of one with the same tokens, and starts must bound at least one "
+            f"sequence, but their shapes are {tuple(q.shape)}, {tuple(k.shape)} and {tuple(starts.shape)}"
         )
 
 

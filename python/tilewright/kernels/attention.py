@@ -7,7 +7,7 @@ import tilewright.language as T
 from ..kernel import TargetLike
 from . import _online_softmax as softmax
 from ._dispatch import Array, Machine, dtype_of, machine_for, program
-from ._heads import check_heads, scale_for
+from ._heads import check_heads, head_bytes, scale_for
 from ._sequences import check_packed, count_tiles, locate
 
 
@@ -22,7 +22,6 @@ def attention_forward(
     scale: float,
     block_m: int,
     block_n: int,
-    lazy: bool = True,
 ) -> Any:
     heads, kv_heads, dim = T.const("heads, kv_heads, dim")
     batch, queries, keys, bounds = T.dynamic("batch, queries, keys, bounds")
@@ -59,7 +58,7 @@ def attention_forward(
             for i, j in T.Parallel(block_m, block_n):
                 seen = column + j <= diagonal + i if causal else column + j < columns
                 scores[i, j] = T.if_then_else(seen, scores[i, j], -T.infinity(T.float32))
-            softmax.step(scores, peak, total, out, scale, lazy)
+            softmax.step(scores, peak, total, out, scale)
             T.copy(scores, weights)
             T.copy(V[b, start + column : start + column + block_n, kv_head, :], v)
             T.gemm(weights, v, out)
@@ -70,13 +69,14 @@ def attention_forward(
     return Out, LogSum
 
 
-def _tile(machine: Machine, dim: int, causal: bool) -> tuple[int, int]:
-    """Queries by keys."""
+def _tile(machine: Machine, size: int, causal: bool) -> tuple[int, int]:
+    """Queries by keys, for heads of `size` bytes."""
     if not machine.hopper:
-        return (128, 64) if machine.gpu and dim <= 128 else (64, 64 if dim <= 128 else 32)
-    if dim <= 64:
-        return 192, 128
-    return (128, 128) if dim <= 128 else (128, 64)
+        return (128, 64) if machine.gpu and size <= 256 else (64, 64 if size <= 256 else 32)
+    if size <= 128:
+        # The softmax takes as long as the products, and three or four warpgroups hide that best.
+        return (192, 192) if causal else (256, 96)
+    return (128, 128) if size <= 256 else (128, 64)
 
 
 def attention(
@@ -98,7 +98,8 @@ def attention(
     machine = machine_for(q, target)
     dim = check_heads("attention", q, k, rank=4)
     check_packed("attention", q, k, starts)
+    tile = _tile(machine, head_bytes("attention", machine, q), causal)
     out, log_sum = attention_forward(machine)(
-        q, k, v, starts, dtype_of(q), causal, scale_for("attention", scale, dim), *_tile(machine, dim, causal)
+        q, k, v, starts, dtype_of(q), causal, scale_for("attention", scale, dim), *tile
     )
     return (out, log_sum) if return_log_sum else out

@@ -6,7 +6,7 @@ import tilewright.language as T
 
 from ..kernel import TargetLike
 from ._dispatch import Array, Machine, dtype_of, machine_for, program
-from ._heads import check_heads, scale_for
+from ._heads import check_heads, head_bytes, scale_for
 from ._online_softmax import LOG2E
 from ._sequences import check_packed, count_tiles, first_tile, locate
 
@@ -123,13 +123,13 @@ def attention_gradients(
     return dQ, dK, dV
 
 
-def _tile(machine: Machine, dim: int) -> tuple[int, int]:
-    """Queries by keys."""
+def _tile(machine: Machine, size: int) -> tuple[int, int]:
+    """Queries by keys, for heads of `size` bytes."""
     if not machine.hopper:
-        return (64, 64) if dim <= 128 else (32, 32)
-    if dim <= 64:
+        return (64, 64) if size <= 256 else (32, 32)
+    if size <= 128:
         return 128, 128
-    return (64, 128) if dim <= 128 else (64, 64)
+    return (64, 128) if size <= 256 else (64, 64)
 
 
 def attention_backward(
@@ -150,6 +150,7 @@ def attention_backward(
     machine = machine_for(q, target)
     dim = check_heads(name, q, k, rank=4)
     check_packed(name, q, k, starts)
+    tile = _tile(machine, head_bytes(name, machine, q))
     return attention_gradients(machine)(
-        q, k, v, out, log_sum, d_out, starts, dtype_of(q), causal, scale_for(name, scale, dim), *_tile(machine, dim)
+        q, k, v, out, log_sum, d_out, starts, dtype_of(q), causal, scale_for(name, scale, dim), *tile
     )

@@ -11,7 +11,7 @@ import tilewright.language as T
 from .._core import ArgumentError
 from ..kernel import TargetLike
 from . import _online_softmax as softmax
-from ._dispatch import Array, Machine, dtype_of, machine_for, program
+from ._dispatch import Array, dtype_of, machine_for, program
 from ._heads import check_heads, scale_for
 
 
@@ -62,7 +62,7 @@ def decode_step(
     whole: bool,
     held: int,
 ) -> Any:
-    """Without `V`, the values are the first `value_dim` columns of the keys."""
+    """Without `V`, the values are the first `value_dim` columns of the keys. `held` columns of Q stay in registers."""
     heads, kv_heads, dim, page = T.const("heads, kv_heads, dim, page")
     batch, pages, most_pages = T.dynamic("batch, pages, most_pages")
     Q: T.Tensor((batch, heads, dim), dtype)
@@ -115,12 +115,17 @@ def decode_step(
             T.copy(scores, weights)
             T.gemm(weights, v[:, :value_dim], out)
         log_sum = softmax.finish(peak, total, out, scale)
-        end = head + block_h if group % block_h == 0 else (kv_head + 1) * group
+        rows = group - tile % tiles * block_h
+        for i, j in T.Parallel(block_h, value_dim):
+            if i < rows:
+                if splits > 1:
+                    Parts[b, split, head + i, j] = out[i, j]
+                else:
+                    Out[b, head + i, j] = out[i, j]
         if splits > 1:
-            T.copy(out, Parts[b, split, head:end, :])
-            T.copy(log_sum, LogSums[b, split, head:end])
-        else:
-            T.copy(out, Out[b, head:end, :])
+            for i in T.Parallel(block_h):
+                if i < rows:
+                    LogSums[b, split, head + i] = log_sum[i]
 
     if splits > 1:
         _join(Parts, LogSums, Out)

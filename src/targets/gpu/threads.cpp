@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "analysis/liveness.h"
 #include "analysis/uniformity.h"
@@ -36,9 +37,11 @@ std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
       return plan.unit == Unit::Wgmma && (!whole_rows || plan.warps.columns == 1);
     });
   };
+  const bool reduces = any_of(lowering.kernel.body, [](const Stmt& stmt) { return as<Reduce>(stmt) != nullptr; });
   for (const bool whole_rows : {true, false}) {
-    // Two warpgroups come first: one multiplies while the other waits or stores.
-    for (const int groups : {2, 3, 1, 4}) {
+    // Two warpgroups come first: one multiplies while the other waits or stores. Reductions make a long chain of scalar
+    // work, which only more warps can hide.
+    for (const int groups : whole_rows&& reduces ? std::array{4, 3, 2, 1} : std::array{2, 3, 1, 4}) {
       const int threads = groups * kWarpGroup;
       if (!fragments_fit(words, threads)) continue;
       if (whole_rows && threads < lowering.kernel.threads && groups == 1 && !chooser.wants_whole_rows()) continue;
