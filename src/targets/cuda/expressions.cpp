@@ -89,6 +89,24 @@ Code print_load(Writer& writer, const Expr& expr) {
   return conditional(print(writer, mask_of(place)), element, print(writer, expr->args[1]));
 }
 
+Code print_cast(Writer& writer, const Expr& expr) {
+  const Expr& source = expr->args[0];
+  const Code value = print(writer, source);
+  if (expr->dtype == DType::BF16 && (source->dtype == DType::I32 || source->dtype == DType::U32)) {
+    // An integer that a float holds exactly needs no guard against rounding twice.
+    constexpr int64_t kExact = 1 << 24;
+    if (const Interval range = writer.facts.range(source); range.low >= -kExact && range.high <= kExact)
+      return converted(writer.unit, expr->dtype, DType::F32, call("float", {value}));
+  }
+  return converted(writer.unit, expr->dtype, source->dtype, value);
+}
+
+/// `x & constant | constant`.
+bool is_masked_insert(const Expr& expr) {
+  return expr->op == Op::BitOr && expr->dtype == DType::U32 && expr->args[1]->op == Op::Const &&
+         expr->args[0]->op == Op::BitAnd && expr->args[0]->args[1]->op == Op::Const;
+}
+
 Code print_operation(Writer& writer, const Expr& expr) {
   const DType dtype = expr->args[0]->dtype;
   if (is_narrow_float(dtype) && !is_native(writer.unit, expr->op, dtype)) {
@@ -99,6 +117,12 @@ Code print_operation(Writer& writer, const Expr& expr) {
   }
   if (expr->op == Op::FloorDiv) {
     if (const Expr uniform = through_warp_index(writer, expr)) return print(writer, uniform);
+  }
+  if (is_masked_insert(expr)) {
+    // Left to itself, ptxas spends an instruction on each constant.
+    const std::vector<Expr>& masked = expr->args[0]->args;
+    return writer.unit.pure_ptx("and_or", "lop3.b32 %0, %1, %2, %3, 0xea", dtype, dtype,
+                                {print(writer, masked[0]), print(writer, masked[1]), print(writer, expr->args[1])});
   }
   std::vector<Code> args;
   args.reserve(expr->args.size());
@@ -127,7 +151,7 @@ Code print(Writer& writer, const Expr& expr) {
     case Op::Extern:
       return print_extern(writer, expr);
     case Op::Cast:
-      return converted(writer.unit, expr->dtype, args[0]->dtype, print(writer, args[0]));
+      return print_cast(writer, expr);
     case Op::Reinterpret:
       return value_of(expr->dtype, bits_of(args[0]->dtype, print(writer, args[0])));
     case Op::Select:

@@ -56,4 +56,8 @@ void insert_barriers(Lowering& lowering);
 /// Turns the indices of swizzled tiles into offsets.
 void apply_swizzles(Lowering& lowering);
 
+/// Requires: buffers are flat. Runs loops that fill registers with 16-bit floats two iterations at a time, where that
+/// pairs their arithmetic or their conversions from small integers.
+void pair_halves(Lowering& lowering);
+
 }  // namespace tw::gpu

@@ -50,8 +50,17 @@ def element(w, indices, avoid):
     return Value(f"{tile.name}[{', '.join(at)}]", tile.bound)
 
 
+def bit_field(w, index):
+    """Unpacks small integers, of which neighbours along the index share a word."""
+    bits, count = w.choice([2, 3, 4, 4]), w.choice([2, 4])
+    word = f"({index.text} // {count} * 40503 - {w.randrange(1 << 16)})"
+    return Value(f"(({word} >> {index.text} % {count} * {bits} & {2**bits - 1}) - {w.randint(0, 8)})", 15)
+
+
 def leaf(w, indices, avoid):
     kind = w.random()
+    if kind < 0.05 and indices:
+        return bit_field(w, indices[-1])
     if kind < 0.65 and any(tile not in avoid for tile in w.tiles):
         return element(w, indices, avoid)
     if kind < 0.78 and indices:
