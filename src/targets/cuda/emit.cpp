@@ -51,6 +51,8 @@ void write_indices(Writer& writer) {
   if (kernel.launch.launched_blocks)
     writer.line("const {} = gridDim.x;", declaration(writer, kernel.launch.launched_blocks));
   writer.line("const {} = threadIdx.x;", declaration(writer, kernel.thread));
+  // This settles the bounds checks of unrolled loops, which the launch bounds alone do not.
+  writer.line("__builtin_assume({0} >= 0 && {0} < {1});", writer.names.of(kernel.thread), kernel.threads);
 }
 
 /// Declares what the body has turned out to use.

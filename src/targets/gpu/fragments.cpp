@@ -1,6 +1,7 @@
 #include "targets/gpu/fragments.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "analysis/linear.h"
 #include "ir/walk.h"
@@ -189,15 +190,22 @@ int64_t narrowest_element(const Block& block) {
   return narrowest;
 }
 
-Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t threads, int64_t element_bits) {
+Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t threads, int64_t element_bits,
+                        const Facts& facts) {
   std::vector<int> votes(shape.size());
+  // Where rows do not start on whole vectors, a thread's neighbours would take an access each, far from the next
+  // thread's.
+  Shape pitch(shape.size());
   visit_exprs(loop.body, [&](const Expr& expr) {
     if (expr->op != Op::Place || expr->buffer->scope != Scope::Global) return;
     for (size_t d = 0; d < expr->buffer->strides.size(); ++d) {
       if (!is_int(expr->buffer->strides[d], 1) || is_int(expr->buffer->shape[d], 1)) continue;
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         const std::optional<Affine> index = affine_in(expr->args[d], loop.vars[axis]);
-        if (index && index->coefficient == 1) ++votes[axis];
+        if (!index || index->coefficient != 1) continue;
+        ++votes[axis];
+        if (d > 0 && !is_int(expr->buffer->shape[d - 1], 1))
+          pitch[axis] = std::gcd(pitch[axis], facts.multiple(expr->buffer->strides[d - 1]));
       }
     }
   });
@@ -206,6 +214,7 @@ Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t thread
     if (shape[axis] > 1 && (shape[coalescing.axis] == 1 || votes[axis] >= votes[coalescing.axis]))
       coalescing.axis = axis;
   }
+  coalescing.vector = std::gcd(coalescing.vector, pitch[coalescing.axis]);
   while (coalescing.vector > 1 &&
          (shape[coalescing.axis] % coalescing.vector != 0 || product(shape) < threads * coalescing.vector)) {
     coalescing.vector /= 2;

@@ -37,7 +37,8 @@ Expr register_in_loop(const Parallel& loop, const Layout& loop_layout, const Exp
                       const Layout& fragment_layout);
 
 /// A layout for a loop that no fragment constrains, chosen for its accesses to memory.
-Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t threads, int64_t element_bits);
+Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t threads, int64_t element_bits,
+                        const Facts& facts);
 /// The width of the narrowest elements that the block moves to or from global or shared memory, at most 32.
 int64_t narrowest_element(const Block& block);
 

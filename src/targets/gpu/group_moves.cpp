@@ -1,8 +1,10 @@
 #include "targets/gpu/group_moves.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "analysis/linear.h"
+#include "ir/scalar.h"
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
 #include "transform/flatten.h"
@@ -48,6 +50,31 @@ Block for_each_run(const Group& group, int64_t width, const Span& span, const st
       "v", group.lanes / width, LoopKind::Unrolled, [&](const Var& run) { return Block{body(run * width)}; }, span)};
 }
 
+/// The step of 1 or -1 by which an integer follows `lane`, if it cannot wrap as it does so; else 0.
+int64_t direction(const Expr& value, const Var& lane, const Facts& facts) {
+  const std::optional<Affine> line = is_signed_integer(value->dtype) ? affine_in(value, lane) : std::nullopt;
+  const bool is_steady =
+      line && std::abs(line->coefficient) == 1 && facts.range(value).high < highest(value->dtype).as_int();
+  return is_steady ? line->coefficient : 0;
+}
+
+/// Whether `condition` is true in all `width` lanes from `first` on.
+Expr holds_throughout(const Expr& condition, const Var& lane, const Expr& first, int64_t width, const Facts& facts) {
+  Expr result = boolean(true);
+  for (const Expr& term : conjuncts(facts.simplify(condition))) {
+    // A bound on an index needs checking only in the lane that comes nearest to it.
+    int64_t rise = 0;
+    if (term->op == Op::Lt || term->op == Op::Le) {
+      if (!uses(term->args[1], lane)) rise = direction(term->args[0], lane, facts);
+      if (!uses(term->args[0], lane)) rise = -direction(term->args[1], lane, facts);
+    }
+    const int64_t end = rise < 0 || !uses(term, lane) ? 1 : width;
+    for (int64_t i = rise > 0 ? width - 1 : 0; i < end; ++i)
+      result = both(result, substitute(term, {{lane, first + i}}));
+  }
+  return result;
+}
+
 }  // namespace
 
 int64_t vector_width(const Function& function, const Expr& place, const Group& group, const Facts& facts) {
@@ -63,13 +90,26 @@ std::optional<Block> vector_move(const Function& function, const Expr& access, c
                                  const Group& group, const Facts& facts, const Span& span) {
   const Expr& memory = place_of(access);
   const bool loads = access->op == Op::Load;
-  const int64_t width = vector_width(function, memory, group, facts);
-  if (width == 1 || (loads && uses(access->args[1], group.lane))) return std::nullopt;
-  return for_each_run(group, width, span, [&](const Expr& first) {
-    const Expr there = lanes_from(substitute(memory, {{group.lane, first}}), width);
-    const Expr here = lanes_from(element(registers, first), width);
+  if (loads && uses(access->args[1], group.lane)) return std::nullopt;
+  const auto move = [&](const Expr& place, const Expr& first, int64_t lanes) {
+    const Expr there = lanes_from(substitute(place, {{group.lane, first}}), lanes);
+    const Expr here = lanes_from(element(registers, first), lanes);
     return loads ? store(here, load(there, access->args[1]), span)
                  : store(there, cast(memory->buffer->dtype, load(here)), span);
+  };
+  if (const int64_t width = vector_width(function, memory, group, facts); width > 1)
+    return for_each_run(group, width, span, [&](const Expr& first) { return move(memory, first, width); });
+
+  // A ragged edge, such as the end of a vector of odd length, needs single elements only in the run that it cuts.
+  const Expr unmasked = place(memory->buffer, indices_of(memory));
+  const bool is_ragged = memory->buffer->scope == Scope::Global && !mask_of(memory)->reads_memory;
+  const int64_t width = is_ragged ? vector_width(function, unmasked, group, facts) : 1;
+  if (width < 4) return std::nullopt;
+  return for_each_run(group, width, span, [&](const Expr& first) {
+    const Expr is_whole = holds_throughout(mask_of(memory), group.lane, first, width, facts);
+    const Stmt singly = repeat(
+        "w", width, LoopKind::Unrolled, [&](const Var& lane) { return Block{move(memory, first + lane, 1)}; }, span);
+    return make_stmt(If{is_whole, {move(unmasked, first, width)}, {singly}}, span);
   });
 }
 

@@ -109,7 +109,7 @@ class Inference {
       auto seed =
           std::find_if(loops.begin(), loops.end(), [](const Loop& loop) { return touches_global(*loop.parallel); });
       if (seed == loops.end()) seed = loops.begin();
-      settle(*seed, coalesced_layout(*seed->parallel, seed->shape, plan_.threads, narrowest_.at(size)));
+      settle(*seed, coalesced_layout(*seed->parallel, seed->shape, plan_.threads, narrowest_.at(size), seed->facts));
       loops.erase(seed);
     }
   }

@@ -34,6 +34,23 @@ Block only_first_replica(const Block& body, const Expr& is_first, const Span& sp
   });
 }
 
+/// The body with its closing `if`, as in `if i < n: Y[i] = ...`, turned into masks; nothing if that cannot be done.
+std::optional<Block> with_guard_as_masks(Block body) {
+  const Stmt last = body.back();
+  const auto* guard = as<If>(last);
+  if (guard == nullptr || !guard->otherwise.empty() || guard->condition->reads_memory) return std::nullopt;
+  bool is_plain = std::all_of(guard->then.begin(), guard->then.end(),
+                              [](const Stmt& stmt) { return as<Let>(stmt) != nullptr || as<Store>(stmt) != nullptr; });
+  const Block masked = rewrite_exprs(guard->then, [&](const Expr& expr) {
+    is_plain &= expr->op != Op::Extern && expr->lanes == 1;
+    return is_plain && expr->op == Op::Place ? with_mask(expr, guard->condition) : expr;
+  });
+  if (!is_plain) return std::nullopt;
+  body.pop_back();
+  append(body, masked);
+  return body;
+}
+
 /// Lowers a thread's iterations in groups of consecutive registers, whose accesses to memory are then made together.
 class IterationLowering {
  public:
@@ -172,10 +189,17 @@ class IterationLowering {
     }
     if (group_.lanes == 1)
       return {make_stmt(For{group_.lane, integer(0), integer(1), body, LoopKind::Unrolled}, span_)};
-    HoistedBody parts =
-        hoist_accesses(function_, body, group_.lane, group_.lanes, [&](const Expr& access, const Buffer& registers) {
-          return vector_move(function_, access, registers, group_, facts, span_);
-        });
+    const auto hoisted = [&](const Block& block) {
+      return hoist_accesses(function_, block, group_.lane, group_.lanes,
+                            [&](const Expr& access, const Buffer& registers) {
+                              return vector_move(function_, access, registers, group_, facts, span_);
+                            });
+    };
+    HoistedBody parts = hoisted(body);
+    if (const std::optional<Block> masked = with_guard_as_masks(body)) {
+      HoistedBody wider = hoisted(*masked);
+      if (wider.after.size() > parts.after.size()) parts = std::move(wider);
+    }
     parts.before.push_back(
         make_stmt(For{group_.lane, integer(0), integer(group_.lanes), parts.body, LoopKind::Unrolled}, span_));
     append(parts.before, parts.after);
@@ -278,7 +302,7 @@ Block lower_parallel(const Crew& crew, const Stmt& stmt, const Facts& facts) {
       std::accumulate(shape->begin(), shape->end(), 1.0, std::multiplies<>()) > kMostPoints) {
     return deal_iterations(crew, stmt, facts);
   }
-  return whole(coalesced_layout(loop, *shape, crew.size, narrowest_element(loop.body)));
+  return whole(coalesced_layout(loop, *shape, crew.size, narrowest_element(loop.body), facts));
 }
 
 }  // namespace tw::gpu
