@@ -7,6 +7,7 @@
 
 #include "analysis/liveness.h"
 #include "analysis/uniformity.h"
+#include "ir/walk.h"
 #include "support/arithmetic.h"
 #include "targets/gpu/fragments.h"
 #include "targets/gpu/passes.h"
