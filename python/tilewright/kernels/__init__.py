@@ -7,5 +7,23 @@ types. Batches and lengths are read at each call.
 from .attention import attention
 from .attention_backward import attention_backward
 from .decode import mla_decode, paged_decode
+from .norms import layer_norm, rms_norm, softmax
+from .products import gated_matmul, grouped_matmul, matmul
+from .quantized import block_scaled_matmul, int4_matmul
+from .rotary import rope
 
-__all__ = ["attention", "attention_backward", "mla_decode", "paged_decode"]
+__all__ = [
+    "attention",
+    "attention_backward",
+    "block_scaled_matmul",
+    "gated_matmul",
+    "grouped_matmul",
+    "int4_matmul",
+    "layer_norm",
+    "matmul",
+    "mla_decode",
+    "paged_decode",
+    "rms_norm",
+    "rope",
+    "softmax",
+]

@@ -58,10 +58,32 @@ def dtype_of(array: Array) -> str:
     return str(array.dtype).removeprefix("torch.")
 
 
-def program(**options: Any) -> Callable[[Callable[..., Any]], Callable[[Machine], Any]]:
-    """`tw.jit` with the target left open: `decorated(machine)` is the function compiled for that machine."""
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise _core.ArgumentError(message)
 
-    def decorate(func: Callable[..., Any]) -> Callable[[Machine], Any]:
-        return functools.cache(lambda machine: jit(func, target=machine.target, **options))
+
+def require_ranks(function: str, **arrays: tuple[Array, int]) -> None:
+    """Checks the arrays whose shapes choose the kernel, each given with its rank. The kernel checks the rest."""
+    for name, (array, rank) in arrays.items():
+        if getattr(array, "ndim", None) != rank:
+            found = f"has the shape {tuple(array.shape)}" if hasattr(array, "shape") else f"is {array!r}"
+            raise _core.ArgumentError(f"{function}: '{name}' must be an array of {rank} dimensions, but {found}")
+
+
+def program(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`tw.jit` with the target left open: `decorated(machine)` is the function compiled for that machine.
+
+    Keywords make choices in the planner's place: `decorated(machine, cluster=1)` sets "tw.cluster".
+    """
+
+    def decorate(func: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def compiled_for(machine: Machine, **choices: int | None) -> Any:
+            chosen = {f"tw.{name}": value for name, value in choices.items() if value is not None}
+            pass_configs = options.get("pass_configs", {}) | chosen
+            return jit(func, target=machine.target, **(options | {"pass_configs": pass_configs}))
+
+        return compiled_for
 
     return decorate
