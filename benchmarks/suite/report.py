@@ -55,7 +55,7 @@ def write_chart(path: pathlib.Path, device: str, rows: Results) -> None:
     compared = [(row, results) for row, results in rows if row.peer]
     figure = Figure(figsize=(8, 1.2 + 0.35 * len(compared)), layout="constrained")
     axes = figure.subplots()
-    for position, (row, results) in enumerate(compared):
+    for position, (_, results) in enumerate(compared):
         axes.barh(position, mean_figure(results), color="#8fb8de")
         axes.plot([result.figure for result in results], [position] * len(results), ".", color="#1f3b57")
     axes.set_yticks(range(len(compared)), [f"{row.name} / {row.peer}" for row, _ in compared])

@@ -1,0 +1,70 @@
+"""Kernels that read and write each element once, against a copy of as many bytes. A shape is rows and width."""
+
+import functools
+import random
+from collections.abc import Callable
+
+import torch
+
+from examples.gemm import check
+from tilewright import kernels
+
+from .cases import TERABYTES, Row, Trial, device_copy, normal
+
+ELEMENTS = 1 << 27
+WIDTHS = [1024, 4096, 5120, 8192, 16384, 32768, 65536, 131072]
+ROUNDING = 2**-8
+
+
+def against_copy(x: torch.Tensor, ours: Callable[[], torch.Tensor], exact: Callable[[], torch.Tensor]) -> Trial:
+    return Trial(
+        ours, lambda result: check(result.double(), exact(), ROUNDING), device_copy(2 * x.nbytes), 2 * x.nbytes
+    )
+
+
+def softmax(height: int, width: int) -> Trial:
+    x = normal(height, width)
+    return against_copy(x, lambda: kernels.softmax(x), lambda: x.double().softmax(1))
+
+
+def norm(name: str, vectors: int, height: int, width: int) -> Trial:
+    x, weights = normal(height, width), [normal(width) for _ in range(vectors)]
+    reference = getattr(torch.nn.functional, name)
+    return against_copy(
+        x,
+        lambda: getattr(kernels, name)(x, *weights, epsilon=1e-5),
+        lambda: reference(x.double(), (width,), *(weight.double() for weight in weights), eps=1e-5),
+    )
+
+
+def rope(tokens: int, heads: int, dim: int) -> Trial:
+    x, angles = normal(tokens, heads, dim), normal(4096, dim // 2, dtype=torch.float32)
+    cos, sin = angles.cos(), angles.sin()
+    positions = torch.arange(tokens, dtype=torch.int32, device="cuda") % len(angles)
+
+    def exact() -> torch.Tensor:
+        turned = torch.complex(*x.double().chunk(2, 2)) * torch.complex(cos.double(), sin.double())[positions, None]
+        return torch.cat([turned.real, turned.imag], 2)
+
+    return against_copy(x, lambda: kernels.rope(x, cos, sin, positions), exact)
+
+
+def draw(generator: random.Random) -> tuple[int, int]:
+    step = generator.choice([1, 8, 128])
+    width = round(2 ** generator.uniform(10, 17) / step) * step
+    return ELEMENTS // width, width
+
+
+def draw_heads(generator: random.Random) -> tuple[int, int, int]:
+    heads, dim = generator.randrange(1, 65), generator.choice([64, 80, 96, 128, 256])
+    return ELEMENTS // (heads * dim), heads, dim
+
+
+SHAPES = [(ELEMENTS // width, width) for width in WIDTHS]
+
+ROWS = [
+    Row("softmax", "copy", TERABYTES, 0.85, softmax, SHAPES, draw),
+    Row("RMSNorm", "copy", TERABYTES, 0.85, functools.partial(norm, "rms_norm", 1), SHAPES, draw),
+    Row("LayerNorm", "copy", TERABYTES, 0.85, functools.partial(norm, "layer_norm", 2), SHAPES, draw),
+    Row("RoPE", "copy", TERABYTES, None, rope, [(32768, 32, 128), (131072, 8, 128)], draw_heads),
+]
