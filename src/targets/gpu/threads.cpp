@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "analysis/liveness.h"
 #include "analysis/uniformity.h"
+#include "ir/walk.h"
 #include "support/arithmetic.h"
 #include "targets/gpu/fragments.h"
 #include "targets/gpu/passes.h"
@@ -18,7 +20,7 @@ constexpr int kRegisterFile = 65536;
 constexpr int kMostRegisters = 255;
 constexpr int kMostThreads = 1024;
 /// What a thread needs beside its fragments, for addresses and temporaries.
-constexpr int64_t kWorkingRegisters = 32;
+constexpr int64_t kWorkingRegisters = 28;
 
 /// The warpgroups on which every product that can use wgmma does, with room for the fragments.
 std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
@@ -36,9 +38,11 @@ std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
       return plan.unit == Unit::Wgmma && (!whole_rows || plan.warps.columns == 1);
     });
   };
+  const bool reduces = any_of(lowering.kernel.body, [](const Stmt& stmt) { return as<Reduce>(stmt) != nullptr; });
   for (const bool whole_rows : {true, false}) {
-    // Two warpgroups come first: one multiplies while the other waits or stores.
-    for (const int groups : {2, 3, 1, 4}) {
+    // Two warpgroups come first: one multiplies while the other waits or stores. Reductions make a long chain of scalar
+    // work, which only more warps can hide.
+    for (const int groups : whole_rows&& reduces ? std::array{4, 3, 2, 1} : std::array{2, 3, 1, 4}) {
       const int threads = groups * kWarpGroup;
       if (!fragments_fit(words, threads)) continue;
       if (whole_rows && threads < lowering.kernel.threads && groups == 1 && !chooser.wants_whole_rows()) continue;
@@ -79,8 +83,8 @@ bool fragments_fit(int64_t words, int threads, int blocks_per_multiprocessor) {
 }
 
 int64_t widest_wgmma(int threads, int blocks_per_multiprocessor) {
-  return std::min<int64_t>(256,
-                           2 * (split_registers(threads, blocks_per_multiprocessor, false).launch - kWorkingRegisters));
+  const int64_t room = split_registers(threads, blocks_per_multiprocessor, false).launch - kWorkingRegisters;
+  return std::min<int64_t>(256, room / 8 * 16);
 }
 
 RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocessor, bool busy_producer) {
