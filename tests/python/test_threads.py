@@ -214,3 +214,22 @@ def test_threads_stay_in_step_inside_a_branch_that_only_some_take(run):
         want[:half] += want[half : 2 * half]
     want[64:] = x.sum() + x[:63:-1]
     assert_array_equal(run(tree, [1], x), want)
+
+
+@pytest.mark.parametrize(("loop", "shift"), [(T.vectorized, 0), (T.serial, 0), (T.unroll, 0), (T.vectorized, 8)])
+def test_short_loops_of_a_thread_move_vectors_where_no_step_can_tell(run, loop, shift):
+    @T.prim_func
+    def spread(X: T.Tensor((32, 8), "float16"), Y: T.Tensor((32, 24), "float16")):
+        with T.Kernel(1, threads=32):
+            t = T.get_thread_binding()
+            for k in loop(16 if shift else 8):
+                Y[t, k + shift] = Y[t, k] + 1 if shift else X[t, k] + 1
+
+    x, y = np.arange(256, dtype=np.float16).reshape(32, 8), np.zeros((32, 24), np.float16)
+    want = y.copy()
+    for k in range(16 if shift else 8):
+        want[:, k + shift] = (want if shift else x)[:, k] + 1
+    run(spread, [], x, y)
+    assert_array_equal(y, want)
+    source = tw.lower(spread, {"kind": "cuda", "arch": "sm_90a"}).kernel_source
+    assert ("load128" in source and "store128" in source) == (shift == 0)

@@ -41,9 +41,8 @@ constexpr Pass kLayoutPasses[] = {
 
 /// These spend `Plan::spare_shared_bytes`, and run again with less if the result does not fit.
 constexpr Pass kMemoryPasses[] = {
-    {"pipeline-loads", pipeline_loads, Level::Mixed},
-    {"lower-tiles", lower_tiles, Level::Mixed},
-    {"keep-lock-step", keep_lock_step, Level::Mixed},
+    {"pipeline-loads", pipeline_loads, Level::Mixed},   {"lower-tiles", lower_tiles, Level::Mixed},
+    {"vectorize-loops", vectorize_loops, Level::Mixed}, {"keep-lock-step", keep_lock_step, Level::Mixed},
     {"place-shared", place_shared, Level::Mixed},
 };
 

@@ -120,6 +120,11 @@ Buffer Crew::make_fragment(const std::string& name, DType dtype, const Layout& l
   return fragment;
 }
 
-void lower_tiles(Lowering& lowering) { lowering.kernel.body = TileLowering(lowering).run(); }
+void lower_tiles(Lowering& lowering) {
+  visit(lowering.kernel.body, [&](const Stmt& stmt) {
+    if (const auto* loop = as<For>(stmt)) lowering.plan.sequential_loops.insert(loop->var);
+  });
+  lowering.kernel.body = TileLowering(lowering).run();
+}
 
 }  // namespace tw::gpu

@@ -43,6 +43,9 @@ void pipeline_loads(Lowering& lowering);
 /// Ensures: no tile operation, parallel loop or fragment is left.
 void lower_tiles(Lowering& lowering);
 
+/// Makes vector accesses of what a thread loads and stores in the short sequential loops that the user wrote.
+void vectorize_loops(Lowering& lowering);
+
 /// Where threads meet in memory within one statement or one divergent branch, cuts it into statements that all threads
 /// reach, so that a barrier can stand between them. Loops that only some threads run to the end are left whole.
 void keep_lock_step(Lowering& lowering);

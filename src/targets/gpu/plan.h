@@ -39,6 +39,8 @@ struct Plan {
   std::unordered_map<Var, Layout, ExprHash> loops;
   /// Loops whose iteration i, counted row-major, must run on thread `i % threads`.
   VarSet dealt_loops;
+  /// The sequential loops that were there before tiles were lowered.
+  VarSet sequential_loops;
   /// Loops that may fill shared memory with cp.async.
   VarSet asynchronous_loops;
   /// Destinations of reductions that join only each thread's own elements.
