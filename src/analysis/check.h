@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/context.h"
 #include "ir/function.h"
-#include "transform/context.h"
 
 namespace tw {
 

@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
+#include "ir/context.h"
 #include "sim/simulate.h"
-#include "transform/context.h"
 
 namespace tw::driver {
 

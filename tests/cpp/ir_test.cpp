@@ -2,10 +2,10 @@
 
 #include <thread>
 
+#include "ir/context.h"
 #include "ir/printer.h"
 #include "ir/walk.h"
 #include "support/error.h"
-#include "transform/context.h"
 
 namespace tw {
 namespace {

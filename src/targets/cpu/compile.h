@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "ir/context.h"
 #include "runtime/host_code.h"
-#include "transform/context.h"
 
 namespace tw::cpu {
 

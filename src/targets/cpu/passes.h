@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/context.h"
 #include "targets/llvm/machine.h"
-#include "transform/context.h"
 
 // The CPU's own passes. lower.cpp has their order.
 

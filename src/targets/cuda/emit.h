@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "ir/context.h"
 #include "targets/gpu/device.h"
-#include "transform/context.h"
 
 namespace tw::cuda {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/context.h"
 #include "targets/gpu/device.h"
-#include "transform/context.h"
 
 namespace tw::gpu {
 

@@ -6,9 +6,9 @@
 
 #include "analysis/effects.h"
 #include "analysis/facts.h"
+#include "ir/context.h"
 #include "layout/presets.h"
 #include "targets/gpu/device.h"
-#include "transform/context.h"
 
 namespace tw::gpu {
 

@@ -1,4 +1,4 @@
-#include "transform/context.h"
+#include "ir/context.h"
 
 #include <algorithm>
 
