@@ -280,3 +280,32 @@ def test_persistent_loops_visit_each_tile_once(run, shape, workers, group):
     assert_array_equal(counts, np.ones(shape))
     assert trips.sum() == counts.size
     assert np.ptp(trips) <= 1
+
+
+def test_a_nested_function_reads_a_variable_as_a_snapshot(run):
+    @T.prim_func
+    def nested(Out: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=1):
+            v = T.alloc_var("int32", 5)
+
+            def current():
+                return v
+
+            @T.macro
+            def outer():
+                @T.macro
+                def inner():
+                    old = v
+                    v[0] = 7
+                    Out[0] = old
+
+                inner()
+                w = v
+                w += 1
+                Out[1] = w
+
+            first = current()
+            outer()
+            Out[2], Out[3] = v, first
+
+    assert_array_equal(run(nested, [0]), [5, 8, 7, 5])

@@ -20,6 +20,8 @@ def main(X: T.Tensor((64, 64), "float16"), V: T.Tensor((64,), "int32"), n: T.int
 
 # The last line of each is the one to blame, unless another is marked.
 IN_A_KERNEL = [
+    ("k = 1\n@T.macro\ndef m():\n    V[0] = k  # here\nif n > 0: k = 2\nm()", "'k' was changed inside a run-time"),
+    ("k = 1\ndef get(): return k\nif n > 0: k = 2\nV[0] = get()", "'k' was changed inside a run-time"),
     ("T.gemm(a, s, c)", "'a' is 64 by 32, so B must have 32 rows, but 's' is 64 by 64"),
     ("T.gemm(s, a, c)", "so C must be 64 by 32, but 'c' is 64 by 64"),
     ("T.gemm(a, a, c, transpose_A=True)", "'a' is 32 by 64 once transposed"),

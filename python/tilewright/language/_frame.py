@@ -55,8 +55,9 @@ def _same(a: object, b: object) -> bool:
 class Frame:
     """One call of a rewritten function."""
 
-    def __init__(self, trace: Trace, source: Source) -> None:
+    def __init__(self, trace: Trace, source: Source, enclosing: "Frame | None") -> None:
         self._trace, self._builder, self._source = trace, trace.builder, source
+        self._enclosing = enclosing
         self._clock = itertools.count()
         self._scopes = [_Scope(next(self._clock))]
         self._bindings: dict[str, _Binding] = {}
@@ -79,6 +80,8 @@ class Frame:
                     f"follow that; declare it with `{name} = T.alloc_var(dtype, init)`"
                 )
             binding.read_at = next(self._clock)
+        elif self._enclosing is not None:
+            return self._enclosing.load(name, value)
         return VariableValue(value.selection) if isinstance(value, Variable) else value
 
     def bind(self, name: str, value: Any) -> Any:

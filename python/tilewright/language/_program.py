@@ -11,7 +11,7 @@ from typing import Any
 from .. import _core
 from . import dtypes
 from ._frame import Frame
-from ._rewrite import parameters_of, rewrite
+from ._rewrite import FRAME, parameters_of, rewrite
 from ._source import POSTPONED, Source, enclosing_variables
 from ._trace import Trace, builder, refuse
 from .values import Expr
@@ -28,7 +28,7 @@ def _rewritten(source: Source, outer_names: frozenset[str]) -> tuple[types.CodeT
     try:
         function = source.parse()
         lines = {arg.arg: arg.lineno for arg in parameters_of(function.args)}
-        rewrite(source, function)
+        rewrite(source, function, outer_names)
         function.name = "_tw_function"
         # Inside a function with these parameters, the names are compiled as a closure's.
         module: Any = ast.parse(f"def _tw_outer({', '.join(sorted(outer_names))}): pass")
@@ -58,7 +58,8 @@ class Program:
         builder().at(self.source.line(lines.get(name, self.source.code.co_firstlineno)))
 
     def run(self, trace: Trace, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-        return self._traceable(Frame(trace, self.source), *args, **kwargs)
+        enclosing = self._cells[FRAME].cell_contents if FRAME in self._cells else None
+        return self._traceable(Frame(trace, self.source, enclosing), *args, **kwargs)
 
     @functools.cached_property
     def _traceable(self) -> types.FunctionType:

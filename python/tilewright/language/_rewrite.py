@@ -63,6 +63,10 @@ def _stored_names(nodes: Iterable[ast.AST]) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
+def _local_names(function: ast.FunctionDef) -> set[str]:
+    return {arg.arg for arg in parameters_of(function.args)} | _stored_names(own_nodes(function))
+
+
 def _target_names(target: ast.expr | None) -> list[str]:
     parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
     return [part.id for part in parts if isinstance(part, ast.Name)]
@@ -89,11 +93,40 @@ def _lambda(body: ast.expr, *names: str) -> ast.expr:
     return ast.Lambda(ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, []), body)
 
 
-class _Rewriter(ast.NodeTransformer):
-    def __init__(self, source: Source, function: ast.FunctionDef) -> None:
+class _Loads(ast.NodeTransformer):
+    """Makes the frame see each read of the `tracked` names."""
+
+    def __init__(self, tracked: set[str]) -> None:
+        self._tracked = tracked
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return _call("load", node.id, node) if node.id in self._tracked and isinstance(node.ctx, ast.Load) else node
+
+    def _hiding(self, node: ast.AST, names: set[str]) -> ast.AST:
+        tracked, self._tracked = self._tracked, self._tracked - names
+        self.generic_visit(node)
+        self._tracked = tracked
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        return self._hiding(node, {arg.arg for arg in parameters_of(node.args)})
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        inner = _Loads(self._tracked - _local_names(node))
+        node.body = [inner.visit(statement) for statement in node.body]
+        return node
+
+    def _comprehension(self, node: ast.AST) -> ast.AST:
+        return self._hiding(node, _stored_names(ast.walk(node)))
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+
+
+class _Rewriter(_Loads):
+    def __init__(self, source: Source, function: ast.FunctionDef, enclosing: frozenset[str]) -> None:
+        super().__init__(_local_names(function) | enclosing)
         self._source = source
         self._parameters = {arg.arg for arg in parameters_of(function.args)}
-        self._tracked = self._parameters | _stored_names(own_nodes(function))
         self._temporaries = 0
 
     def _refuse(self, node: Any, message: str) -> NoReturn:
@@ -214,13 +247,10 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Return(_call("result", *([self.visit(node.value)] if node.value else [])))
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> list[ast.stmt]:
-        return [node, _set(node.name, _call("bind", node.name, _read(node.name)))]
+        return [super().visit_FunctionDef(node), _set(node.name, _call("bind", node.name, _read(node.name)))]
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return node
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return _call("load", node.id, node) if node.id in self._tracked and isinstance(node.ctx, ast.Load) else node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         operands = [_lambda(self.visit(value)) for value in node.values]
@@ -243,24 +273,14 @@ class _Rewriter(ast.NodeTransformer):
         ]
         return _call("compare", self.visit(node.left), *links)
 
-    def _hiding(self, node: ast.AST, names: set[str]) -> ast.AST:
-        tracked, self._tracked = self._tracked, self._tracked - names
-        self.generic_visit(node)
-        self._tracked = tracked
-        return node
 
-    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
-        return self._hiding(node, {arg.arg for arg in parameters_of(node.args)})
+def rewrite(source: Source, function: ast.FunctionDef, outer_names: frozenset[str]) -> None:
+    """Changes `function` in place. Its decorators, defaults and parameter annotations are dropped.
 
-    def _comprehension(self, node: ast.AST) -> ast.AST:
-        return self._hiding(node, _stored_names(ast.walk(node)))
-
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
-
-
-def rewrite(source: Source, function: ast.FunctionDef) -> None:
-    """Changes `function` in place. Its decorators, defaults and parameter annotations are dropped."""
-    body = _Rewriter(source, function).block(function.body)
+    Its closure's `outer_names` include the frame if it is a macro that reads names of the kernel that defines it.
+    """
+    enclosing = outer_names - {FRAME} if FRAME in outer_names else frozenset()
+    body = _Rewriter(source, function, enclosing).block(function.body)
     prologue = []
     for arg in parameters_of(function.args):
         method = "reference" if last_name(arg.annotation) == "Ref" else "parameter"
