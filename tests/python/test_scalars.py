@@ -55,6 +55,13 @@ def test_promotion(a, b, result):
     assert (left * right).dtype == (right * left).dtype == result
 
 
+@pytest.mark.parametrize("name", ["float", "int", "half", "float8_e4m3", "float4_e2m1fn_x2"])
+def test_a_dtype_equals_each_spelling_of_its_name(name):
+    kind = T.dtype(name)
+    assert (kind == name, name == kind, kind != name, kind in [name]) == (True, True, False, True)
+    assert (T.int8 == name, T.int8 != name) == (False, True)
+
+
 def test_dtypes_are_their_names():
     assert T.float == T.float32 == "float32" == T.dtype(float) == T.dtype(np.float32) == T.dtype(np.dtype("f4"))
     assert (T.int, T.uint, T.dtype(int), T.dtype(bool)) == ("int32", "uint32", "int32", "bool")

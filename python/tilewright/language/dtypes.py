@@ -18,6 +18,7 @@ _ALIASES = {
     "long": "int64",
     "handle": "uint64",
     "float8_e4m3": "float8_e4m3fn",
+    "float4_e2m1fn_x2": "float4_e2m1fn",
 }
 _TORCH_STORAGE = {"tfloat32": "float32", "int4": "int8", "uint4": "uint8", "float4_e2m1fn": "uint8"}
 
@@ -46,6 +47,15 @@ class dtype(str):
         if found is None:
             refuse(f"{kind!r} is not an element type; the types are {', '.join(_BY_NAME)}")
         return found
+
+    def __eq__(self, other: object) -> builtins.bool:
+        """Each spelling of the name is equal, or `T.dtype(name) == name` would be false for some."""
+        return str.__eq__(self, _ALIASES.get(other, other)) if isinstance(other, str) else NotImplemented
+
+    def __ne__(self, other: object) -> builtins.bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
     def __call__(self, value: object = None) -> Any:
         from .scalars import cast
