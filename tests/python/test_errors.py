@@ -183,6 +183,11 @@ def test_source_nested_past_pythons_own_limits_is_refused(load_source):
         load_source(PREAMBLE + "        V[0] = n" + " + n" * 600)
 
 
+def test_a_function_of_too_many_lines_is_refused_before_it_is_read(load_source):
+    with pytest.raises(tw.CompileError, match=r"program\.py:2: 'main' has 20007 lines, but the limit is 20000"):
+        load_source(PREAMBLE + "        V[0] = n\n" * 20_000)
+
+
 def test_an_error_in_a_macro_also_names_the_call(load_source):
     source = "@T.macro\ndef wipe(tile):\n    tile[0] = 0\n" + PREAMBLE + "        wipe(c)\n"
     with pytest.raises(

@@ -16,6 +16,9 @@ from ._source import POSTPONED, Source, enclosing_variables
 from ._trace import Trace, builder, refuse
 from .values import Expr
 
+# Rewriting comes before the builder can count statements, and a longer function would take seconds.
+MAX_LINES = 20_000
+
 
 def _nested_code(code: types.CodeType) -> types.CodeType:
     return next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
@@ -25,6 +28,9 @@ def _nested_code(code: types.CodeType) -> types.CodeType:
 def _rewritten(source: Source, outer_names: frozenset[str]) -> tuple[types.CodeType, dict[str, int]]:
     """The code that traces the function, and the line of each of its parameters."""
     code = source.code
+    length = max(line or 0 for _, _, line in code.co_lines()) - code.co_firstlineno + 1
+    if length > MAX_LINES:
+        refuse(f"'{code.co_name}' has {length} lines, but the limit is {MAX_LINES}; use loops or macros")
     try:
         function = source.parse()
         lines = {arg.arg: arg.lineno for arg in parameters_of(function.args)}
