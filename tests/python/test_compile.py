@@ -49,6 +49,14 @@ def test_compile_flags_reach_nvrtc(gemm):
         tw.compile(gemm, target=HOPPER, compile_flags=["-lineinfo --no-such-flag"])
 
 
+@pytest.mark.parametrize("ptxas", ["--ptxas-options=", "-Xptxas=", "-Xptxas "])
+def test_flags_written_for_nvcc_are_taken(gemm, ptxas):
+    flags = ["-O3", "-Wno-deprecated-declarations", "--expt-relaxed-constexpr", "--expt-extended-lambda"]
+    assert tw.compile(gemm, target=HOPPER, compile_flags=[*flags, ptxas + "-O3,--register-usage-level=10"]).explain()
+    with pytest.raises(tw.CompileError, match="Unknown option '-no-such-flag'"):
+        tw.compile(gemm, target=HOPPER, compile_flags=[*flags, ptxas + "-O3,--no-such-flag"])
+
+
 def test_error_in_imported_source_is_the_users():
     @T.prim_func
     def broken(Out: T.Tensor((1,), "int32")):

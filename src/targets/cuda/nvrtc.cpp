@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <sstream>
 
 #include "support/error.h"
 #include "support/library.h"
@@ -69,6 +70,35 @@ struct Nvrtc {
   }
 };
 
+/// nvcc's flags for host code, and for which functions device code may call. NVRTC has neither, and refuses them.
+bool concerns_the_host(std::string_view flag) {
+  constexpr std::string_view kFlags[] = {"-O0",
+                                         "-O1",
+                                         "-O2",
+                                         "-O3",
+                                         "--expt-relaxed-constexpr",
+                                         "--expt-extended-lambda",
+                                         "--extended-lambda",
+                                         "-Wno-deprecated-declarations"};
+  return std::ranges::find(kFlags, flag) != std::end(kFlags);
+}
+
+/// Programs bring flags that were written for nvcc, which also takes a list of ptxas options with commas.
+void append_user_flags(const std::vector<std::string>& given, std::vector<std::string>& flags) {
+  for (size_t index = 0; index < given.size(); ++index) {
+    const std::string& flag = given[index];
+    const size_t equals = flag.find('=');
+    const std::string name = flag.substr(0, equals);
+    const bool has_value = equals != std::string::npos || index + 1 < given.size();
+    if (has_value && (name == "-Xptxas" || name == "--ptxas-options")) {
+      std::istringstream list(equals == std::string::npos ? given[++index] : flag.substr(equals + 1));
+      for (std::string option; std::getline(list, option, ',');) flags.push_back("--ptxas-options=" + option);
+    } else if (!concerns_the_host(flag)) {
+      flags.push_back(flag);
+    }
+  }
+}
+
 std::vector<std::string> flags_for(const NvrtcRequest& request) {
   // NVRTC's own cache would start the driver, and its hits have no report from ptxas.
   std::vector<std::string> flags = {"-arch=" + request.architecture, "-std=c++17", "--ptxas-options=-v", "--no-cache"};
@@ -78,7 +108,7 @@ std::vector<std::string> flags_for(const NvrtcRequest& request) {
       if (const auto folder = find_in_toolkits(request.toolkits, header)) flags.push_back("-I" + folder->string());
     }
   }
-  flags.insert(flags.end(), request.flags.begin(), request.flags.end());
+  append_user_flags(request.flags, flags);
   return flags;
 }
 
