@@ -6,9 +6,9 @@ import tilewright.language as T
 
 from ..kernel import TargetLike
 from ._dispatch import Array, Machine, dtype_of, machine_for, program
-from ._heads import check_heads, scale_for
+from ._heads import check_heads, head_bytes, scale_for
 from ._online_softmax import LOG2E
-from ._sequences import check_packed, count_tiles, locate
+from ._sequences import check_packed, count_tiles, first_tile, locate
 
 _ROWS = 32
 
@@ -42,29 +42,33 @@ def attention_gradients(
     dK = T.empty(K.shape, dtype)
     dV = T.empty(K.shape, dtype)
     Sums = T.alloc_global((batch, heads, queries, dim), T.float32)
-    Delta = T.alloc_global(LogSum.shape, T.float32)
-    Log2Sum = T.alloc_global(LogSum.shape, T.float32)
+    query_tiles = count_tiles(Starts, queries, block_m)
+    # For each query: its logarithm to base two, and the product of its result with that result's gradient.
+    Terms = T.alloc_global((batch, heads, query_tiles, 2, block_m), T.float32)
     group = heads // kv_heads
 
-    with T.Kernel(heads, T.ceildiv(queries, _ROWS), batch, threads=128) as (h, m, b):
-        products = T.alloc_fragment((_ROWS, dim), T.float32)
-        sums = T.alloc_fragment((_ROWS,), T.float32)
-        for i, j in T.Parallel(_ROWS, dim):
-            products[i, j] = T.float32(Out[b, m * _ROWS + i, h, j]) * dOut[b, m * _ROWS + i, h, j]
+    with T.Kernel(query_tiles, heads, batch, threads=256) as (tile, h, b):
+        products = T.alloc_fragment((block_m, dim), T.float32)
+        sums = T.alloc_fragment((block_m,), T.float32)
+        _, start, rows, row = locate(Starts, queries, block_m, tile)
+        for i, j in T.Parallel(block_m, dim):
+            products[i, j] = T.float32(Out[b, start + row + i, h, j]) * dOut[b, start + row + i, h, j]
         T.reduce_sum(products, sums, dim=1)
-        for i in T.Parallel(_ROWS):
-            Delta[b, h, m * _ROWS + i] = sums[i]
-            Log2Sum[b, h, m * _ROWS + i] = LogSum[b, h, m * _ROWS + i] * LOG2E
-        for i, j in T.Parallel(_ROWS, dim):
-            Sums[b, h, m * _ROWS + i, j] = 0
+        for i in T.Parallel(block_m):
+            # Rows past the end of the sequence get weights of zero.
+            log2_sum = T.if_then_else(row + i < rows, LogSum[b, h, start + row + i] * LOG2E, T.infinity(T.float32))
+            Terms[b, h, tile, 0, i] = log2_sum
+            Terms[b, h, tile, 1, i] = sums[i]
+        for i, j in T.Parallel(block_m, dim):
+            if row + i < rows:
+                Sums[b, h, start + row + i, j] = 0
 
     with T.Kernel(count_tiles(Starts, keys, block_n), kv_heads, batch, threads=256) as (tile, kv_head, b):
         k = T.alloc_shared((block_n, dim), dtype)
         v = T.alloc_shared((block_n, dim), dtype)
         q = T.alloc_shared((block_m, dim), dtype)
         d_out = T.alloc_shared((block_m, dim), dtype)
-        log2_sum = T.alloc_shared((block_m,), T.float32)
-        delta = T.alloc_shared((block_m,), T.float32)
+        terms = T.alloc_shared((2, block_m), T.float32)
         # Scores and their gradients are held with a key to each row.
         p = T.alloc_fragment((block_n, block_m), T.float32)
         dp = T.alloc_fragment((block_n, block_m), T.float32)
@@ -75,7 +79,7 @@ def attention_gradients(
         dv = T.alloc_fragment((block_n, dim), T.float32)
         dq = T.alloc_fragment((block_m, dim), T.float32)
 
-        start, columns, column = locate(Starts, keys, block_n, tile)
+        sequence, start, columns, column = locate(Starts, keys, block_n, tile)
         rows = queries if Starts is None else columns
         diagonal = column + rows - columns
         first = T.max(diagonal, 0) // block_m if causal else 0
@@ -91,24 +95,21 @@ def attention_gradients(
             for m in T.Pipelined(first, last, num_stages=2):
                 row = m * block_m
                 T.copy(Q[b, start + row : start + row + block_m, h, :], q)
-                T.copy(Log2Sum[b, h, start + row], log2_sum)
                 T.copy(dOut[b, start + row : start + row + block_m, h, :], d_out)
-                T.copy(Delta[b, h, start + row], delta)
+                T.copy(Terms[b, h, first_tile(sequence, start, block_m) + m, 0, 0], terms)
                 T.gemm(k, q, p, transpose_B=True, clear_accum=True)
                 T.gemm(v, d_out, dp, transpose_B=True, clear_accum=True)
                 for i, j in T.Parallel(block_n, block_m):
-                    # Rows past the end of a tensor are zeros and add nothing, but those of the next sequence would.
                     seen = diagonal + i <= row + j if causal else column + i < columns
-                    if Starts is not None:
-                        seen = seen and row + j < rows
-                    p[i, j] = T.if_then_else(seen, T.exp2(p[i, j] * (scale * LOG2E) - log2_sum[j]), 0)
+                    p[i, j] = T.if_then_else(seen, T.exp2(p[i, j] * (scale * LOG2E) - terms[0, j]), 0)
                 T.copy(p, p_narrow)
                 for i, j in T.Parallel(block_n, block_m):
-                    ds[i, j] = p[i, j] * (dp[i, j] - delta[j])
+                    ds[i, j] = p[i, j] * (dp[i, j] - terms[1, j])
                 T.copy(ds, ds_shared)
                 T.gemm(p_narrow, d_out, dv)
-                T.gemm(ds, q, dk)
                 T.gemm(ds_shared, k, dq, transpose_A=True, clear_accum=True)
+                # This one comes last so that it runs while dq is added.
+                T.gemm(ds, q, dk)
                 T.atomic_add(Sums[b, h, start + row, 0], dq)
         for i, j in T.Parallel(block_n, dim):
             dk[i, j] *= scale
@@ -122,13 +123,13 @@ def attention_gradients(
     return dQ, dK, dV
 
 
-def _tile(machine: Machine, dim: int) -> tuple[int, int]:
-    """Queries by keys."""
+def _tile(machine: Machine, size: int) -> tuple[int, int]:
+    """Queries by keys, for heads of `size` bytes."""
     if not machine.hopper:
-        return (64, 64) if dim <= 128 else (32, 32)
-    if dim <= 64:
+        return (64, 64) if size <= 256 else (32, 32)
+    if size <= 128:
         return 128, 128
-    return (64, 128) if dim <= 128 else (64, 64)
+    return (64, 128) if size <= 256 else (64, 64)
 
 
 def attention_backward(
@@ -149,6 +150,7 @@ def attention_backward(
     machine = machine_for(q, target)
     dim = check_heads(name, q, k, rank=4)
     check_packed(name, q, k, starts)
+    tile = _tile(machine, head_bytes(name, machine, q))
     return attention_gradients(machine)(
-        q, k, v, out, log_sum, d_out, starts, dtype_of(q), causal, scale_for(name, scale, dim), *_tile(machine, dim)
+        q, k, v, out, log_sum, d_out, starts, dtype_of(q), causal, scale_for(name, scale, dim), *tile
     )

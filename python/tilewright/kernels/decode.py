@@ -11,7 +11,7 @@ import tilewright.language as T
 from .._core import ArgumentError
 from ..kernel import TargetLike
 from . import _online_softmax as softmax
-from ._dispatch import Array, Machine, dtype_of, machine_for, program
+from ._dispatch import Array, dtype_of, machine_for, program
 from ._heads import check_heads, scale_for
 
 
@@ -60,9 +60,9 @@ def decode_step(
     block_n: int,
     splits: int,
     whole: bool,
-    stages: int = 2,
+    held: int,
 ) -> Any:
-    """Without `V`, the values are the first `value_dim` columns of the keys."""
+    """Without `V`, the values are the first `value_dim` columns of the keys. `held` columns of Q stay in registers."""
     heads, kv_heads, dim, page = T.const("heads, kv_heads, dim, page")
     batch, pages, most_pages = T.dynamic("batch, pages, most_pages")
     Q: T.Tensor((batch, heads, dim), dtype)
@@ -79,7 +79,7 @@ def decode_step(
     tiles = T.ceildiv(group, block_h)
 
     with T.Kernel(kv_heads * tiles, splits, batch, threads=128) as (tile, split, b):
-        q = T.alloc_shared((block_h, dim), dtype)
+        q = T.alloc_shared((block_h, dim - held), dtype)
         k = T.alloc_shared((block_n, dim), dtype)
         v = k if V is None else T.alloc_shared((block_n, value_dim), dtype)
         scores = T.alloc_fragment((block_h, block_n), T.float32)
@@ -91,12 +91,17 @@ def decode_step(
         length = T.min(Lengths[b], most_pages * page)
         steps = T.ceildiv(length, block_n)
 
-        T.copy(Q[b, head, 0], q)
+        T.copy(Q[b, head, held], q)
+        if held:
+            q_held = T.alloc_fragment((block_h, held), dtype)
+            T.copy(Q[b, head, 0], q_held)
         peak, total = softmax.begin(out)
-        for n in T.Pipelined(steps * split // splits, steps * (split + 1) // splits, num_stages=stages):
+        for n in T.Pipelined(steps * split // splits, steps * (split + 1) // splits, num_stages=3):
             first = n * block_n
             _load(K, Table, b, kv_head, first, length, k, whole)
-            T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+            T.gemm(q, k[:, held:], scores, transpose_B=True, clear_accum=True)
+            if held:
+                T.gemm(q_held, k[:, :held], scores, transpose_B=True)
             for i, j in T.Parallel(block_h, block_n):
                 scores[i, j] = T.if_then_else(first + j < length, scores[i, j], -T.infinity(T.float32))
             softmax.step(scores, peak, total, out, scale)
@@ -110,22 +115,27 @@ def decode_step(
             T.copy(scores, weights)
             T.gemm(weights, v[:, :value_dim], out)
         log_sum = softmax.finish(peak, total, out, scale)
-        end = head + block_h if group % block_h == 0 else (kv_head + 1) * group
+        rows = group - tile % tiles * block_h
+        for i, j in T.Parallel(block_h, value_dim):
+            if i < rows:
+                if splits > 1:
+                    Parts[b, split, head + i, j] = out[i, j]
+                else:
+                    Out[b, head + i, j] = out[i, j]
         if splits > 1:
-            T.copy(out, Parts[b, split, head:end, :])
-            T.copy(log_sum, LogSums[b, split, head:end])
-        else:
-            T.copy(out, Out[b, head:end, :])
+            for i in T.Parallel(block_h):
+                if i < rows:
+                    LogSums[b, split, head + i] = log_sum[i]
 
     if splits > 1:
         _join(Parts, LogSums, Out)
     return Out
 
 
-def _splits(machine: Machine, blocks: int, steps: int) -> int:
-    """The fewest parts of a sequence, a power of two, with which its blocks nearly fill their last wave."""
+def _splits(blocks: int, side_by_side: int, steps: int) -> int:
+    """The fewest parts of a sequence, a power of two, with which the blocks nearly fill their last wave."""
     splits = 1
-    while splits * 8 <= steps and splits < 128 and -blocks * splits % machine.processors > 0.1 * blocks * splits:
+    while splits * 8 <= steps and splits < 128 and -blocks * splits % side_by_side > 0.1 * blocks * splits:
         splits *= 2
     return splits
 
@@ -148,10 +158,26 @@ def _decode(
     block_h = 64 if machine.hopper else 16
     block_n = 64 if machine.hopper or dim <= 128 else 32
     blocks = batch * kv_heads * T.ceildiv(heads // kv_heads, block_h)
-    splits = _splits(machine, blocks, table.shape[-1] * page // block_n)
     whole = machine.hopper and page % block_n == 0
+    # Threads that gather keep the memory busy only if two blocks share a multiprocessor.
+    side_by_side = machine.processors * (2 if machine.gpu and not whole else 1)
+    splits = _splits(blocks, side_by_side, table.shape[-1] * page // block_n)
+    # Shared memory cannot feed wide queries to wgmma at its full rate, so a part of them stays in registers.
+    held = 256 if machine.hopper and dim > 512 else 0
     return decode_step(machine)(
-        q, k, v, table, lengths, dtype_of(q), scale_for(name, scale, dim), value_dim, block_h, block_n, splits, whole
+        q,
+        k,
+        v,
+        table,
+        lengths,
+        dtype_of(q),
+        scale_for(name, scale, dim),
+        value_dim,
+        block_h,
+        block_n,
+        splits,
+        whole,
+        held,
     )
 
 
