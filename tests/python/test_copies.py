@@ -1,6 +1,7 @@
 """T.copy and its relatives, element access, views and annotations."""
 
 import itertools
+import mmap
 
 import numpy as np
 import pytest
@@ -335,3 +336,42 @@ def test_a_view_that_fits_only_some_dynamic_sizes_is_checked_at_run_time(run):
     if run.kind != "cuda":  # There a failed assertion ends the process's CUDA context.
         with pytest.raises((tw.DeviceError, tw.SimulationError), match="as many bits"):
             run(last_row, [1], counting(10))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_tensor_of_more_than_2_to_the_31_elements(run, dynamic):
+    """Only the pages that are touched take memory."""
+    rows, columns = 70_000, 65_537
+    shape = T.dynamic("m, n") if dynamic else (rows, columns)
+
+    @T.prim_func
+    def bump_corner(X: T.Tensor(shape, "uint8"), Rows: T.Tensor((3,), "int32")):
+        with T.Kernel(3) as b:
+            row = Rows[b]
+            tile = T.alloc_shared((4, 100), "uint8")
+            T.copy(X[row, columns - 90], tile)
+            for i, j in T.Parallel(4, 100):
+                X[row + i, columns - 90 + j] = tile[i, j] + 1
+
+    x = np.frombuffer(mmap.mmap(-1, rows * columns), np.uint8).reshape(rows, columns)
+    starts = np.array([32_766, 65_534, rows - 2], np.int32)
+    for row in starts:
+        x[row : row + 4, -90:] = 6
+    run(bump_corner, [], x, starts)
+    for row in starts:
+        assert_array_equal(x[row : row + 4, -90:], 7)
+        assert not x[row : row + 4, :-90].any()
+
+
+def test_empty_tensor_is_never_touched(run):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def padded(X: T.Tensor((n,), "float32"), Out: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(64):
+                Out[i] = X[i] + X[n - 1] + 1.0
+            for i in T.Parallel(n):
+                X[i] = 0.0
+
+    assert_array_equal(run(padded, [1], np.empty(0, np.float32)), 1)

@@ -275,43 +275,6 @@ def test_tile_as_large_as_a_whole_stack():
     assert_array_equal(cpu(reverse, [1])(x), x[::-1])
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_tensor_of_more_than_2_to_the_31_elements(dynamic):
-    """Only the pages that are touched take memory."""
-    rows, columns = 70_000, 65_537
-    shape = T.dynamic("m, n") if dynamic else (rows, columns)
-
-    @T.prim_func
-    def bump_corner(X: T.Tensor(shape, "uint8"), row: T.int32):
-        with T.Kernel(1):
-            tile = T.alloc_shared((4, 100), "uint8")
-            T.copy(X[row, columns - 90], tile)
-            for i, j in T.Parallel(4, 100):
-                X[row + i, columns - 90 + j] = tile[i, j] + 1
-
-    kernel = cpu(bump_corner)
-    x = np.frombuffer(mmap.mmap(-1, rows * columns), np.uint8).reshape(rows, columns)
-    for row in (32_766, 65_534, rows - 2):
-        x[row : row + 4, -90:] = 6
-        kernel(x, row)
-        assert_array_equal(x[row : row + 4, -90:], 7)
-        assert not x[row : row + 4, :-90].any()
-
-
-def test_empty_tensor_is_never_touched():
-    n = T.dynamic("n")
-
-    @T.prim_func
-    def padded(X: T.Tensor((n,), "float32"), Out: T.Tensor((64,), "float32")):
-        with T.Kernel(1):
-            for i in T.Parallel(64):
-                Out[i] = X[i] + X[n - 1] + 1.0
-            for i in T.Parallel(n):
-                X[i] = 0.0
-
-    assert_array_equal(cpu(padded, [1])(np.empty(0, np.float32)), 1)
-
-
 def test_failed_assertion_raises_and_the_kernel_stays_usable():
     @T.prim_func
     def checked(X: T.Tensor((8, 16), "int32")):
