@@ -11,10 +11,13 @@ from typing import Any
 from .. import _core
 from . import dtypes
 from ._frame import Frame
-from ._rewrite import parameters_of, rewrite
+from ._rewrite import FRAME, parameters_of, rewrite
 from ._source import POSTPONED, Source, enclosing_variables
 from ._trace import Trace, builder, refuse
 from .values import Expr
+
+# Rewriting comes before the builder can count statements, and a longer function would take seconds.
+MAX_LINES = 20_000
 
 
 def _nested_code(code: types.CodeType) -> types.CodeType:
@@ -25,10 +28,13 @@ def _nested_code(code: types.CodeType) -> types.CodeType:
 def _rewritten(source: Source, outer_names: frozenset[str]) -> tuple[types.CodeType, dict[str, int]]:
     """The code that traces the function, and the line of each of its parameters."""
     code = source.code
+    length = max(line or 0 for _, _, line in code.co_lines()) - code.co_firstlineno + 1
+    if length > MAX_LINES:
+        refuse(f"'{code.co_name}' has {length} lines, but the limit is {MAX_LINES}; use loops or macros")
     try:
         function = source.parse()
         lines = {arg.arg: arg.lineno for arg in parameters_of(function.args)}
-        rewrite(source, function)
+        rewrite(source, function, outer_names)
         function.name = "_tw_function"
         # Inside a function with these parameters, the names are compiled as a closure's.
         module: Any = ast.parse(f"def _tw_outer({', '.join(sorted(outer_names))}): pass")
@@ -58,7 +64,8 @@ class Program:
         builder().at(self.source.line(lines.get(name, self.source.code.co_firstlineno)))
 
     def run(self, trace: Trace, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-        return self._traceable(Frame(trace, self.source), *args, **kwargs)
+        enclosing = self._cells[FRAME].cell_contents if FRAME in self._cells else None
+        return self._traceable(Frame(trace, self.source, enclosing), *args, **kwargs)
 
     @functools.cached_property
     def _traceable(self) -> types.FunctionType:
