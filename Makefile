@@ -15,7 +15,7 @@ CPP_FILES = $(shell find include src python/bindings tests benchmarks -name '*.c
 export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 
-.PHONY: build demo test lint format bench wheel clean build-packages lint-packages gpu-packages
+.PHONY: build demo test memcheck lint format bench wheel clean build-packages lint-packages gpu-packages
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core
@@ -27,6 +27,11 @@ test: build gpu-packages
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# compute-sanitizer comes with the CUDA toolkit. The tuner's tests fault on purpose, and the heavy ones make a million calls.
+memcheck: build gpu-packages
+	compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 $(BIN)/pytest --target cuda $(PYTEST_FLAGS) \
+		--ignore tests/python/test_tuning.py --ignore tests/python/test_heavy_use.py
 
 lint: build lint-packages
 	clang-format-19 --dry-run --Werror $(CPP_FILES)

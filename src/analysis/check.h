@@ -14,6 +14,9 @@ void check(const Function& function, const Kernel& kernel, Context& context);
 void check_convergence(const Function& function, const Kernel& kernel, Context& context);
 /// Refuses an access that provably lies outside its on-chip buffer.
 void check_accesses(const Function& function, const Kernel& kernel);
+
+/// Refuses a parallel loop whose iterations surely read and write one element.
+void check_updates(const Kernel& kernel);
 /// Notes choices of types, stages and threads that cost accuracy or speed.
 void note_pitfalls(const Function& function, const Kernel& kernel, Context& context);
 

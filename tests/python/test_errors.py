@@ -206,3 +206,14 @@ def test_a_compile_time_assertion_raises_while_tracing_and_leaves_no_state(load_
 def test_a_function_without_source_is_refused():
     with pytest.raises(tw.CompileError, match="the source of 'main' cannot be read"):
         exec(PREAMBLE, {"T": T})
+
+
+def test_parallel_iterations_that_update_one_element_are_refused(run):
+    @T.prim_func
+    def row_sums(X: T.Tensor((8, 64), "float32"), Out: T.Tensor((8,), "float32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(8, 64):
+                Out[i] += X[i, j]
+
+    with pytest.raises(tw.CompileError, match=r"every 'j' .* same element of 'Out'.*T\.reduce_sum"):
+        run.compile(row_sums)
