@@ -36,6 +36,13 @@ def operations(q: torch.Tensor, causal: bool) -> int:
     return (2 if causal else 4) * q.numel() * q.shape[1]
 
 
+def check_in_pieces(result: torch.Tensor, exact: torch.Tensor, tolerance: float) -> float:
+    """Under a causal mask, early tokens average few terms and are far larger, so each piece has its own usual size."""
+    pieces = max(len(exact) // 256, 1)
+    pairs = zip(result.tensor_split(pieces), exact.tensor_split(pieces), strict=True)
+    return max(check(ours, wanted, tolerance) for ours, wanted in pairs)
+
+
 def checked_heads(q: torch.Tensor) -> list[tuple[Any, ...]]:
     """The first head of the first sequence, and the last of the last."""
     return [(0, slice(None), 0), (len(q) - 1, slice(None), q.shape[2] - 1)]
@@ -49,7 +56,9 @@ def forward_on(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: str) -> 
     causal = mask == "causal"
 
     def check_result(out: torch.Tensor) -> float:
-        return max(check(out[at], exact_attention(q[at], k[at], v[at], causal), TOLERANCE) for at in checked_heads(q))
+        return max(
+            check_in_pieces(out[at], exact_attention(q[at], k[at], v[at], causal), TOLERANCE) for at in checked_heads(q)
+        )
 
     return Trial(
         lambda: kernels.attention(q, k, v, causal=causal),
@@ -81,7 +90,8 @@ def backward_on(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, d_out: torch.
             head = [x[at].float().requires_grad_() for x in (q, k, v)]
             exact = torch.autograd.grad(exact_attention(*head, causal), head, d_out[at].float())
             errors += [
-                check(ours[at], wanted, GRADIENT_TOLERANCE) for ours, wanted in zip(gradients, exact, strict=True)
+                check_in_pieces(ours[at], wanted, GRADIENT_TOLERANCE)
+                for ours, wanted in zip(gradients, exact, strict=True)
             ]
         return max(errors)
 
