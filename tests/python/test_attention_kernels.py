@@ -1,6 +1,7 @@
 """The library's attention and decode kernels, against NumPy in float64."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tilewright import kernels
 from tilewright.kernels._dispatch import machine_for
 from tilewright.kernels.attention import attention_forward
 from tilewright.kernels.attention_backward import attention_gradients
+from tilewright.kernels.decode import decode_step
 
 
 def normal(seed, *shape):
@@ -131,3 +133,13 @@ def test_planner_gives_each_strip_of_rows_a_warpgroup_unless_registers_run_out()
     backward = attention_gradients(hopper).compile(dim=128, block_m=64, block_n=128, **options)
     assert "512 consumer threads" in forward.explain()
     assert "256 consumer threads" in backward.explain()
+
+
+@pytest.mark.parametrize("dim", [64, 128])
+def test_two_blocks_that_are_planned_for_a_multiprocessor_fit_it(dim):
+    kernel = decode_step(machine_for(normal(0), "sim -arch=sm_90a")).compile(
+        **{"dtype": "float16", "scale": 1.0, "heads": 4, "kv_heads": 1, "dim": dim, "value_dim": dim, "page": 16},
+        **{"block_h": 64, "block_n": 64, "splits": 1, "whole": False, "held": 0},
+    )
+    assert "2 blocks on each multiprocessor" in kernel.explain()
+    assert int(re.search(r"(\d+) bytes of shared memory", kernel.get_host_source())[1]) <= 113 * 1024

@@ -81,7 +81,8 @@ Kernel lower_kernel(const Function& function, const Kernel& kernel, const Device
     Lowering attempt = laid_out;
     attempt.plan.spare_shared_bytes = std::max<int64_t>(spare, 0);
     run(kMemoryPasses, attempt);
-    const int64_t excess = attempt.kernel.launch.shared_bytes - device.shared_bytes;
+    const GpuLaunch& launch = attempt.kernel.launch;
+    const int64_t excess = launch.shared_bytes - device.shared_bytes_for(launch.blocks_per_multiprocessor);
     if (excess <= 0) {
       run(kThreadPasses, attempt);
       return attempt.kernel;

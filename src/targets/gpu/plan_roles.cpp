@@ -16,8 +16,6 @@ namespace {
 
 /// For the mbarriers, and for what alignment wastes.
 constexpr int64_t kOverheadBytes = 512;
-/// What the driver keeps of shared memory for each resident block.
-constexpr int64_t kReservedBytes = 1024;
 
 bool travel_together(const Feed& a, const Feed& b) {
   return a.tma_obstacle.empty() == b.tma_obstacle.empty() &&
@@ -60,7 +58,7 @@ void plan_stages(Lowering& lowering, RolePlan& roles) {
   const auto stages_in = [&](int64_t spare) { return 1 + floor_div(spare - kOverheadBytes, stage_bytes); };
 
   // A single consumer leaves the tensor cores idle between its products, unless another block fills the gaps.
-  const int64_t other_block = (lowering.device.shared_bytes + kReservedBytes) / 2;
+  const int64_t other_block = lowering.device.shared_bytes - lowering.device.shared_bytes_for(2);
   const bool is_narrow = std::all_of(plan.products.begin(), plan.products.end(), [&](const auto& product) {
     return product.second.wgmma_columns <= widest_wgmma(plan.threads, 2);
   });
