@@ -97,19 +97,21 @@ std::optional<Block> vector_move(const Function& function, const Expr& access, c
     return loads ? store(here, load(there, access->args[1]), span)
                  : store(there, cast(memory->buffer->dtype, load(here)), span);
   };
-  if (const int64_t width = vector_width(function, memory, group, facts); width > 1)
-    return for_each_run(group, width, span, [&](const Expr& first) { return move(memory, first, width); });
-
-  // A ragged edge, such as the end of a vector of odd length, needs single elements only in the run that it cuts.
+  const int64_t even = vector_width(function, memory, group, facts);
+  // A ragged edge, such as the end of a vector of odd length, needs narrow accesses only in the run that it cuts.
   const Expr unmasked = place(memory->buffer, indices_of(memory));
   const bool is_ragged = memory->buffer->scope == Scope::Global && !mask_of(memory)->reads_memory;
   const int64_t width = is_ragged ? vector_width(function, unmasked, group, facts) : 1;
-  if (width < 4) return std::nullopt;
+  if (width < 4 * even) {
+    if (even == 1) return std::nullopt;
+    return for_each_run(group, even, span, [&](const Expr& first) { return move(memory, first, even); });
+  }
   return for_each_run(group, width, span, [&](const Expr& first) {
     const Expr is_whole = holds_throughout(mask_of(memory), group.lane, first, width, facts);
-    const Stmt singly = repeat(
-        "w", width, LoopKind::Unrolled, [&](const Var& lane) { return Block{move(memory, first + lane, 1)}; }, span);
-    return make_stmt(If{is_whole, {move(unmasked, first, width)}, {singly}}, span);
+    const Stmt narrow = repeat(
+        "w", width / even, LoopKind::Unrolled,
+        [&](const Var& part) { return Block{move(memory, first + part * even, even)}; }, span);
+    return make_stmt(If{is_whole, {move(unmasked, first, width)}, {narrow}}, span);
   });
 }
 
