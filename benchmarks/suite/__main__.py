@@ -27,7 +27,7 @@ Shape = tuple[Any, ...]
 
 
 def parse_arguments(rows: list[Row]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, epilog=f"rows: {', '.join(row.name for row in rows)}")
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"rows: {'; '.join(row.name for row in rows)}")
     parser.add_argument("--rows", nargs="+", default=["*"], metavar="PATTERN", help="such as 'matmul*'")
     parser.add_argument("--fresh", type=int, metavar="SEED", help="draw new shapes, odd ones included")
     parser.add_argument("--count", type=int, default=10, help="of fresh shapes for each row")

@@ -1,24 +1,17 @@
 """The examples' attention kernels, as a first attempt would be written: fixed shapes, one tile size, and no options."""
 
-import pathlib
 import random
-import sys
 from typing import Any
 
 import torch
 
-import examples.gemm
+from examples.attention import attention
+from examples.attention_backward import attention_backward
+from examples.mla_decode import mla_decode
 from tilewright import kernels
 
 from . import attention as library
 from .cases import TFLOPS, Row, Trial, normal
-
-# The examples are scripts, which import their neighbours by name.
-sys.path.append(str(pathlib.Path(examples.gemm.__file__).parent))
-
-from examples.attention import attention
-from examples.attention_backward import attention_backward
-from examples.mla_decode import mla_decode
 
 
 def heads_first(*arrays: torch.Tensor) -> list[torch.Tensor]:

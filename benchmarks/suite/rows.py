@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 
 from examples.gemm import check
+from examples.rms_norm import rms_norm
 from tilewright import kernels
 
 from .cases import TERABYTES, Row, Trial, device_copy, normal
@@ -37,6 +38,12 @@ def norm(name: str, vectors: int, height: int, width: int) -> Trial:
     )
 
 
+def example_norm(height: int, width: int) -> Trial:
+    x, gain = normal(height, width, dtype=torch.float16), normal(width, dtype=torch.float16)
+    reference = torch.nn.functional.rms_norm
+    return against_copy(x, lambda: rms_norm(x, gain), lambda: reference(x.double(), (width,), gain.double(), eps=1e-6))
+
+
 def rope(tokens: int, heads: int, dim: int) -> Trial:
     x, angles = normal(tokens, heads, dim), normal(4096, dim // 2, dtype=torch.float32)
     cos, sin = angles.cos(), angles.sin()
@@ -49,9 +56,9 @@ def rope(tokens: int, heads: int, dim: int) -> Trial:
     return against_copy(x, lambda: kernels.rope(x, cos, sin, positions), exact)
 
 
-def draw(generator: random.Random) -> tuple[int, int]:
+def draw(generator: random.Random, widest: int = 131072) -> tuple[int, int]:
     step = generator.choice([1, 8, 128])
-    width = round(2 ** generator.uniform(10, 17) / step) * step
+    width = round(1024 * (widest / 1024) ** generator.random() / step) * step
     return ELEMENTS // width, width
 
 
@@ -65,6 +72,7 @@ SHAPES = [(ELEMENTS // width, width) for width in WIDTHS]
 ROWS = [
     Row("softmax", "copy", TERABYTES, 0.85, softmax, SHAPES, draw),
     Row("RMSNorm", "copy", TERABYTES, 0.85, functools.partial(norm, "rms_norm", 1), SHAPES, draw),
+    Row("RMSNorm, example", "copy", TERABYTES, None, example_norm, SHAPES[:4], functools.partial(draw, widest=8192)),
     Row("LayerNorm", "copy", TERABYTES, 0.85, functools.partial(norm, "layer_norm", 2), SHAPES, draw),
     Row("RoPE", "copy", TERABYTES, None, rope, [(32768, 32, 128), (131072, 8, 128)], draw_heads),
 ]
