@@ -77,9 +77,11 @@ def test_block_scaled_matmul(run):
     check("block-scaled", result, left @ right.T, BFLOAT)
 
 
-@pytest.mark.parametrize(("dtype", "group", "tolerance"), [("bfloat16", 128, BFLOAT), ("float16", 32, HALF)])
-def test_int4_matmul(run, dtype, group, tolerance):
-    M, N, K = 5, 72, 384
+@pytest.mark.parametrize(
+    ("dtype", "K", "group", "tolerance"), [("bfloat16", 4224, 128, BFLOAT), ("float16", 384, 32, HALF)]
+)
+def test_int4_matmul(run, dtype, K, group, tolerance):
+    M, N = 5, 72
     x, scales = normal(M, K, dtype=dtype), normal(K // group, N, dtype=dtype)
     nibbles = np.random.default_rng(0).integers(0, 16, (N, K), np.uint8)
     weights = ((wide(nibbles) - 8) * wide(scales).T.repeat(group, 1)).astype(dtype)

@@ -10,8 +10,8 @@ from tilewright import kernels
 from tilewright.kernels._dispatch import machine_for
 from tilewright.kernels.norms import _Blocking, _normalize
 
-# In registers: plain, padded, and starting before their row. Then in chunks, some of which are read twice.
-SHAPES = [(5, 1024, "float16"), (3, 777, "float32"), (3, 12_999, "float16"), (2, 65_534, "float32")]
+# In registers, with padding and without; then in chunks, some of which are read twice.
+SHAPES = [(5, 1024, "float16"), (3, 777, "float32"), (3, 14_000, "float16"), (2, 30_001, "float32")]
 TOLERANCES = {"float16": 2**-10, "float32": 1e-5}
 
 

@@ -8,18 +8,16 @@ from typing import NamedTuple
 from ..math import cdiv, next_power_of_2
 from ._dispatch import Machine
 
-# An H100's rates in one cycle, and its delays in cycles, fitted to timings of some 900 tilings of 35 shapes.
-_PRODUCT_BYTES = 4030
+# An H100's rates in one cycle, and its delays in cycles, fitted to timings of some 900 tilings of 39 shapes.
+_PRODUCT_BYTES = 4230
 """Multiply-adds of a multiprocessor, times the size of an element."""
-_SHARED_BYTES = 138
-_LOADED_BYTES = 64
-_CACHE_BYTES = 10900
-_MEMORY_BYTES = 1590
-_OVERLAP = 3.5
-"""Times that overlap combine as this norm, which lies between their sum and their maximum."""
-_CLUSTER_CYCLES = 3200
-_SECOND_LAUNCH_CYCLES = 4850
-_CYCLES_PER_PART = 0.002
+_SHARED_BYTES = 149
+_LOADED_BYTES = 71
+_CACHE_BYTES = 11400
+_MEMORY_BYTES = 1600
+_CLUSTER_CYCLES = 2900
+_SECOND_LAUNCH_CYCLES = 5100
+_CYCLES_PER_PART = 0.0016
 _CYCLES_PER_RESULT = {False: 0.19, True: 0.25}
 """By whether the tile is flipped."""
 
@@ -37,6 +35,16 @@ class Tiling(NamedTuple):
     flipped: bool = False
     """The block computes the transpose, since wgmma takes columns in eights, but rows only in sixty-fours."""
 
+    @property
+    def choices(self) -> dict[str, int]:
+        """What the planner cannot choose well without knowing the number of rows."""
+        return {} if self.cluster is None else {"cluster": self.cluster, "blocks_per_multiprocessor": 1}
+
+
+def _overlapped(power: float, *times: float) -> float:
+    """Between the sum of the times, at a power of 1, and their maximum."""
+    return sum(time**power for time in times) ** (1 / power)
+
 
 def _estimated_cycles(tiling: Tiling, processors: int, M: int, N: int, K: int, element_bytes: int) -> float:
     rows, columns, depth, splits, _, flipped = tiling
@@ -47,14 +55,13 @@ def _estimated_cycles(tiling: Tiling, processors: int, M: int, N: int, K: int, e
     waves, length = cdiv(tiles, processors), cdiv(K, depth * splits) * depth * element_bytes
     loaded = rows + columns
     read_by_wgmma = (columns if flipped else rows) + rows * columns / 64
-    step = max(rows * columns / _PRODUCT_BYTES, (loaded + read_by_wgmma) / _SHARED_BYTES, loaded / _LOADED_BYTES)
-    overlapping = (
-        waves * length * step,
-        tiles * length * (min(rows, columns) + max(rows, columns) / cluster) / _CACHE_BYTES,
-        (M + N) * K * element_bytes / _MEMORY_BYTES,
+    step = _overlapped(
+        8, rows * columns / _PRODUCT_BYTES, (loaded + read_by_wgmma) / _SHARED_BYTES, loaded / _LOADED_BYTES
     )
+    from_cache = tiles * length * (min(rows, columns) + max(rows, columns) / cluster) / _CACHE_BYTES
+    from_memory = (M + N) * K * element_bytes / _MEMORY_BYTES
     return (
-        sum(cycles**_OVERLAP for cycles in overlapping) ** (1 / _OVERLAP)
+        _overlapped(3.3, waves * length * step, from_cache, from_memory)
         + waves * rows * columns * _CYCLES_PER_RESULT[flipped]
         + (_SECOND_LAUNCH_CYCLES + splits * M * N * _CYCLES_PER_PART if splits > 1 else 0)
         + (_CLUSTER_CYCLES if cluster > 1 else 0)
@@ -99,6 +106,9 @@ def choose_tiling(
     if not machine.hopper or element_bytes == 4:
         rows = min(max(next_power_of_2(M), 16), 128 if element_bytes < 4 else 64)
         return Tiling(rows, 128, 64 // element_bytes)
+    # Over many waves the last one matters little, and the tile that draws the least power wins.
+    if M > 1024 and cdiv(M, 128) * cdiv(N, 256) > 6 * machine.processors:
+        return Tiling(128, 256, 128 // element_bytes, cluster=2)
     # Nearby heights share a choice, which saves both choosing and compiling.
     step = max(next_power_of_2(M) // 32, 8 if M <= 8 else 16)
     return _fastest(machine.processors, max(cdiv(M, step), 1) * step, N, K, element_bytes, column_step, plain)

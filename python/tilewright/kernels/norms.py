@@ -61,66 +61,42 @@ class _Blocking(NamedTuple):
     """How many chunks of a long row stay in shared memory. The rest are read again, from the cache."""
     blocks: int = 0
     """How many blocks share the long rows."""
-    unit: int = 1
 
 
 @program(out_idx=[-1], pass_configs={"tw.fast_math": True})
 def _normalize(name: str, width: int, dtype: str, has_gain: bool, has_bias: bool, blocking: _Blocking) -> Any:
     height = T.dynamic("height")
     rule = _RULES[name]
-    rows, columns, threads, kept, blocks, unit = blocking
-    chunks = T.ceildiv(width + unit - 1, columns)
+    rows, columns, threads, kept, blocks = blocking
+    chunks = T.ceildiv(width, columns)
     lowest = T.min_value("float32")
-
-    # Tiles start on a multiple of `unit` elements, a little before their row, so that any width moves in whole vectors.
-    def skew(row: Any) -> Any:
-        return row % unit * (width % unit) % unit
-
-    def in_row(row: Any, position: Any) -> Any:
-        return T.And(skew(row) <= position, position < skew(row) + width)
-
-    def index(row: Any, position: Any) -> tuple[Any, ...]:
-        return (row, position) if unit == 1 else (T.int64(row) * width // unit * unit + position,)
-
-    def read(X: Any, row: Any, position: Any) -> Any:
-        return T.if_then_else(in_row(row, position), X[index(row, position)], T.cast(0, dtype))
 
     def shifted(x: Any, centre: Any) -> Any:
         return T.float32(x) - centre if rule.centre else T.float32(x)
 
-    @T.macro
-    def write(Y: Any, row: Any, position: Any, x: Any, centre: Any, factor: Any, Gain: Any, Bias: Any) -> None:
-        column = position - skew(row)
+    def result(x: Any, centre: Any, factor: Any, Gain: Any, Bias: Any, column: Any) -> Any:
         y = rule.value(shifted(x, centre)) * factor
         y = y * Gain[column] if has_gain else y
-        y = y + Bias[column] if has_bias else y
-        if in_row(row, position):
-            Y[index(row, position)] = y
+        return y + Bias[column] if has_bias else y
 
     @T.macro
-    def fetch(X: Any, top: Any, left: Any, x: Any) -> None:
-        for i, j in T.Parallel(rows, columns):
-            x[i, j] = read(X, top + i, left + j)
-
-    @T.macro
-    def summarize(x: Any, top: Any, left: Any, count: Any) -> Any:
-        """The centre and the total of each row of a tile, of which `count` columns exist. The others hold zeros."""
+    def summarize(x: Any, count: Any) -> Any:
+        """The centre and the total of the first `count` columns of each row. The other columns hold zeros."""
         terms = T.alloc_fragment((rows, columns), "float32")
         centre = T.alloc_fragment((rows,), "float32")
         total = T.alloc_fragment((rows,), "float32")
         if rule.centre == "max":
             for i, j in T.Parallel(rows, columns):
-                terms[i, j] = T.if_then_else(in_row(top + i, left + j), T.float32(x[i, j]), lowest)
+                terms[i, j] = T.if_then_else(j < count, T.float32(x[i, j]), lowest)
             T.reduce_max(terms, centre, dim=1)
             for i in T.Parallel(rows):
                 centre[i] = T.max(centre[i], lowest)  # Else a chunk that is all -inf would give NaN.
         elif rule.centre == "mean":
             T.reduce_sum(x, centre, dim=1)
             for i in T.Parallel(rows):
-                centre[i] /= T.max(count, 1)
+                centre[i] /= count
         for i, j in T.Parallel(rows, columns):
-            term = rule.term(shifted(x[i, j], centre[i]))
-            terms[i, j] = T.if_then_else(in_row(top + i, left + j), term, 0.0) if rule.centre else term
+            terms[i, j] = T.if_then_else(j < count, rule.term(shifted(x[i, j], centre[i])), 0.0)
         T.reduce_sum(terms, total, dim=1)
         return centre, total
 
@@ -128,12 +104,12 @@ def _normalize(name: str, width: int, dtype: str, has_gain: bool, has_bias: bool
     def whole_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any) -> None:
         with T.Kernel(T.ceildiv(height, rows), threads=threads) as block:
             x = T.alloc_fragment((rows, columns), dtype)
-            fetch(X, block * rows, 0, x)
-            centre, factor = summarize(x, block * rows, 0, width)
+            T.copy(X[block * rows, 0], x)
+            centre, factor = summarize(x, width)
             for i in T.Parallel(rows):
                 factor[i] = rule.factor(factor[i], width, epsilon)
             for i, j in T.Parallel(rows, columns):
-                write(Y, block * rows + i, j, x[i, j], centre[i], factor[i], Gain, Bias)
+                Y[block * rows + i, j] = result(x[i, j], centre[i], factor[i], Gain, Bias, j)
 
     @T.macro
     def long_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any) -> None:
@@ -143,30 +119,30 @@ def _normalize(name: str, width: int, dtype: str, has_gain: bool, has_bias: bool
             x = T.alloc_fragment((1, columns), dtype)
             ahead = T.alloc_fragment((1, columns), dtype)
             centre, total = T.alloc_var("float32"), T.alloc_var("float32")
-            fetch(X, block, 0, ahead)
+            T.copy(X[block, 0], ahead)
             for row in T.serial(block, height + blocks, blocks):
                 old_centre, old_factor = centre, rule.factor(total, width, epsilon)
                 centre, total = lowest if rule.centre == "max" else 0, 0
                 for chunk in T.serial(chunks):
                     left = chunk * columns
                     T.copy(ahead, x)
-                    fetch(X, row + (chunk + 1) // chunks * blocks, (chunk + 1) % chunks * columns, ahead)
+                    T.copy(X[row + (chunk + 1) // chunks * blocks, (chunk + 1) % chunks * columns], ahead)
                     if chunk < kept:
                         if row >= blocks:
                             for j in T.Parallel(columns):
-                                write(Y, row - blocks, left + j, stash[chunk, j], old_centre, old_factor, Gain, Bias)
+                                y = result(stash[chunk, j], old_centre, old_factor, Gain, Bias, left + j)
+                                Y[row - blocks, left + j] = y
                         T.copy(x, stash[chunk, :])
                     if row < height:
-                        before = T.clamp(left - skew(row), 0, width)
-                        count = T.min(left + columns - skew(row), width) - before
-                        new_centre, new_total = summarize(x, row, left, count)
+                        count = T.min(width - left, columns)
+                        new_centre, new_total = summarize(x, count)
                         new = _Summary(new_centre[0], new_total[0], count)
-                        centre, total = rule.join(_Summary(centre, total, before), new)
+                        centre, total = rule.join(_Summary(centre, total, left), new)
                 factor = rule.factor(total, width, epsilon)
                 for chunk in T.serial(kept, chunks):
                     for j in T.Parallel(columns):
-                        position = chunk * columns + j
-                        write(Y, row, position, read(X, row, position), centre, factor, Gain, Bias)
+                        column = chunk * columns + j
+                        Y[row, column] = result(X[row, column], centre, factor, Gain, Bias, column)
 
     @T.prim_func
     def normalize(
@@ -176,36 +152,46 @@ def _normalize(name: str, width: int, dtype: str, has_gain: bool, has_bias: bool
         epsilon: T.float32,
         Y: T.Tensor((height, width), dtype),
     ) -> None:
-        source, result = (tensor if unit == 1 else T.reshape(tensor, (T.int64(height) * width,)) for tensor in (X, Y))
-        (long_rows if kept else whole_rows)(source, Gain, Bias, epsilon, result)
+        (long_rows if kept else whole_rows)(X, Gain, Bias, epsilon, Y)
 
     return normalize
 
 
+def _chunked(machine: Machine, vectors: int, vector: int, aligned: bool) -> _Blocking:
+    """For a row of so many 16-byte vectors, of `vector` elements each, that registers cannot hold."""
+    # Narrow loads keep fewer bytes in flight, which a second block on each multiprocessor makes up for.
+    threads, resident = (512, 1) if aligned else (256, 2)
+    per_thread = (
+        cdiv(vectors, threads * cdiv(vectors, 8 * threads)) if machine.hopper and aligned and vectors > 8192 else 4
+    )
+    room = (224 << 10) // resident if machine.hopper else 32 << 10
+    chunk = per_thread * threads
+    kept = min(cdiv(vectors, chunk), room // (16 * chunk))
+    return _Blocking(1, chunk * vector, threads, kept, resident * machine.processors)
+
+
 @functools.cache
-def _choose_blocking(machine: Machine, width: int, element_bytes: int, has_bias: bool = False) -> _Blocking:
+def _choose_blocking(machine: Machine, width: int, element_bytes: int, has_gain: bool, has_bias: bool) -> _Blocking:
+    """The limits are where timings on an H100 cross. Gains and biases take registers, and leave room for less."""
     vector = 16 // element_bytes
-    unit = vector if machine.gpu and width > 8192 and width % vector != 0 else 1
-    vectors = cdiv(width + unit - 1, vector)
-    if vectors > 5120:
-        room = (224 if machine.hopper else 32) << 10
-        per_thread = min(cdiv(vectors, 4 * 512), 8 if machine.hopper and unit == 1 and not has_bias else 4)
-        kept = min(cdiv(vectors, per_thread * 512), room // (per_thread * 512 * 16))
-        return _Blocking(1, per_thread * 512 * vector, 512, kept, machine.processors, unit)
-    # The threads of a row, and the rows of a block, that keep the most bytes in flight in the fewest registers.
+    vectors, aligned = cdiv(width, vector), width % vector == 0
+    if vectors > (5632 if aligned and not has_gain and not has_bias else 5120):
+        return _chunked(machine, vectors, vector, aligned)
     if vectors <= 1024:
         threads = max(next_power_of_2(cdiv(vectors, 4)), 32)
         rows = max(128 // threads, 1)
+    elif aligned and has_bias and 1536 < vectors <= 2560:
+        threads, rows = 256, 2
     else:
-        threads, rows = (512, 1) if vectors > 3072 else (256, 2 if 1536 < vectors <= 2048 else 1)
-    return _Blocking(rows, cdiv(vectors, threads) * threads * vector, rows * threads, unit=unit)
+        threads, rows = 256 if vectors <= (3072 if aligned and not has_bias else 2048) else 512, 1
+    return _Blocking(rows, cdiv(vectors, threads) * threads * vector, rows * threads)
 
 
 def _run(name: str, x: Array, gain: Array, bias: Array, epsilon: float, target: TargetLike | None) -> Array:
     machine, dtype, shape = machine_for(x, target), dtype_of(x), tuple(x.shape)
     require(dtype in ("float32", "float16", "bfloat16"), f"{name} takes float32, float16 or bfloat16, but got {dtype}")
     require(len(shape) > 0 and shape[-1] > 0, f"{name} needs rows of at least one element, but got the shape {shape}")
-    blocking = _choose_blocking(machine, shape[-1], x.dtype.itemsize, bias is not None)
+    blocking = _choose_blocking(machine, shape[-1], x.dtype.itemsize, gain is not None, bias is not None)
     kernel = _normalize(machine)(name, shape[-1], dtype, gain is not None, bias is not None, blocking)
     if len(shape) == 2:
         return kernel(x, gain, bias, epsilon)

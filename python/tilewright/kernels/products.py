@@ -20,6 +20,19 @@ _BAND = 16
 _FAST_MATH = {"tw.fast_math": True}
 
 
+@T.macro
+def add_parts(Parts: Any, C: Any, finish: Callable[[Any, Any, Any], Any]) -> None:
+    """Joins a sum that blocks have shared, in a fixed order so that results repeat. `finish` also takes the indices."""
+    with T.Kernel(C.shape[0], T.ceildiv(C.shape[1], 512), threads=128) as (row, bx):
+        sums = T.alloc_fragment((512,), "float32")
+        T.clear(sums)
+        for part in T.unroll(Parts.shape[0]):
+            for j in T.Parallel(512):
+                sums[j] += Parts[part, row, bx * 512 + j]
+        for j in T.Parallel(512):
+            C[row, bx * 512 + j] = finish(sums[j], row, bx * 512 + j)
+
+
 @program(out_idx=[-1], pass_configs=_FAST_MATH)
 def _matmul(
     N: int,
@@ -75,16 +88,8 @@ def _matmul(
                 else:
                     C[top + i, left + j] = finish(total, scale, Bias, Residual, top + i, left + j)
 
-        # The parts are summed in a fixed order, so that results repeat exactly.
         if splits > 1:
-            with T.Kernel(M, T.ceildiv(N, 512), threads=128) as (row, bx):
-                sums = T.alloc_fragment((512,), "float32")
-                T.clear(sums)
-                for part in T.unroll(splits):
-                    for j in T.Parallel(512):
-                        sums[j] += Parts[part, row, bx * 512 + j]
-                for j in T.Parallel(512):
-                    C[row, bx * 512 + j] = finish(sums[j], scale, Bias, Residual, row, bx * 512 + j)
+            add_parts(Parts, C, lambda total, row, column: finish(total, scale, Bias, Residual, row, column))
 
     return matmul
 
@@ -120,7 +125,7 @@ def matmul(
     out_dtype = _result_dtype(dtype) if out_dtype is None else T.dtype(out_dtype)
     tiling = choose_tiling(machine, M, N, K, a.dtype.itemsize, column_step=16 if transpose_b else 32)
     epilogue = scale is not None, bias is not None, activation, residual is not None
-    kernel = _matmul(machine, cluster=tiling.cluster)(N, K, dtype, out_dtype, transpose_b, *epilogue, tiling)
+    kernel = _matmul(machine, **tiling.choices)(N, K, dtype, out_dtype, transpose_b, *epilogue, tiling)
     return kernel(a, b, 1.0 if scale is None else scale, bias, residual)
 
 
@@ -166,7 +171,7 @@ def gated_matmul(
     N, K = gate.shape
     both = choose_tiling(machine, x.shape[0], 2 * N, K, x.dtype.itemsize, column_step=32, plain=True)
     tiling = both._replace(columns=both.columns // 2)
-    return _gated_matmul(machine, cluster=tiling.cluster)(N, K, dtype, activation, tiling)(x, gate, up)
+    return _gated_matmul(machine, **tiling.choices)(N, K, dtype, activation, tiling)(x, gate, up)
 
 
 @program(out_idx=[-1])

@@ -6,6 +6,7 @@ from .. import language as T
 from ..kernel import TargetLike
 from ..math import cdiv, next_power_of_2
 from ._dispatch import Array, Machine, dtype_of, machine_for, program, require, require_ranks
+from .products import add_parts
 
 _BLOCK = 128
 """The side of a block of 8-bit floats that share a scale."""
@@ -83,7 +84,7 @@ def block_scaled_matmul(
     require(dtype.startswith("float8"), f"block_scaled_matmul multiplies 8-bit floats, but got {dtype}")
     block_m = 128 if machine.hopper and cdiv(M, 64) * cdiv(N, _BLOCK) > machine.processors and M > 64 else 64
     parts = 2 if machine.hopper and cdiv(M, block_m) * cdiv(N, _BLOCK) > machine.processors else 1
-    factory = _block_scaled_matmul(machine, cluster=2 if M > 8 * block_m else 1)
+    factory = _block_scaled_matmul(machine, cluster=2 if M > 8 * block_m else 1, blocks_per_multiprocessor=1)
     return factory(N, K, dtype, T.dtype(out_dtype), block_m, parts)(a, b, a_scales, b_scales)
 
 
@@ -93,12 +94,14 @@ class _Int4Tiling(NamedTuple):
     depth: int
     slab: int
     """How much of the depth is unpacked at a time."""
+    splits: int = 1
 
 
 @program(out_idx=[-1])
 def _int4_matmul(N: int, K: int, group: int, dtype: str, tiling: _Int4Tiling) -> Any:
     M = T.dynamic("M")
-    block_m, block_n, block_k, slab = tiling
+    block_m, block_n, block_k, slab, splits = tiling
+    steps = T.ceildiv(K, block_k * splits)
 
     @T.prim_func
     def int4_matmul(
@@ -107,7 +110,8 @@ def _int4_matmul(N: int, K: int, group: int, dtype: str, tiling: _Int4Tiling) ->
         Scales: T.Tensor((T.ceildiv(K, group), N), dtype),
         Y: T.Tensor((M, N), dtype),
     ) -> None:
-        with T.Kernel(T.ceildiv(N, block_n), T.ceildiv(M, block_m), threads=128) as (bx, by):
+        Parts = T.alloc_global((splits, M, N), "float32") if splits > 1 else T.reshape(Y, (1, M, N))
+        with T.Kernel(T.ceildiv(N, block_n), T.ceildiv(M, block_m), splits, threads=128) as (bx, by, split):
             x = T.alloc_shared((block_m, block_k), dtype)
             packed = T.alloc_shared((block_n, block_k // 2), "uint8")
             scales = T.alloc_shared((T.ceildiv(block_k, group), block_n), dtype)
@@ -115,7 +119,8 @@ def _int4_matmul(N: int, K: int, group: int, dtype: str, tiling: _Int4Tiling) ->
             # The product is transposed, because tensor cores take only their first operand from registers.
             y = T.alloc_fragment((block_n, block_m), "float32")
             T.clear(y)
-            for k in T.Pipelined(T.ceildiv(K, block_k), num_stages=3):
+            for step in T.Pipelined(steps, num_stages=3):
+                k = split * steps + step
                 T.copy(X[by * block_m, k * block_k], x)
                 T.copy(Packed[bx * block_n, k * block_k // 2], packed)
                 T.copy(Scales[k * block_k // group, bx * block_n], scales)
@@ -125,12 +130,14 @@ def _int4_matmul(N: int, K: int, group: int, dtype: str, tiling: _Int4Tiling) ->
                         weights[i, j] = T.cast(nibble - 8, dtype) * scales[(first + j) // group, i]
                     T.gemm(weights, x[:, first : first + slab], y, transpose_B=True)
             for i, j in T.Parallel(block_n, block_m):
-                Y[by * block_m + j, bx * block_n + i] = y[i, j]
+                Parts[split, by * block_m + j, bx * block_n + i] = y[i, j]
+        if splits > 1:
+            add_parts(Parts, Y, lambda total, row, column: total)
 
     return int4_matmul
 
 
-def _int4_tiling(machine: Machine, M: int, N: int) -> _Int4Tiling:
+def _int4_tiling(machine: Machine, M: int, N: int, K: int) -> _Int4Tiling:
     rows = min(max(next_power_of_2(M), 8), 256 if machine.hopper else 64)
     if not machine.hopper:
         return _Int4Tiling(rows, 128, 128, 128)
@@ -138,7 +145,8 @@ def _int4_tiling(machine: Machine, M: int, N: int) -> _Int4Tiling:
         return _Int4Tiling(rows, 128, 256 if rows == 64 else 128, 128)
     # Memory is fastest in long runs along K, and with the fewest tiles that still reach most multiprocessors.
     columns = min((256, 128, 64), key=lambda columns: cdiv(cdiv(N, columns), machine.processors) * columns)
-    return _Int4Tiling(rows, columns, 512, 32768 // columns)
+    splits = max(min(machine.processors // max(cdiv(N, columns), 1), K // 2048), 1)
+    return _Int4Tiling(rows, columns, 512, 32768 // columns, splits)
 
 
 def int4_matmul(x: Array, packed: Array, scales: Array, *, group: int = 128, target: TargetLike | None = None) -> Array:
@@ -152,5 +160,5 @@ def int4_matmul(x: Array, packed: Array, scales: Array, *, group: int = 128, tar
     require(dtype in ("float16", "bfloat16"), f"int4_matmul: 'x' must be float16 or bfloat16, but is {dtype}")
     require(K % 2 == 0, f"int4_matmul: 'x' must have an even number of columns, but has {K}")
     require(group >= 16 and group & (group - 1) == 0, f"int4_matmul: group must be a power of two from 16, not {group}")
-    tiling = _int4_tiling(machine, M, N)
-    return _int4_matmul(machine, cluster=1)(N, K, group, dtype, tiling)(x, packed, scales)
+    tiling = _int4_tiling(machine, M, N, K)
+    return _int4_matmul(machine, cluster=1, blocks_per_multiprocessor=1)(N, K, group, dtype, tiling)(x, packed, scales)
