@@ -28,10 +28,12 @@ test: build gpu-packages
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
-# compute-sanitizer comes with the CUDA toolkit. The tuner's tests fault on purpose, and the heavy ones make a million calls.
+# compute-sanitizer comes with the CUDA toolkit. Pooled memory would hide overruns from it. The tuner's tests fault on
+# purpose, and the others left out spend their time in other libraries or in a million calls.
 memcheck: build gpu-packages
-	compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 $(BIN)/pytest --target cuda $(PYTEST_FLAGS) \
-		--ignore tests/python/test_tuning.py --ignore tests/python/test_heavy_use.py
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 \
+		$(BIN)/pytest --target cuda -k cuda $(PYTEST_FLAGS) \
+		$(patsubst %,--ignore tests/python/test_%.py,tuning profiler heavy_use streams torch export)
 
 lint: build lint-packages
 	clang-format-19 --dry-run --Werror $(CPP_FILES)

@@ -1,6 +1,7 @@
 """Times the examples' own source on the GPU, compiled by Tilewright and by TileLang if that is installed.
 
 Each compiler runs in a process of its own. They take turns on each example, and their results must agree.
+Examples that only call the kernel library are left out.
 
 Run it from the repository's root: python -m benchmarks.examples
 """
@@ -53,16 +54,6 @@ def mla_decode(module: Any) -> Callable[[], Any]:
     return partial(module.mla_decode(64, 128, 4096), normal(64, 128, 576), normal(64, 4096, 576), lengths)
 
 
-def dequantize_gemm(module: Any) -> Callable[[], Any]:
-    packed = normal(8192, 2048).view(torch.uint8)[:, ::2].contiguous()
-    return partial(module.dequantize_gemm(2048, 8192, 4096), normal(2048, 4096), packed, normal(8192, 32) / 8)
-
-
-def grouped_gemm(module: Any) -> Callable[[], Any]:
-    offsets = torch.tensor([0, 900, 900, 3000, 3500, 5000, 6100, 8000, 8192], dtype=torch.int32, device="cuda")
-    return partial(module.grouped_gemm, normal(8192, 4096), normal(8, 4096, 2048), offsets)
-
-
 CASES: dict[str, Callable[[Any], Callable[[], Any]]] = {
     "gemm": gemm,
     "gemv": lambda module: partial(module.gemv(16384, 8192), normal(16384, 8192), normal(8192)),
@@ -71,8 +62,6 @@ CASES: dict[str, Callable[[Any], Callable[[], Any]]] = {
     "attention_backward": attention_backward,
     "block_sparse_attention": block_sparse_attention,
     "mla_decode": mla_decode,
-    "dequantize_gemm": dequantize_gemm,
-    "grouped_gemm": grouped_gemm,
     "convolution": lambda module: partial(module.convolution, normal(128, 28, 28, 256), normal(3, 3, 256, 256)),
     "linear_attention": lambda module: partial(module.linear_attention, *(x / 8 for x in heads(8192, 64, 128))),
     "rms_norm": lambda module: partial(module.rms_norm, normal(32768, 4096), normal(4096)),
