@@ -138,8 +138,18 @@ def test_planner_gives_each_strip_of_rows_a_warpgroup_unless_registers_run_out()
 @pytest.mark.parametrize("dim", [64, 128])
 def test_two_blocks_that_are_planned_for_a_multiprocessor_fit_it(dim):
     kernel = decode_step(machine_for(normal(0), "sim -arch=sm_90a")).compile(
-        **{"dtype": "float16", "scale": 1.0, "heads": 4, "kv_heads": 1, "dim": dim, "value_dim": dim, "page": 16},
-        **{"block_h": 64, "block_n": 64, "splits": 1, "whole": False, "held": 0},
+        dtype="float16",
+        scale=1.0,
+        heads=4,
+        kv_heads=1,
+        dim=dim,
+        value_dim=dim,
+        page=16,
+        block_h=64,
+        block_n=64,
+        splits=1,
+        whole=False,
+        held=0,
     )
     assert "2 blocks on each multiprocessor" in kernel.explain()
     assert int(re.search(r"(\d+) bytes of shared memory", kernel.get_host_source())[1]) <= 113 * 1024
