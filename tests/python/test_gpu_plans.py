@@ -331,3 +331,15 @@ def test_a_replicated_loop_updates_a_fragment_that_other_threads_hold(run):
     x = integers(32, 32, dtype=FLOAT)
     rows = x.sum(axis=1) + x.sum(axis=0)
     assert_array_equal(run(main, [1], x), x + rows[:, None] * 100 + x.sum(axis=0) + rows)
+
+
+def test_long_share_of_a_thread_stays_a_loop(run):
+    @T.prim_func
+    def double(X: T.Tensor((100, 48), FLOAT), Y: T.Tensor((100, 48), FLOAT)):
+        with T.Kernel(1, threads=2):
+            for i, j in T.Parallel(100, 48):
+                Y[i, j] = X[i, j] * 2
+
+    assert "#pragma unroll 1\n" in tw.lower(double, {"kind": "cuda", "arch": HOPPER}).kernel_source
+    x = integers(100, 48, dtype=FLOAT)
+    assert_array_equal(run(double, [1], x), 2 * x)

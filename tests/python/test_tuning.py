@@ -394,7 +394,7 @@ def test_a_sweep_is_spread_over_threads(run):
 
 def test_a_sweep_is_spread_over_a_dask_cluster(run):
     needs_processes(run)
-    from distributed import Client, LocalCluster
+    distributed = pytest.importorskip("distributed")
 
     on_loopback = {
         "host": "127.0.0.1",
@@ -402,10 +402,10 @@ def test_a_sweep_is_spread_over_a_dask_cluster(run):
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with (
-        LocalCluster(
+        distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, env={"OMP_NUM_THREADS": str(tw._core.cpu_thread_count())}, **on_loopback
         ) as cluster,
-        Client(cluster) as client,
+        distributed.Client(cluster) as client,
     ):
         check_spread(run, client.get_executor())
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 4

@@ -97,7 +97,18 @@ class IterationLowering {
     };
     if (holds_fragments || groups <= kMostUnrolledGroups)
       return {repeat("g", groups, LoopKind::Share, lower_one, span_)};
-    return {share({repeat("g", groups, LoopKind::Serial, lower_one, span_)}, span_)};
+    // Left to itself, the CUDA compiler would unroll hundreds of groups. A few at a time keep enough loads in flight.
+    const int64_t together = std::gcd(groups, 4);
+    const auto lower_some = [&](const Var& round) {
+      const Var index = make_var("g");
+      const auto lower_next = [&](const Var& step) {
+        Block one{make_stmt(Let{index, round * together + step}, span_)};
+        append(one, lower_one(index));
+        return one;
+      };
+      return Block{repeat("step", together, LoopKind::Unrolled, lower_next, span_)};
+    };
+    return {share({repeat("round", groups / together, LoopKind::Pipelined, lower_some, span_)}, span_)};
   }
 
  private:

@@ -20,7 +20,8 @@ int64_t unrolled_size(const Block& block) {
 }
 
 /// Unrolls short loops that index local arrays, which stay in registers only if their indices are constants.
-std::optional<Block> unroll_over_registers(const Stmt& stmt) {
+/// Keeps loops with large bodies rolled, since the CUDA compiler would spend minutes on their copies.
+std::optional<Block> choose_unrolling(const Stmt& stmt) {
   constexpr int64_t kMostStatements = 2048;
   const auto* loop = as<For>(stmt);
   if (loop == nullptr || loop->kind != LoopKind::Serial) return std::nullopt;
@@ -29,10 +30,12 @@ std::optional<Block> unroll_over_registers(const Stmt& stmt) {
     indexes_registers |= expr->op == Op::Place && expr->buffer->scope == Scope::Local && uses(expr, loop->var);
   });
   const std::optional<int64_t> steps = as_int(loop->end - loop->begin);
-  if (!indexes_registers || !steps || *steps * unrolled_size(loop->body) > kMostStatements) return std::nullopt;
-  For unrolled = *loop;
-  unrolled.kind = LoopKind::Unrolled;
-  return Block{make_stmt(unrolled, stmt->span)};
+  const int64_t size = unrolled_size(loop->body);
+  const bool unrolls = indexes_registers && steps && *steps * size <= kMostStatements;
+  if (!unrolls && size <= kMostStatements / 4) return std::nullopt;
+  For marked = *loop;
+  marked.kind = unrolls ? LoopKind::Unrolled : LoopKind::Pipelined;
+  return Block{make_stmt(marked, stmt->span)};
 }
 
 class TileLowering {
@@ -47,8 +50,8 @@ class TileLowering {
       prologue_.push_back(when(eq(kernel.thread, map * kWarp % kernel.threads),
                                {instruction(Opcode::PrefetchTensorMap, {integer(map)})}));
     }
-    append(prologue_, rewrite(rewrite_exprs(body, [&](const Expr& expr) { return whole_in_registers(expr); }),
-                              unroll_over_registers));
+    append(prologue_,
+           rewrite(rewrite_exprs(body, [&](const Expr& expr) { return whole_in_registers(expr); }), choose_unrolling));
     return prologue_;
   }
 
