@@ -29,10 +29,10 @@ test: build gpu-packages
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 # compute-sanitizer comes with the CUDA toolkit. Pooled memory would hide overruns from it. The tuner's tests fault on
-# purpose, and the others left out spend their time in other libraries or in a million calls.
+# purpose, and the others left out launch no kernel, or spend their time in other libraries or in a million calls.
 memcheck: build gpu-packages
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 \
-		$(BIN)/pytest --target cuda -k cuda $(PYTEST_FLAGS) \
+		$(BIN)/pytest --target cuda -k "cuda and not without_a_gpu" $(PYTEST_FLAGS) \
 		$(patsubst %,--ignore tests/python/test_%.py,tuning profiler heavy_use streams torch export)
 
 lint: build lint-packages

@@ -39,7 +39,7 @@ class Consumers {
   std::optional<Block> streamed(const Stmt& loop);
   /// For a loop that starts and ends with a product: the last one is issued in the next round, behind the first, so
   /// that the scalar work between them runs under it. Nothing if that is not safe, or registers do not allow it.
-  std::optional<Block> rotated(const Stmt& loop);
+  std::optional<Block> rotated(const Stmt& stmt);
 
   Lowering& lowering_;
   const std::deque<Ring>& rings_;
