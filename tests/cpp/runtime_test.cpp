@@ -83,8 +83,10 @@ class CopyCall : public testing::Test {
 
   Conditions conditions(std::array<int64_t, 2> shape, uint64_t in, uint64_t out, DLDevice out_device = {kDLCUDA, 0}) {
     Call call(signature);
-    call.set_tensor(0, {nullptr, {kDLCUDA, 0}, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, in});
-    call.set_tensor(1, {nullptr, out_device, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, out});
+    // Nothing reads through it, and the addresses are offsets from it.
+    void* const base = reinterpret_cast<void*>(uintptr_t{4096});
+    call.set_tensor(0, {base, {kDLCUDA, 0}, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, in});
+    call.set_tensor(1, {base, out_device, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, out});
     call.finish();
     return call.conditions();
   }
