@@ -146,7 +146,7 @@ def test_the_builds_of_the_compiler_and_of_nvrtc_are_in_the_key(start, tmp_path)
     def copy_with_another_build(library, into):
         into.mkdir(parents=True, exist_ok=True)
         with open(shutil.copy(library, into), "r+b") as copy:
-            copy.seek(copy.read(4096).index(b"\3\0\0\0GNU\0") + 8)
+            copy.seek(copy.read().index(b"\x14\0\0\0\3\0\0\0GNU\0") + 12)
             copy.write(b"another!")
 
     code = f"print(check(), tw.compile(scale(), target='{HOPPER}').from_cache)"
