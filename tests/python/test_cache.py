@@ -59,14 +59,14 @@ def program(load_source):
 def start(folder, tmp_path):
     """Starts a process that runs `PROGRAM`, then the code, with the test's cache."""
 
-    def start(code, **environment):
+    def start(code, package_folder=PACKAGE.parent, **environment):
         script = tmp_path / f"script{len(os.listdir(tmp_path))}.py"
         script.write_text(PROGRAM + code)
-        environment = (
-            os.environ | {"PYTHONPATH": str(PACKAGE.parent), "TILEWRIGHT_CACHE_DIR": str(folder)} | environment
-        )
+        path = os.pathsep.join([str(package_folder), *sys.path])
+        environment = os.environ | {"PYTHONPATH": path, "TILEWRIGHT_CACHE_DIR": str(folder)} | environment
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return subprocess.Popen([sys.executable, script], env=environment, text=True, **pipes)
+        # Without -S, the import hook of an editable installation would win over the path.
+        return subprocess.Popen([sys.executable, "-S", script], env=environment, text=True, **pipes)
 
     return start
 
@@ -154,16 +154,16 @@ def test_the_builds_of_the_compiler_and_of_nvrtc_are_in_the_key(start, tmp_path)
 
     moved = tmp_path / "moved"
     shutil.copytree(PACKAGE, moved / "tilewright", ignore=shutil.ignore_patterns("*.a"))
-    assert output_of(start(code, PYTHONPATH=str(moved))) == "True True"
+    assert output_of(start(code, package_folder=moved)) == "True True"
 
     nvrtc = Path(_core.nvrtc_path(tw.kernel._settings(None, None).cuda_toolkits))
     copy_with_another_build(nvrtc, moved / "nvidia/cu13/lib")
     for builtins in nvrtc.parent.glob("libnvrtc-builtins.so.*"):
         (moved / "nvidia/cu13/lib" / builtins.name).symlink_to(builtins)
-    assert output_of(start(code, PYTHONPATH=str(moved))) == "True False"
+    assert output_of(start(code, package_folder=moved)) == "True False"
 
     copy_with_another_build(PACKAGE / "libtilewright.so", moved / "tilewright")
-    assert output_of(start("print(check())", PYTHONPATH=str(moved))) == "False"
+    assert output_of(start("print(check())", package_folder=moved)) == "False"
     shutil.rmtree(moved)
 
 
