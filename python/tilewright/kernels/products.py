@@ -177,7 +177,7 @@ def gated_matmul(
 @program(out_idx=[-1])
 def _grouped_matmul(groups: int, N: int, K: int, dtype: str, transpose_w: bool, tiling: Tiling) -> Any:
     M = T.dynamic("M")
-    block_m, block_n, block_k, *_ = tiling
+    block_m, block_n, block_k = tiling[:3]
     w_shape, w_tile = ((N, K), (block_n, block_k)) if transpose_w else ((K, N), (block_k, block_n))
 
     @T.prim_func
@@ -195,8 +195,8 @@ def _grouped_matmul(groups: int, N: int, K: int, dtype: str, transpose_w: bool, 
             w = T.alloc_shared(w_tile, dtype)
             y = T.alloc_fragment((block_m, block_n), "float32")
             group = T.alloc_var("int32", groups)
-            first = T.alloc_var("int32")
-            tiles_before = T.alloc_var("int32")
+            first = T.alloc_var("int32", 0)
+            tiles_before = T.alloc_var("int32", 0)
             # With no early exit, the loads of all the offsets are in flight together.
             for g in T.serial(groups):
                 tiles = T.ceildiv(Offsets[g + 1] - Offsets[g], block_m)
@@ -213,7 +213,10 @@ def _grouped_matmul(groups: int, N: int, K: int, dtype: str, transpose_w: bool, 
                     T.copy(X[top, k], x)
                     T.copy(W[expert, left, k] if transpose_w else W[expert, k, left], w)
                     T.gemm(x, w, y, transpose_B=transpose_w)
-                T.copy(y, Y[top : Offsets[expert + 1], left : left + block_n])
+                end = Offsets[expert + 1]
+                for i, j in T.Parallel(block_m, block_n):
+                    if top + i < end:
+                        Y[top + i, left + j] = y[i, j]
 
     return grouped_matmul
 
