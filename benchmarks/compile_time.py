@@ -7,8 +7,6 @@ Run it from the repository's root: python -m benchmarks.compile_time
 """
 
 import argparse
-import importlib
-import importlib.util
 import json
 import os
 import statistics
@@ -18,15 +16,16 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import tilewright as tw
+from benchmarks import compilers
+
 KERNELS = ("gemm", "attention")
 SIZES = (4096, 8192)
 
 
 def tile_compiler(package: str, kernel: str) -> Callable[[int], object]:
     """Both packages are given the examples' own source."""
-    tw = sys.modules["tilewright"] = importlib.import_module(package)
-    sys.modules["tilewright.language"] = importlib.import_module(f"{package}.language")
-    sys.path.append("examples")
+    compilers.use(package)
     from examples.attention import attention
     from examples.gemm import matmul
 
@@ -104,6 +103,5 @@ if __name__ == "__main__":
         measure_here(*options.measure)
     else:
         time_import(options.repeat)
-        peers = [package for package in ("triton", "tilelang") if importlib.util.find_spec(package)]
         for name in KERNELS:
-            compare(name, ["tilewright", *peers], options.repeat)
+            compare(name, compilers.installed("triton", "tilelang"), options.repeat)

@@ -7,12 +7,13 @@ from harness import call, check, choose_target, normal, softmax
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright.kernels import online_softmax
 
 
 @tw.jit(out_idx=[-1])
 def attention(batch, heads, length, dim, causal=True, block_m=128, block_n=128, stages=2, threads=256, dtype="float16"):
     shape = (batch, heads, length, dim)
-    scale = math.log2(math.e) / math.sqrt(dim)
+    scale = 1 / math.sqrt(dim)
 
     @T.prim_func
     def main(
@@ -25,16 +26,9 @@ def attention(batch, heads, length, dim, causal=True, block_m=128, block_n=128, 
             scores = T.alloc_fragment((block_m, block_n), "float32")
             weights = T.alloc_fragment((block_m, block_n), dtype)
             out = T.alloc_fragment((block_m, dim), "float32")
-            peak = T.alloc_fragment((block_m,), "float32")
-            old_peak = T.alloc_fragment((block_m,), "float32")
-            decay = T.alloc_fragment((block_m,), "float32")
-            step_sum = T.alloc_fragment((block_m,), "float32")
-            total = T.alloc_fragment((block_m,), "float32")
 
             T.copy(Q[b, h, m * block_m, 0], q)
-            T.clear(out)
-            T.clear(total)
-            T.fill(peak, -T.infinity("float32"))
+            peak, total = online_softmax.begin(out)
             visible = T.min((m + 1) * block_m, length) if causal else length
             for n in T.Pipelined(T.ceildiv(visible, block_n), num_stages=stages):
                 T.copy(K[b, h, n * block_n, 0], k)
@@ -42,25 +36,11 @@ def attention(batch, heads, length, dim, causal=True, block_m=128, block_n=128, 
                     seen = n * block_n + j <= m * block_m + i if causal else n * block_n + j < length
                     scores[i, j] = T.if_then_else(seen, 0, -T.infinity("float32"))
                 T.gemm(q, k, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
-
-                T.copy(peak, old_peak)
-                T.reduce_max(scores, peak, dim=1, clear=False)
-                for i in T.Parallel(block_m):
-                    decay[i] = T.exp2(old_peak[i] * scale - peak[i] * scale)
-                for i, j in T.Parallel(block_m, block_n):
-                    scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
-                T.reduce_sum(scores, step_sum, dim=1)
-                for i in T.Parallel(block_m):
-                    total[i] = total[i] * decay[i] + step_sum[i]
+                online_softmax.step(scores, peak, total, out, scale)
                 T.copy(scores, weights)
-
-                for i, j in T.Parallel(block_m, dim):
-                    out[i, j] *= decay[i]
                 T.copy(V[b, h, n * block_n, 0], v)
                 T.gemm(weights, v, out, policy=T.GemmWarpPolicy.FullRow)
-
-            for i, j in T.Parallel(block_m, dim):
-                out[i, j] /= total[i]
+            online_softmax.finish(peak, total, out, scale)
             T.copy(out, Out[b, h, m * block_m, 0])
 
     return main

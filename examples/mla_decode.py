@@ -6,16 +6,16 @@ Several blocks share each sequence, and a second launch joins their results.
 import math
 
 import numpy as np
-from block_sparse_attention import softmax_step
 from harness import call, check, choose_target, normal, softmax
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright.kernels import online_softmax
 
 
 @tw.jit(out_idx=[-1])
 def mla_decode(batch, heads, capacity, latent=512, rope=64, splits=2, block_h=64, block_n=64, dtype="float16"):
-    scale = math.log2(math.e) / math.sqrt(latent + rope)
+    scale = 1 / math.sqrt(latent + rope)
 
     @T.prim_func
     def main(
@@ -24,9 +24,8 @@ def mla_decode(batch, heads, capacity, latent=512, rope=64, splits=2, block_h=64
         Lengths: T.Tensor((batch,), "int32"),
         Out: T.Tensor((batch, heads, latent), dtype),
     ):
-        Partial = T.alloc_global((batch, splits, heads, latent), "float32")
-        Peaks = T.alloc_global((batch, splits, heads), "float32")
-        Totals = T.alloc_global((batch, splits, heads), "float32")
+        Parts = T.alloc_global((batch, splits, heads, latent), "float32")
+        LogSums = T.alloc_global((batch, splits, heads), "float32")
 
         with T.Kernel(T.ceildiv(heads, block_h), splits, batch, threads=256) as (h, split, b):
             q = T.alloc_shared((block_h, latent), dtype)
@@ -36,14 +35,10 @@ def mla_decode(batch, heads, capacity, latent=512, rope=64, splits=2, block_h=64
             weights = T.alloc_shared((block_h, block_n), dtype)
             scores = T.alloc_fragment((block_h, block_n), "float32")
             out = T.alloc_fragment((block_h, latent), "float32")
-            peak = T.alloc_fragment((block_h,), "float32")
-            total = T.alloc_fragment((block_h,), "float32")
 
             T.copy(Q[b, h * block_h, 0], q)
             T.copy(Q[b, h * block_h, latent], q_rope)
-            T.clear(out)
-            T.clear(total)
-            T.fill(peak, -T.infinity("float32"))
+            peak, total = online_softmax.begin(out)
             length = Lengths[b]
             steps = T.ceildiv(length, block_n)
             for n in T.Pipelined(steps * split // splits, steps * (split + 1) // splits, num_stages=2):
@@ -53,27 +48,14 @@ def mla_decode(batch, heads, capacity, latent=512, rope=64, splits=2, block_h=64
                 T.gemm(q_rope, k_rope, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullCol)
                 for i, j in T.Parallel(block_h, block_n):
                     scores[i, j] = T.if_then_else(n * block_n + j < length, scores[i, j], -T.infinity("float32"))
-                softmax_step(scores, peak, total, out, scale)
+                online_softmax.step(scores, peak, total, out, scale)
                 T.copy(scores, weights)
                 T.gemm(weights, kv, out, policy=T.GemmWarpPolicy.FullCol)
-            T.copy(out, Partial[b, split, h * block_h, 0])
-            T.copy(peak, Peaks[b, split, h * block_h])
-            T.copy(total, Totals[b, split, h * block_h])
+            log_sum = online_softmax.finish(peak, total, out, scale)
+            T.copy(out, Parts[b, split, h * block_h, 0])
+            T.copy(log_sum, LogSums[b, split, h * block_h])
 
-        with T.Kernel(heads, batch, threads=128) as (h, b):
-            joined = T.alloc_fragment((latent,), "float32")
-            highest = T.alloc_var("float32", -T.infinity("float32"))
-            norm = T.alloc_var("float32")
-            T.clear(joined)
-            for split in T.serial(splits):
-                highest = T.max(highest, Peaks[b, split, h])
-            for split in T.serial(splits):
-                share = T.exp2((Peaks[b, split, h] - highest) * scale)
-                norm += share * Totals[b, split, h]
-                for j in T.Parallel(latent):
-                    joined[j] += share * Partial[b, split, h, j]
-            for j in T.Parallel(latent):
-                Out[b, h, j] = joined[j] / norm
+        online_softmax.join(Parts, LogSums, Out)
 
     return main
 

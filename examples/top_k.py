@@ -12,9 +12,9 @@ def top_k(Logits, k, rows=64):
     width = T.const("width")
     height = T.dynamic("height")
     Logits: T.Tensor((height, width), T.float32)
-    assert k <= width
     Values = T.empty((height, k), T.float32)
     Places = T.empty((height, k), T.int32)
+    assert k <= width
 
     with T.Kernel(T.ceildiv(height, rows), threads=128) as block:
         logits = T.alloc_fragment((rows, width), T.float32)

@@ -4,6 +4,7 @@ A function runs where its arrays are, or on `target` if that is given, and compi
 types. Batches and lengths are read at each call.
 """
 
+from . import online_softmax
 from .attention import attention
 from .attention_backward import attention_backward
 from .decode import mla_decode, paged_decode
@@ -22,6 +23,7 @@ __all__ = [
     "layer_norm",
     "matmul",
     "mla_decode",
+    "online_softmax",
     "paged_decode",
     "rms_norm",
     "rope",

@@ -5,7 +5,7 @@ from typing import Any
 import tilewright.language as T
 
 from ..kernel import TargetLike
-from . import _online_softmax as softmax
+from . import online_softmax as softmax
 from ._dispatch import Array, Machine, dtype_of, machine_for, program
 from ._heads import check_heads, head_bytes, scale_for
 from ._sequences import check_packed, count_tiles, locate

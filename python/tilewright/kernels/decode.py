@@ -10,7 +10,7 @@ import tilewright.language as T
 
 from .._core import ArgumentError
 from ..kernel import TargetLike
-from . import _online_softmax as softmax
+from . import online_softmax as softmax
 from ._dispatch import Array, dtype_of, machine_for, program
 from ._heads import check_heads, scale_for
 
@@ -25,25 +25,6 @@ def _load(Cache: Any, Table: Any, b: Any, head: Any, first: Any, length: Any, ti
         for i, j in T.Parallel(*tile.shape):
             token = first + i
             tile[i, j] = T.if_then_else(token < length, Cache[Table[b, token // page], token % page, head, j], 0)
-
-
-@T.macro
-def _join(Parts: Any, LogSums: Any, Out: Any) -> None:
-    batch, splits, heads, dim = Parts.shape
-    with T.Kernel(heads, batch, threads=128) as (h, b):
-        joined = T.alloc_fragment((dim,), T.float32)
-        highest = T.alloc_var(T.float32, -T.infinity(T.float32))
-        norm = T.alloc_var(T.float32, 0)
-        T.clear(joined)
-        for split in T.serial(splits):
-            highest = T.max(highest, LogSums[b, split, h])
-        for split in T.serial(splits):
-            share = T.exp(LogSums[b, split, h] - highest)
-            norm += share
-            for j in T.Parallel(dim):
-                joined[j] += share * Parts[b, split, h, j]
-        for j in T.Parallel(dim):
-            Out[b, h, j] = joined[j] / norm
 
 
 @program(pass_configs={"tw.fast_math": True})
@@ -128,7 +109,7 @@ def decode_step(
                     LogSums[b, split, head + i] = log_sum[i]
 
     if splits > 1:
-        _join(Parts, LogSums, Out)
+        softmax.join(Parts, LogSums, Out)
     return Out
 
 

@@ -57,3 +57,23 @@ def finish(peak: Any, total: Any, out: Any, scale: float) -> Any:
     for i, j in T.Parallel(*out.shape):
         out[i, j] *= share[i]
     return log_sum
+
+
+@T.macro
+def join(Parts: Any, LogSums: Any, Out: Any) -> None:
+    """A launch that joins what `finish` gave for parts of the columns. `Parts` is (batch, parts, heads, dim)."""
+    batch, splits, heads, dim = Parts.shape
+    with T.Kernel(heads, batch, threads=128) as (h, b):
+        joined = T.alloc_fragment((dim,), T.float32)
+        highest = T.alloc_var(T.float32, -T.infinity(T.float32))
+        norm = T.alloc_var(T.float32, 0)
+        T.clear(joined)
+        for split in T.serial(splits):
+            highest = T.max(highest, LogSums[b, split, h])
+        for split in T.serial(splits):
+            share = T.exp(LogSums[b, split, h] - highest)
+            norm += share
+            for j in T.Parallel(dim):
+                joined[j] += share * Parts[b, split, h, j]
+        for j in T.Parallel(dim):
+            Out[b, h, j] = joined[j] / norm
