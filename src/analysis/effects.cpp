@@ -153,6 +153,12 @@ bool Effects::touches(const Buffer& buffer) const {
   return reads.contains(root(buffer)) || writes.contains(root(buffer));
 }
 
+BufferSet Effects::touched() const {
+  BufferSet result = reads;
+  result.insert(writes.begin(), writes.end());
+  return result;
+}
+
 void Effects::add(const Effects& other) {
   reads.insert(other.reads.begin(), other.reads.end());
   writes.insert(other.writes.begin(), other.writes.end());

@@ -23,6 +23,8 @@ struct Effects {
   bool follows_pointers = false;
 
   [[nodiscard]] bool touches(const Buffer& buffer) const;
+  /// All that is read or written.
+  [[nodiscard]] BufferSet touched() const;
   void add(const Effects& other);
 };
 

@@ -95,8 +95,7 @@ class FeedFinder {
         for_each_block(stmt,
                        [&](const Block& inner) { walk(inner, as<If>(stmt) != nullptr ? loop : stmt, inner_held); });
       }
-      effects.reads.merge(effects.writes);
-      for (const Buffer& buffer : effects.reads) {
+      for (const Buffer& buffer : effects.touched()) {
         if (!inner_held.contains(buffer)) strays_.insert(buffer);
       }
     }

@@ -57,8 +57,7 @@ class Inference {
       } else {
         effects = effects_of(stmt);
       }
-      effects.reads.merge(effects.writes);
-      for (const Buffer& buffer : effects.reads) ++users_[buffer];
+      for (const Buffer& buffer : effects.touched()) ++users_[buffer];
     }
   }
 
@@ -242,9 +241,7 @@ void choose_swizzles(Lowering& lowering) {
   visit(lowering.kernel.body, [&](const Stmt& stmt) {
     const auto* loop = as<Parallel>(stmt);
     if (as<Gemm>(stmt) == nullptr && (loop == nullptr || !lowering.plan.loops.contains(loop->vars[0]))) return;
-    Effects effects = effects_of(stmt);
-    effects.reads.merge(effects.writes);
-    for (const Buffer& buffer : effects.reads) {
+    for (const Buffer& buffer : effects_of(stmt).touched()) {
       if (buffer->scope != Scope::Shared || row_major.contains(buffer)) continue;
       if (const int swizzle = widest_swizzle(buffer)) lowering.plan.swizzles.try_emplace(buffer, swizzle);
     }

@@ -28,9 +28,7 @@ Block sink(const Block& block, BufferSet& offered) {
     if (const auto* allocation = as<Allocate>(block[i]);
         allocation != nullptr && allocation->buffer->scope != Scope::Local)
       own.insert(allocation->buffer);
-    Effects effects = effects_of(block[i]);
-    effects.reads.merge(effects.writes);
-    for (const Buffer& buffer : effects.reads) users[buffer].push_back(i);
+    for (const Buffer& buffer : effects_of(block[i]).touched()) users[buffer].push_back(i);
   }
   Block result;
   BufferSet sunk;
