@@ -20,7 +20,7 @@ from benchmarks.gemm import median_milliseconds
 from . import report
 from .cases import Row
 
-FAMILIES = ["products", "attention", "plain_attention", "rows"]
+FAMILIES = ["products", "precision", "attention", "plain_attention", "rows"]
 ROUNDS = 3
 
 Shape = tuple[Any, ...]

@@ -14,8 +14,6 @@ from .cases import TERABYTES, TFLOPS, Row, Trial, normal
 
 ROUNDING = 2**-8
 """Of a bfloat16 result."""
-FLOAT8_SUMS = 2**-5
-"""Hopper's tensor cores keep about 14 bits of a float8 product's running sum, which costs this much over a long K."""
 
 # The projections of Llama 3's 8B and 70B models, and of Qwen2 7B.
 LAYERS = [
@@ -46,35 +44,6 @@ def textbook(M: int, N: int, K: int) -> Trial:
     a, b = normal(M, K), normal(K, N)
     ours = functools.partial(textbook_kernel(M, N, K), a, b)
     return Trial(ours, checker(lambda: a.double() @ b.double()), lambda: a @ b, 2 * M * N * K)
-
-
-def float8(fast_peer: bool, M: int, N: int, K: int) -> Trial:
-    x, w = (normal(rows, K, dtype=torch.float8_e4m3fn) for rows in (M, N))
-    half, one = torch.full((), 0.5, device="cuda"), torch.ones((), device="cuda")
-    return Trial(
-        lambda: kernels.matmul(x, w, transpose_b=True, scale=0.5),
-        checker(lambda: x.double() @ w.double().T / 2, FLOAT8_SUMS),
-        lambda: torch._scaled_mm(x, w.T, half, one, out_dtype=torch.bfloat16, use_fast_accum=fast_peer),
-        2 * M * N * K,
-    )
-
-
-def block_scaled(M: int, N: int, K: int) -> Trial:
-    """The peer has one scale for each operand, but likewise moves its sums to float32 as it goes."""
-    x, w = (normal(rows, K, dtype=torch.float8_e4m3fn) for rows in (M, N))
-    x_scales, w_scales = (torch.rand(rows, tw.cdiv(K, 128), device="cuda") + 0.5 for rows in (M, tw.cdiv(N, 128)))
-    one = torch.ones((), device="cuda")
-
-    def exact() -> torch.Tensor:
-        left = x.double() * x_scales.repeat_interleave(128, 1)[:, :K]
-        return left @ (w.double() * w_scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:N, :K]).T
-
-    return Trial(
-        lambda: kernels.block_scaled_matmul(x, w, x_scales, w_scales),
-        checker(exact, 2 * ROUNDING),
-        lambda: torch._scaled_mm(x, w.T, one, one, out_dtype=torch.bfloat16),
-        2 * M * N * K,
-    )
 
 
 def gate_and_multiply(x: torch.Tensor, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
@@ -132,31 +101,9 @@ def draw(generator: random.Random, fewest: int = 1, most: int = 16384, step: int
     return rows, N, K
 
 
-draw_float8 = functools.partial(draw, fewest=1024, step=16)
-FLOAT8_SHAPES = [(8192, 8192, 8192)]
-
 ROWS = [
     Row("matmul", "cuBLAS", TFLOPS, 1.0, dense, LAYERS, draw),
     Row("matmul, textbook source", "cuBLAS", TFLOPS, None, textbook, LAYERS[3::4], draw),
-    Row("float8", "cuBLASLt", TFLOPS, 0.95, functools.partial(float8, False), FLOAT8_SHAPES, draw_float8),
-    Row(
-        "float8, like sums",
-        "cuBLASLt, fast sums",
-        TFLOPS,
-        0.95,
-        functools.partial(float8, True),
-        FLOAT8_SHAPES,
-        draw_float8,
-    ),
-    Row(
-        "float8, block-scaled",
-        "cuBLASLt",
-        TFLOPS,
-        None,
-        block_scaled,
-        [*FLOAT8_SHAPES, (4096, 7168, 2048), (128, 7168, 16384)],
-        draw_float8,
-    ),
     Row(
         "gated MLP",
         "torch.compile",

@@ -18,6 +18,8 @@ struct Switch {
 constexpr auto kSwitches = std::to_array<Switch>({
     {"tw.fast_math", &Options::fast_math},
     {"tw.tf32", &Options::tf32},
+    {"tw.split_float32", &Options::split_float32},
+    {"tw.fast_float8_sums", &Options::fast_float8_sums},
     {"tw.use_wgmma", &Options::use_wgmma},
     {"tw.use_tma", &Options::use_tma},
     {"tw.specialize_warps", &Options::specialize_warps},

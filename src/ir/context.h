@@ -25,6 +25,10 @@ struct Options {
   bool fast_math = false;
   /// Multiply float32 tiles as TF32.
   bool tf32 = false;
+  /// Multiply float32 tiles through three TF32 products, where that is faster than scalar multiply-adds.
+  bool split_float32 = true;
+  /// Leave the running sums of float8 products in the tensor cores, which keep about 14 bits of them.
+  bool fast_float8_sums = false;
 
   bool use_wgmma = true;
   bool use_tma = true;

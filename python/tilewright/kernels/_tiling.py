@@ -23,6 +23,8 @@ _CYCLES_PER_RESULT = {False: 0.19, True: 0.25}
 
 _MOST_COLUMNS = {64: 256, 128: 320, 192: 192, 256: 160}
 """What registers hold of an accumulator with so many rows."""
+_LONGEST_SIDES = {1: 192, 4: 128}
+"""By the size of an element: float8 and float32 need registers for partial sums too. The other side is up to 128."""
 
 
 class Tiling(NamedTuple):
@@ -82,9 +84,13 @@ def _tiles(M: int, column_step: int, plain: bool) -> Iterator[tuple[int, int, bo
 
 
 @functools.lru_cache(maxsize=1024)
-def _fastest(processors: int, M: int, N: int, K: int, element_bytes: int, column_step: int, plain: bool) -> Tiling:
+def _fastest(
+    processors: int, M: int, N: int, K: int, element_bytes: int, column_step: int, plain: bool, side: int
+) -> Tiling:
     def tilings() -> Iterator[Tiling]:
         for rows, columns, flipped in _tiles(M, column_step, plain):
+            if max(rows, columns) > side or rows * columns > 128 * side:
+                continue
             # Longer runs along K are faster from memory, where there is room for enough stages of them.
             depth = (256 if rows + columns <= (288 if M <= 64 else 160) else 128) // element_bytes
             tiles = cdiv(M, rows) * cdiv(N, columns)
@@ -98,17 +104,25 @@ def _fastest(processors: int, M: int, N: int, K: int, element_bytes: int, column
 
 
 def choose_tiling(
-    machine: Machine, M: int, N: int, K: int, element_bytes: int, column_step: int = 16, plain: bool = False
+    machine: Machine,
+    M: int,
+    N: int,
+    K: int,
+    element_bytes: int,
+    column_step: int = 16,
+    plain: bool = False,
+    fast_sums: bool = False,
 ) -> Tiling:
     """The columns are a multiple of `column_step`. A `plain` tiling is neither split nor flipped."""
     if not machine.gpu:
         return Tiling(16 if M <= 16 else 128, 256, 64)
-    if not machine.hopper or element_bytes == 4:
+    if not machine.hopper:
         rows = min(max(next_power_of_2(M), 16), 128 if element_bytes < 4 else 64)
         return Tiling(rows, 128, 64 // element_bytes)
+    side = 320 if fast_sums and element_bytes == 1 else _LONGEST_SIDES.get(element_bytes, 320)
     # Over many waves the last one matters little, and the tile that draws the least power wins.
     if M > 1024 and cdiv(M, 128) * cdiv(N, 256) > 6 * machine.processors:
-        return Tiling(128, 256, 128 // element_bytes, cluster=2)
+        return Tiling(128, min(256, side) // column_step * column_step, 128 // element_bytes, cluster=2)
     # Nearby heights share a choice, which saves both choosing and compiling.
     step = max(next_power_of_2(M) // 32, 8 if M <= 8 else 16)
-    return _fastest(machine.processors, max(cdiv(M, step), 1) * step, N, K, element_bytes, column_step, plain)
+    return _fastest(machine.processors, max(cdiv(M, step), 1) * step, N, K, element_bytes, column_step, plain, side)

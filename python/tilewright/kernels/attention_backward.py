@@ -7,8 +7,8 @@ import tilewright.language as T
 from ..kernel import TargetLike
 from ._dispatch import Array, Machine, dtype_of, machine_for, program
 from ._heads import check_heads, head_bytes, scale_for
-from .online_softmax import LOG2E
 from ._sequences import check_packed, count_tiles, first_tile, locate
+from .online_softmax import LOG2E
 
 _ROWS = 32
 

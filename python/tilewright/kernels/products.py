@@ -115,17 +115,25 @@ def matmul(
     activation: str | None = None,
     residual: Array | None = None,
     out_dtype: Any = None,
+    fast_sums: bool = False,
     target: TargetLike | None = None,
 ) -> Array:
-    """`activation(scale * a @ b + bias) + residual`, rounded once. With `transpose_b`, `b` is (N, K)."""
+    """`activation(scale * a @ b + bias) + residual`, rounded once. With `transpose_b`, `b` is (N, K).
+
+    With `fast_sums`, a GPU may keep only about 14 bits of the running sums of float8 products.
+    """
     machine = machine_for(a, target)
     dtype = _checked_dtype("matmul", a, activation)
     require_ranks("matmul", a=(a, 2), b=(b, 2))
     (M, K), N = a.shape, b.shape[0 if transpose_b else 1]
     out_dtype = _result_dtype(dtype) if out_dtype is None else T.dtype(out_dtype)
-    tiling = choose_tiling(machine, M, N, K, a.dtype.itemsize, column_step=16 if transpose_b else 32)
+    tiling = choose_tiling(
+        machine, M, N, K, a.dtype.itemsize, column_step=16 if transpose_b else 32, fast_sums=fast_sums
+    )
     epilogue = scale is not None, bias is not None, activation, residual is not None
-    kernel = _matmul(machine, **tiling.choices)(N, K, dtype, out_dtype, transpose_b, *epilogue, tiling)
+    kernel = _matmul(machine, fast_float8_sums=fast_sums, **tiling.choices)(
+        N, K, dtype, out_dtype, transpose_b, *epilogue, tiling
+    )
     return kernel(a, b, 1.0 if scale is None else scale, bias, residual)
 
 

@@ -180,6 +180,8 @@ class Statements {
     // The CUDA compiler hoists no load out of a loop that holds a barrier.
     const auto is_barrier = [](const Stmt& inner) { return as<Barrier>(inner) != nullptr; };
     const bool outer = std::exchange(out_.polling, std::none_of(s.body.begin(), s.body.end(), is_barrier));
+    // Each copy of the body would keep its test, so unrolling only costs time to compile.
+    out_.line("#pragma unroll 1");
     out_.line("while ({}) {{", text(s.condition));
     write_nested(stmt, s.body);
     out_.line("}}");

@@ -20,6 +20,15 @@ void sink_allocations(Lowering& lowering);
 /// Sets the thread count, unless the program observes it.
 void plan_threads(Lowering& lowering);
 
+/// Ensures: each product sums into a whole fragment of 32-bit or wider elements, which is not one of its operands.
+void isolate_accumulators(Lowering& lowering);
+
+/// Turns each product of float32 into three products of TF32 that are as accurate, where there is room for them.
+void split_floats(Lowering& lowering);
+
+/// Where tensor cores would cut the running sum of a float8 product short, lets them sum only a stretch of K at a time.
+void promote_sums(Lowering& lowering);
+
 /// Picks a unit for each product and fixes the layouts that it needs, with copies where an operand has another.
 /// Ensures: each `Gemm` left runs on tensor cores and accumulates into a whole fragment.
 void plan_products(Lowering& lowering);

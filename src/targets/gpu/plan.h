@@ -32,6 +32,8 @@ struct Plan {
   int threads = 0;
   /// An estimate of what each of them needs for fragments.
   int64_t registers = 0;
+  /// Products of float32 may yet become products of TF32. Those that are left afterwards run without tensor cores.
+  bool may_split_floats = true;
   /// By accumulator.
   ByBuffer<ProductPlan> products;
   ByBuffer<Layout> fragments;

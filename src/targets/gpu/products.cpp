@@ -1,3 +1,5 @@
+#include "targets/gpu/products.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -15,14 +17,6 @@ bool is_whole_matrix_fragment(const Region& region) {
 }
 
 Shape matrix_shape(const Region& region) { return {region.extents.end() - 2, region.extents.end()}; }
-
-/// Points `operand` at a new tile, and adds the copy that fills it to `before`.
-void restage(Region& operand, Scope scope, Block& before, const Span& span) {
-  const Buffer tile =
-      make_tile(operand.buffer->name + "_operand", operand.buffer->dtype, scope, matrix_shape(operand), span);
-  append(before, {allocate(tile), copy(operand, Region::whole(tile), span)});
-  operand = Region::whole(tile);
-}
 
 /// Gives a product whose destination cannot be an accumulator one of its own.
 std::optional<Block> isolate_accumulator(const Stmt& stmt, const Plan& plan) {
@@ -42,14 +36,6 @@ std::optional<Block> isolate_accumulator(const Stmt& stmt, const Plan& plan) {
   if (!is_true(gemm->clear)) result.push_back(copy(gemm->c, isolated.c, stmt->span));
   append(result, {make_stmt(isolated, stmt->span), copy(isolated.c, gemm->c, stmt->span)});
   return result;
-}
-
-Expr matrix_element(const Region& region, const Expr& row, const Expr& column, bool transposed) {
-  std::vector<Expr> indices = region.corner;
-  const size_t rank = indices.size();
-  indices[rank - 2] = indices[rank - 2] + (transposed ? column : row);
-  indices[rank - 1] = indices[rank - 1] + (transposed ? row : column);
-  return load(place(region.buffer, indices));
 }
 
 /// K is the outer loop, so that each thread reuses what it loads across its block of the accumulator.
@@ -151,9 +137,30 @@ class ProductPlanner {
 
 }  // namespace
 
-void plan_products(Lowering& lowering) {
+void restage(Region& operand, Scope scope, Block& before, const Span& span) {
+  const Buffer tile =
+      make_tile(operand.buffer->name + "_operand", operand.buffer->dtype, scope, matrix_shape(operand), span);
+  append(before, {allocate(tile), copy(operand, Region::whole(tile), span)});
+  operand = Region::whole(tile);
+}
+
+Expr matrix_element(const Region& region, const Expr& row, const Expr& column, bool transposed) {
+  std::vector<Expr> indices = region.corner;
+  const size_t rank = indices.size();
+  indices[rank - 2] = indices[rank - 2] + (transposed ? column : row);
+  indices[rank - 1] = indices[rank - 1] + (transposed ? row : column);
+  return load(place(region.buffer, indices));
+}
+
+void isolate_accumulators(Lowering& lowering) {
   Block& body = lowering.kernel.body;
   body = rewrite(body, [&](const Stmt& stmt) { return isolate_accumulator(stmt, lowering.plan); });
+}
+
+void plan_products(Lowering& lowering) {
+  // Partial sums may have fixed the layout of an accumulator that other products share.
+  isolate_accumulators(lowering);
+  Block& body = lowering.kernel.body;
   ProductPlanner planner(lowering);
   visit_with_facts(body, lowering.facts(), [&](const Stmt& stmt, const Facts& facts) {
     if (const auto* gemm = as<Gemm>(stmt)) planner.choose_unit(*gemm, facts);

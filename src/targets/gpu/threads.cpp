@@ -10,6 +10,7 @@
 #include "ir/walk.h"
 #include "support/arithmetic.h"
 #include "targets/gpu/fragments.h"
+#include "targets/gpu/partial_sums.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/units.h"
 
@@ -98,7 +99,7 @@ RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocesso
 
 void plan_threads(Lowering& lowering) {
   Kernel& kernel = lowering.kernel;
-  const int64_t words = peak_fragment_words(kernel.body);
+  const int64_t words = peak_fragment_words(kernel.body) + partial_sum_words(lowering);
   if (const Stmt observer = thread_count_observer(kernel)) {
     lowering.context.note(
         observer->span, "threads",

@@ -12,6 +12,19 @@
 #include "transform/expand_tiles.h"
 
 namespace tw::gpu {
+namespace {
+
+/// A product like those that splitting leaves: the left operand is in registers, and the right one has K last.
+Gemm once_split(const Gemm& gemm) {
+  const int64_t depth = k_step(DType::TF32);
+  return {.a = Region::whole(make_tile("left", DType::TF32, Scope::Fragment, {gemm.m(), depth})),
+          .b = Region::whole(make_tile("right", DType::TF32, Scope::Shared, {gemm.n(), depth})),
+          .c = gemm.c,
+          .transpose_b = true,
+          .clear = gemm.clear};
+}
+
+}  // namespace
 
 DType accumulator_type(const Gemm& gemm) {
   const DType dtype = tw::accumulator_type(gemm.c.buffer->dtype);
@@ -25,17 +38,37 @@ int wgmma_swizzle(const Region& operand, bool k_major, int64_t mn_extent, const 
   return widest_swizzle(operand.buffer, k_major ? 0 : std::gcd(column_bytes, mn_extent * element_bytes));
 }
 
+std::string obstacle_to_splitting(const Lowering& lowering, const Gemm& gemm) {
+  const int capability = lowering.device.capability;
+  if (!lowering.context.options.split_float32) return "splitting float32 is switched off";
+  // Elsewhere TF32 is at most twice as fast as float32.
+  if (capability != 80 && capability != 90 && capability / 10 != 10)
+    return fmt::format("on sm_{}, three TF32 products are slower than one of float32", capability);
+  if (gemm.m() < 16 || gemm.n() < 8 || gemm.k() < 8) return "splitting float32 needs a tile of 16x8x8 or more";
+  if (!lowering.plan.may_split_floats) return "there is no room to split float32 into TF32";
+  return "";
+}
+
+bool awaits_splitting(const Lowering& lowering, const Gemm& gemm) {
+  return gemm.a.buffer->dtype == DType::F32 && gemm.b.buffer->dtype == DType::F32 &&
+         accumulator_type(gemm) == DType::F32 && !lowering.context.options.tf32 &&
+         obstacle_to_splitting(lowering, gemm).empty();
+}
+
 UnitChooser::UnitChooser(const Lowering& lowering)
-    : device_(lowering.device),
+    : lowering_(lowering),
+      device_(lowering.device),
       options_(lowering.context.options),
       row_major_(row_major_tiles(lowering.kernel.body)),
-      wants_whole_rows_(any_of(lowering.kernel.body, [](const Stmt& stmt) {
+      wants_whole_rows_(any_of(lowering.kernel.body, [&](const Stmt& stmt) {
         const auto* gemm = as<Gemm>(stmt);
-        return as<Reduce>(stmt) != nullptr || (gemm != nullptr && gemm->a.buffer->scope == Scope::Fragment);
+        return as<Reduce>(stmt) != nullptr ||
+               (gemm != nullptr && (gemm->a.buffer->scope == Scope::Fragment || awaits_splitting(lowering, *gemm)));
       })) {}
 
 UnitChoice UnitChooser::choose(const Gemm& gemm, const Facts& facts, int threads, Unit fastest) const {
   constexpr std::string_view kShared = "another product into this accumulator needs a slower unit";
+  if (awaits_splitting(lowering_, gemm)) return choose(once_split(gemm), facts, threads, fastest);
   if (std::string obstacle = obstacle_to_mma(gemm, threads); !obstacle.empty()) return {{}, obstacle};
   if (fastest == Unit::General) return {{}, std::string(kShared)};
   UnitChoice choice = try_wgmma(gemm, facts, threads);
@@ -48,10 +81,12 @@ std::string UnitChooser::obstacle_to_mma(const Gemm& gemm, int threads) const {
   const DType dtype = gemm.a.buffer->dtype;
   if (!device_.has_mma()) return "tensor cores are used from sm_80 on";
   if (threads % kWarp != 0) return fmt::format("{} threads are not whole warps", threads);
-  if (dtype == DType::F32 && !options_.tf32) return "float32 keeps its full accuracy; T.tfloat32 uses tensor cores";
-  const bool is_fp8 = dtype == DType::F8E4M3 || dtype == DType::F8E5M2;
-  const bool fits_float = dtype == DType::F16 || dtype == DType::BF16 || dtype == DType::TF32 || dtype == DType::F32 ||
-                          (is_fp8 && device_.capability >= 89);
+  const bool is_cut = dtype == DType::TF32 || (dtype == DType::F32 && options_.tf32);
+  if (std::string obstacle = obstacle_to_splitting(lowering_, gemm);
+      dtype == DType::F32 && !is_cut && !obstacle.empty())
+    return obstacle;
+  const bool fits_float =
+      dtype == DType::F16 || dtype == DType::BF16 || is_cut || (is_float8(dtype) && device_.capability >= 89);
   const bool fits = accumulator_type(gemm) == DType::I32 ? dtype == DType::I8 || dtype == DType::U8
                                                          : accumulator_type(gemm) == DType::F32 && fits_float;
   if (fits && gemm.b.buffer->dtype == dtype) return "";

@@ -15,6 +15,14 @@ DType accumulator_type(const Gemm& gemm);
 /// The widest swizzle under which wgmma can read a shared operand, or 0. `mn_extent` is what one instruction spans.
 int wgmma_swizzle(const Region& operand, bool k_major, int64_t mn_extent, const Facts& facts);
 
+inline bool is_float8(DType dtype) { return dtype == DType::F8E4M3 || dtype == DType::F8E5M2; }
+
+/// Why a product of float32 is not to be split into products of TF32, or empty.
+std::string obstacle_to_splitting(const Lowering& lowering, const Gemm& gemm);
+
+/// Whether the product is one of float32 that is yet to be split.
+bool awaits_splitting(const Lowering& lowering, const Gemm& gemm);
+
 struct UnitChoice {
   ProductPlan plan;
   /// Why no faster unit was taken.
@@ -26,7 +34,7 @@ class UnitChooser {
  public:
   explicit UnitChooser(const Lowering& lowering);
 
-  /// The fastest unit, up to `fastest`, that can run the product on `threads`.
+  /// The fastest unit, up to `fastest`, that can run the product on `threads`, once it is split if need be.
   [[nodiscard]] UnitChoice choose(const Gemm& gemm, const Facts& facts, int threads, Unit fastest = Unit::Wgmma) const;
   /// Accumulators are reduced along rows or feed other products, which is free only if each row stays in one warp.
   [[nodiscard]] bool wants_whole_rows() const { return wants_whole_rows_; }
@@ -36,6 +44,7 @@ class UnitChooser {
   [[nodiscard]] UnitChoice try_wgmma(const Gemm& gemm, const Facts& facts, int threads) const;
   [[nodiscard]] WarpGrid mma_warps(const Gemm& gemm, int64_t warps) const;
 
+  const Lowering& lowering_;
   const Device& device_;
   const Options& options_;
   BufferSet row_major_;

@@ -4,6 +4,7 @@
 
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
+#include "targets/gpu/partial_sums.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/shared_memory.h"
 #include "targets/gpu/threads.h"
@@ -18,7 +19,7 @@ struct Step {
   int64_t multiply_adds = 0;
   int64_t loaded_bytes = 0;
   int64_t widest_product = 0;
-  /// The loops whose products are shallower than the widest swizzle.
+  /// The loops whose products would be faster if they were deeper.
   std::vector<Var> shallow_loops;
 };
 
@@ -38,7 +39,7 @@ Step measure(const Lowering& lowering) {
       // In units of 16-bit products: narrower ones are faster in proportion.
       step.multiply_adds += gemm->m() * gemm->n() * bytes(gemm->a.buffer->dtype, gemm->k()) / 2;
       step.widest_product = std::max(step.widest_product, gemm->n());
-      if (bytes(gemm->a.buffer->dtype, gemm->k()) < kWidestSwizzle) step.shallow_loops.push_back(loop->var);
+      if (gemm->k() < full_depth(lowering, *gemm)) step.shallow_loops.push_back(loop->var);
     }
   });
   return step;
@@ -48,7 +49,7 @@ Step measure(const Lowering& lowering) {
 bool fits(const Lowering& lowering) {
   constexpr int kConsumers = 2 * kWarpGroup;
   return arrange_shared(lowering).bytes + 2 * measure(lowering).loaded_bytes <= lowering.device.shared_bytes &&
-         fragments_fit(peak_fragment_words(lowering.kernel.body), kConsumers);
+         fragments_fit(peak_fragment_words(lowering.kernel.body) + partial_sum_words(lowering), kConsumers);
 }
 
 /// Waves of blocks, times the longer of a step's products and its loads. Requires: the grid is constant.
