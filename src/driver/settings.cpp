@@ -24,6 +24,8 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"tw.use_tma", &Options::use_tma},
     {"tw.specialize_warps", &Options::specialize_warps},
     {"tw.persistent", &Options::persistent},
+    {"tw.take_turns", &Options::take_turns},
+    {"tw.overlap_launches", &Options::overlap_launches},
     {"tw.widen_tiles", &Options::widen_tiles},
     {"tw.verify", &Options::verify},
     {"tl.enable_fast_math", &Options::fast_math},

@@ -34,6 +34,10 @@ struct Options {
   bool use_tma = true;
   bool specialize_warps = true;
   bool persistent = true;
+  /// Let consumer warpgroups issue their products in turn.
+  bool take_turns = true;
+  /// Let a kernel start while the one before it drains.
+  bool overlap_launches = true;
   /// Merge neighbouring blocks and loop steps where the program cannot tell.
   bool widen_tiles = true;
   PlanOverrides plan;

@@ -26,6 +26,8 @@ struct GpuLaunch {
   /// Not null for a persistent kernel. Its grid has one dimension, of which only as many whole clusters are launched as
   /// the device holds at once; this variable is the number of blocks launched.
   Var launched_blocks;
+  /// It may start before the stream's earlier kernels end, so it awaits them before it touches global memory.
+  bool starts_early = false;
 };
 
 /// One launch. Its body may use the function's parameters, symbols and scratch tensors.

@@ -24,6 +24,11 @@ std::string_view name_of(Opcode opcode) {
       return "cluster_sync";
     case Opcode::SyncWarp:
       return "sync_warp";
+    case Opcode::BarrierArrive:
+      return "barrier_arrive";
+    case Opcode::AwaitEarlierKernels:
+      return "await_earlier_kernels";
+
     case Opcode::CpAsync:
       return "cp_async";
     case Opcode::CpAsyncCommit:

@@ -27,6 +27,10 @@ enum class Opcode : uint8_t {
   /// `barrier.cluster.arrive`, then `barrier.cluster.wait`, by every thread of the cluster; not `.aligned`.
   ClusterSync,
   SyncWarp,
+  /// (barrier number, threads): `bar.arrive`, which counts at a numbered `Barrier` and does not wait.
+  BarrierArrive,
+  /// `griddepcontrol.wait`: until the stream's earlier kernels have ended and their writes are visible.
+  AwaitEarlierKernels,
 
   /// (shared, global, constant bytes): writes zeros, and reads nothing, where the global place's mask is false.
   CpAsync,

@@ -116,6 +116,7 @@ class Printer {
       line("launch(shared_bytes={}, cluster={}, blocks_per_multiprocessor={}, launched_blocks={})", launch.shared_bytes,
            launch.cluster, launch.blocks_per_multiprocessor, text(launch.launched_blocks));
     }
+    if (launch.starts_early) line("starts_early()");
     for (const SharedPlacement& at : launch.placements) line("placement({}, offset={})", name(at.buffer), at.offset);
     for (const TensorMap& map : launch.tensor_maps) {
       line("tensor_map({}, extents=[{}], strides=[{}], box=[{}], swizzle={})", name(map.tensor), list(map.extents),

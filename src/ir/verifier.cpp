@@ -32,6 +32,8 @@ std::string_view signature_of(Opcode opcode) {
     case Opcode::MbarrierArriveExpect:
     case Opcode::MbarrierWait:
       return "mi";
+    case Opcode::BarrierArrive:
+      return "ii";
     case Opcode::CpAsync:
       return "sgc";
     case Opcode::CpAsyncWait:

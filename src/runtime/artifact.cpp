@@ -42,8 +42,8 @@ auto fields(T& x) {
     auto& [tensor, dtype, extents, strides, box, swizzle_bytes] = x;
     return std::tie(tensor, dtype, extents, strides, box, swizzle_bytes);
   } else if constexpr (std::same_as<Plain, KernelPlan>) {
-    auto& [name, grid, threads, shared_bytes, cluster, persistent, cooperative, tensor_maps] = x;
-    return std::tie(name, grid, threads, shared_bytes, cluster, persistent, cooperative, tensor_maps);
+    auto& [name, grid, threads, shared_bytes, cluster, persistent, cooperative, starts_early, tensor_maps] = x;
+    return std::tie(name, grid, threads, shared_bytes, cluster, persistent, cooperative, starts_early, tensor_maps);
   } else if constexpr (std::same_as<Plain, LaunchPlan>) {
     auto& [scratch, kernels] = x;
     return std::tie(scratch, kernels);

@@ -88,6 +88,7 @@ std::string describe(const Signature& signature, const LaunchPlan& plan) {
     if (kernel.cluster > 1) text += fmt::format(", clusters of {}", kernel.cluster);
     if (kernel.persistent) text += ", persistent";
     if (kernel.cooperative) text += ", cooperative";
+    if (kernel.starts_early) text += ", starts early";
     text += '\n';
   }
   return text;

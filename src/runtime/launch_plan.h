@@ -39,6 +39,8 @@ struct KernelPlan {
   bool persistent = false;
   /// It has a grid barrier, so all its blocks must be resident together.
   bool cooperative = false;
+  /// It waits for the stream's earlier kernels itself, so it may start before they end.
+  bool starts_early = false;
   std::vector<TensorMapPlan> tensor_maps;
 };
 

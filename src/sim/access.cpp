@@ -139,10 +139,16 @@ std::optional<int64_t> common_local_index(const Turn& turn, const Access& access
 
 }  // namespace
 
+void check_awaited(const Turn& turn, int lane, const Buffer& tensor) {
+  if (!turn.launch().kernel.launch.starts_early || (turn.warp.awaited & lane_bit(lane)) != 0) return;
+  fail(turn, lane, fmt::format("race: '{}' is used while the stream's earlier kernels may still run", tensor->name));
+}
+
 Window window_of(const Turn& turn, const Access& access, int lane) {
   const Storage& storage = turn.storage(access);
   if (storage.buffer->scope == Scope::Local) return {turn.warp.registers(lane) + storage.offset, storage.bytes};
   if (storage.buffer->scope != Scope::Global) return {turn.block().on_chip.memory() + storage.offset, storage.bytes};
+  check_awaited(turn, lane, access.buffer);
   if (!storage.bound) return {storage.tensor, storage.bytes};
   const Element address = turn.warp[access.bound_address].get(lane);
   const Element size = turn.warp[access.bound_bytes].get(lane);

@@ -12,6 +12,8 @@ struct Window {
   int64_t bytes = 0;
 };
 
+/// Fails if the kernel starts early, and the lane has not yet awaited those before it.
+void check_awaited(const Turn& turn, int lane, const Buffer& tensor);
 Window window_of(const Turn& turn, const Access& access, int lane);
 /// The active lanes in which the place's mask holds.
 LaneMask enabled_lanes(const Turn& turn, const Access& access);

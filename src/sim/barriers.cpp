@@ -34,10 +34,11 @@ SharedMeeting attend(const Turn& turn, SharedMeeting& open, int64_t needed, int6
 }  // namespace
 
 SharedMeeting arrive_at_barrier(const Turn& turn) {
-  const int arriving = std::popcount(turn.active);
-  if (!turn.command.kind<Barrier>().id) {
-    return attend(turn, turn.block().meetings[{&turn.command, 0}], turn.command.threads, arriving);
-  }
+  if (turn.command.kind<Barrier>().id) return arrive_at_numbered_barrier(turn);
+  return attend(turn, turn.block().meetings[{&turn.command, 0}], turn.command.threads, std::popcount(turn.active));
+}
+
+SharedMeeting arrive_at_numbered_barrier(const Turn& turn) {
   const int lane = first_lane(turn.active);
   const int64_t id = turn.integer(0, lane);
   const int64_t count = turn.command.operands.size() > 1 ? turn.integer(1, lane) : turn.command.threads;
@@ -48,7 +49,7 @@ SharedMeeting arrive_at_barrier(const Turn& turn) {
   }
   // The hardware counts a last, partial warp as a whole one.
   const int absent = lane == 0 ? std::max(0, turn.warp.thread(kLanes) - turn.launch().kernel.threads) : 0;
-  return attend(turn, turn.block().named_meetings[id], count, arriving + absent);
+  return attend(turn, turn.block().named_meetings[id], count, std::popcount(turn.active) + absent);
 }
 
 SharedMeeting arrive_in_cluster(const Turn& turn) {
@@ -101,6 +102,10 @@ void oblige(ThreadBlock& block, const Visit& visit) {
 void exit_threads(const Turn& turn) {
   ThreadBlock& block = turn.block();
   const Launch& launch = turn.launch();
+  if (launch.kernel.launch.starts_early && (turn.active & ~turn.warp.awaited) != 0) {
+    fail_launch(launch.kernel,
+                "early exit: a thread has not awaited the earlier kernels, so the next could overtake them");
+  }
   turn.warp.live &= ~turn.active;
   ++turn.cluster().events;
   if (launch.tensor_maps.empty() && launch.cluster_blocks == 1) return;

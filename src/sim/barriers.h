@@ -6,6 +6,7 @@ namespace tw::sim {
 
 /// These add the turn's lanes to a meeting, which they may leave once it is over.
 SharedMeeting arrive_at_barrier(const Turn& turn);
+SharedMeeting arrive_at_numbered_barrier(const Turn& turn);
 SharedMeeting arrive_in_cluster(const Turn& turn);
 SharedMeeting arrive_in_grid(const Turn& turn);
 /// The warps of a warpgroup meet at the same command. It orders no memory.

@@ -92,6 +92,12 @@ Outcome run_instruction(const Turn& turn) {
       break;
     case Opcode::ClusterSync:
       return {0, arrive_in_cluster(turn)};
+    case Opcode::BarrierArrive:
+      arrive_at_numbered_barrier(turn);
+      break;
+    case Opcode::AwaitEarlierKernels:
+      warp.awaited |= turn.active;
+      break;
     case Opcode::CpAsync:
       copy_async(turn);
       break;
@@ -128,6 +134,7 @@ Outcome run_instruction(const Turn& turn) {
       shuffle(turn, opcode == Opcode::ShuffleXor);
       break;
     case Opcode::SyncWarp:
+
     case Opcode::PrefetchTensorMap:
     case Opcode::PinRegisters:
       break;

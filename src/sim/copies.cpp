@@ -56,6 +56,7 @@ class BoxCopy {
         shared_(turn.command.places[0]),
         bytes_(product(map_.box) * map_.element_bytes),
         start_(bytes_at(turn, shared_, lane, bytes_, kBoxAlignment).address) {
+    check_awaited(turn, lane, tensor_);
     for (size_t axis = 0; axis < map_.box.size(); ++axis) corner_.push_back(turn.integer(axis, lane));
     if (corner_[0] * map_.element_bytes % kChunk != 0) {
       fail(turn, lane,

@@ -78,6 +78,8 @@ struct Warp {
   int index_in_cluster;
   /// The lanes that exist and have not left the kernel.
   LaneMask live;
+  /// The lanes that have awaited the stream's earlier kernels.
+  LaneMask awaited = 0;
   Knowledge knowledge;
   std::array<Batches, kLanes> copies;
   std::array<Batches, kLanes> bulk_stores;

@@ -111,6 +111,15 @@ TEST_F(CudaLauncher, GridBarrierNeedsEveryBlockResident) {
   EXPECT_THAT([&] { launch(21); }, ThrowsMessage<ArgumentError>(HasSubstr("all 21 blocks to run at once")));
 }
 
+TEST_F(CudaLauncher, StartsEarlyOnlyAKernelThatWaits) {
+  launch(20);
+  kernel().launch.starts_early = true;
+  load();
+  launch(20);
+  EXPECT_FALSE(record().launches.at(0).starts_early);
+  EXPECT_TRUE(record().launches.at(1).starts_early);
+}
+
 TEST_F(CudaLauncher, SkipsAnEmptyGrid) {
   function.kernels.push_back({.name = "second", .grid = {integer(1)}});
   launch(0);

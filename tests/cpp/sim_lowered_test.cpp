@@ -67,6 +67,7 @@ class LoweredKernel : public testing::Test {
     const Buffer b_tile = bench.on_chip("b_tile", DType::F16, Scope::Shared, {64, kN});
     const Buffer sums = bench.on_chip("sums", DType::F32, Scope::Fragment, {128, kN});
     bench.kernel.launch = {};
+    bench.kernel.span = line(Barrier{})->span;
     const Var k = make_var("k");
     const auto all = Region::whole;
     const auto box = [](const Buffer& tensor, const Expr& row, const Expr& column, const Buffer& like) {
@@ -105,7 +106,7 @@ class LoweredKernel : public testing::Test {
 TEST_F(LoweredKernel, HopperGemm) {
   ASSERT_NO_FATAL_FAILURE(lower_gemm(90));
   for (const Opcode opcode : {Opcode::MbarrierWait, Opcode::WgmmaWait, Opcode::WgmmaFence, Opcode::FenceProxyAsync,
-                              Opcode::BulkWaitRead, Opcode::FenceMbarrierInit}) {
+                              Opcode::BulkWaitRead, Opcode::FenceMbarrierInit, Opcode::AwaitEarlierKernels}) {
     expect_missed(opcode);
   }
 }

@@ -32,7 +32,8 @@ Artifact sample(runtime::Memory memory) {
                     memory,
                     {{"A", DType::BF16, true, {n, number(8)}, {number(8), number(1)}, true, false}, {"s", DType::F32}},
                     {{"n", 1 << 30, true, 8}}},
-      .plan = {{{"partial", DType::F64, {blocks}}}, {{"scale_kernel", {blocks, number(-1)}, 384, 4096, 2, true}}},
+      .plan = {{{"partial", DType::F64, {blocks}}},
+               {{"scale_kernel", {blocks, number(-1)}, 384, 4096, 2, true, false, true}}},
       .architecture = memory == runtime::Memory::Cuda ? "sm_90a" : "x86-64-v3",
       .code = std::string("\177ELF\0code", 9),
       .source = "source",
@@ -58,7 +59,7 @@ TEST(Artifact, OpensVersionOne) {
             "  allocate partial: float64[n // 64]\n"
             "  encode a tensor map of A: extents [8, n], strides [1, 8], box (8, 64), swizzle 32\n"
             "  launch scale_kernel: grid [n // 64, -1], 4096 bytes of shared memory, 384 threads, clusters of 2, "
-            "persistent\n");
+            "persistent, starts early\n");
   const Artifact cpu = runtime::decode_artifact(golden("cpu-artifact.v1"));
   EXPECT_EQ(encode(cpu), encode(sample(runtime::Memory::Host)));
   EXPECT_THAT(cpu.host_symbols, testing::ElementsAre(testing::FieldsAre("tw.scale_kernel", 8192, true)));

@@ -25,6 +25,7 @@ struct Launch {
   CUstream stream = nullptr;
   unsigned cluster = 1;
   bool cooperative = false;
+  bool starts_early = false;
   /// The first eight bytes of each argument. Those of a tensor map are its address.
   std::vector<uint64_t> arguments;
 };

@@ -79,6 +79,16 @@ def test_last_product_runs_under_the_next_step(run, steps_of, mask_first):
     check_chain(run, func, 384, steps_of)
 
 
+@pytest.mark.parametrize("take_turns", [True, False])
+def test_warpgroups_take_turns_only_when_allowed(take_turns):
+    notes = plan(chain(512, lambda m: m), pass_configs={"tw.take_turns": take_turns})
+    assert ("take turns" in notes) == take_turns
+
+
+def test_warpgroups_that_wait_between_their_products_take_no_turns():
+    assert "take turns" not in plan(chain(512, lambda m: 3, reuse_keys=True))
+
+
 def test_late_product_may_read_shared_memory(run):
     func = chain(256, lambda m: 4, scope=T.alloc_shared)
     assert "issued one step late" in plan(func)

@@ -56,6 +56,25 @@ def test_a_kernel_runs_on_the_current_stream_of_pytorch(run, torch):
             assert kernel(x.fill_(value)).tolist() == [2 * value + 1] * 1024
 
 
+def test_kernels_that_start_early_see_all_that_the_one_before_wrote(run, torch):
+    size = 1024
+    affine, gemm = run.compile(make_affine()), run.compile(matmul(size, size, size, dtype="float16"))
+    assert all("starts early" in kernel.get_host_source() for kernel in (affine, gemm))
+    x, y = torch.zeros(2, 1 << 22, device="cuda")
+    shift = torch.eye(size, device="cuda", dtype=torch.half).roll(1, 0)
+    a = (torch.arange(size * size, device="cuda") % 2039).half().view(size, size)
+    b, wanted = torch.zeros_like(a), a.roll(100, 0)
+    # The first calls load the code, and the stall lets the others queue up.
+    affine(x, y), gemm(shift, a, b)
+    stall(torch, torch.cuda.current_stream())
+    for _ in range(10):
+        affine(x, y), affine(y, x)
+    for _ in range(50):
+        gemm(shift, a, b), gemm(shift, b, a)
+    assert (x == 2**20 - 1).all()
+    assert torch.equal(a, wanted)
+
+
 @pytest.mark.parametrize("warm", [True, False], ids=["warm", "first call"])
 def test_a_graph_replays_kernels_with_scratch_and_tensor_maps(run, torch, warm):
     affine, gemm = run.compile(make_affine(), 1), run.compile(matmul(256, 256, 256, dtype="float32"), 2)

@@ -75,7 +75,7 @@ def _tile(machine: Machine, size: int, causal: bool) -> tuple[int, int]:
         return (128, 64) if machine.gpu and size <= 256 else (64, 64 if size <= 256 else 32)
     if size <= 128:
         # The softmax takes as long as the products, and three or four warpgroups hide that best.
-        return (192, 192) if causal else (256, 96)
+        return (192, 192) if causal else (256, 64)
     return (128, 128) if size <= 256 else (128, 64)
 
 

@@ -16,9 +16,10 @@ std::string declaration(Writer& writer, const Var& var) {
 }
 
 /// Only a tensor that nothing writes is restricted. For one that threads write, the promise would let the CUDA compiler
-/// move its accesses across barriers.
+/// move its accesses across barriers. In a kernel that starts early, the one before it may still be writing any tensor.
 std::string declaration(Writer& writer, const Buffer& tensor) {
-  const bool read_only = writer.function.assumptions.disjoint && !may_alias(writer.function, tensor, writer.written);
+  const bool read_only = writer.function.assumptions.disjoint && !writer.kernel.launch.starts_early &&
+                         !may_alias(writer.function, tensor, writer.written);
   return fmt::format("{}{}* {}{}", read_only ? "const " : "", c_type(tensor->dtype), read_only ? "__restrict__ " : "",
                      writer.names.of(tensor));
 }

@@ -92,6 +92,16 @@ void write_instruction(Writer& writer, const Instruction& instruction) {
     case Opcode::SyncWarp:
       writer.line("__syncwarp();");
       break;
+    case Opcode::BarrierArrive: {
+      PtxCall ptx(writer);
+      const std::string id = ptx.value("id", args[0]);
+      ptx.write("barrier_arrive", fmt::format("barrier.arrive {}, {};", id, ptx.value("threads", args[1])));
+      break;
+    }
+    case Opcode::AwaitEarlierKernels:
+      writer.ptx("griddepcontrol.wait");
+      break;
+
     case Opcode::CpAsync:
       write_cp_async(writer, args[0], args[1], constant_at(2));
       break;

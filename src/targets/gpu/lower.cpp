@@ -50,9 +50,10 @@ constexpr Pass kMemoryPasses[] = {
 };
 
 constexpr Pass kThreadPasses[] = {
-    {"insert-barriers", insert_barriers, Level::Mixed}, {"apply-swizzles", apply_swizzles, Level::Mixed},
-    {"flatten", shared_pass<flatten>, Level::Thread},   {"simplify-threads", shared_pass<simplify>, Level::Thread},
-    {"pair-halves", pair_halves, Level::Thread},
+    {"insert-barriers", insert_barriers, Level::Mixed},    {"apply-swizzles", apply_swizzles, Level::Mixed},
+    {"flatten", shared_pass<flatten>, Level::Thread},      {"simplify-threads", shared_pass<simplify>, Level::Thread},
+    {"pair-halves", pair_halves, Level::Thread},           {"take-turns", take_turns, Level::Thread},
+    {"overlap-launches", overlap_launches, Level::Thread},
 };
 
 void run(std::span<const Pass> passes, Lowering& lowering) {

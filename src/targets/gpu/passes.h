@@ -72,4 +72,11 @@ void apply_swizzles(Lowering& lowering);
 /// pairs their arithmetic or their conversions from small integers.
 void pair_halves(Lowering& lowering);
 
+/// Requires: barriers are inserted. In loops that alternate products with scalar work, makes the consumer warpgroups
+/// issue their products in turn, so that the scalar work of one runs under the products of another.
+void take_turns(Lowering& lowering);
+
+/// Lets the kernel start, and set itself up, while the one before it on the stream drains.
+void overlap_launches(Lowering& lowering);
+
 }  // namespace tw::gpu

@@ -86,6 +86,7 @@ runtime::KernelPlan kernel_plan(const Function& function, const Kernel& kernel, 
       .cluster = kernel.launch.cluster,
       .persistent = static_cast<bool>(kernel.launch.launched_blocks),
       .cooperative = any_of(kernel.body, [](const Stmt& stmt) { return as<GridBarrier>(stmt) != nullptr; }),
+      .starts_early = kernel.launch.starts_early,
   };
   for (const TensorMap& map : kernel.launch.tensor_maps) {
     plan.tensor_maps.push_back({
