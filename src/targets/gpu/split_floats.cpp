@@ -48,9 +48,10 @@ Block store_halves(const Expr& value, const Halves& halves, const std::vector<Ex
   // Zero wraps round to the largest word.
   const Expr is_tiny = lt(word * 2 - 1, kSmallest - 1);
   const Expr low = select(is_tiny, real(std::numeric_limits<double>::quiet_NaN()), whole - high);
+  const Expr exists = in_bounds(halves.high, at);
   return {make_stmt(Let{whole, value}, span), make_stmt(Let{high, reinterpret(DType::F32, rounded)}, span),
-          store(place(halves.high, at), reinterpret(DType::TF32, high), span),
-          store(place(halves.low, at), reinterpret(DType::TF32, low), span)};
+          store(place(halves.high, at, exists), reinterpret(DType::TF32, high), span),
+          store(place(halves.low, at, exists), reinterpret(DType::TF32, low), span)};
 }
 
 /// Makes the statements for one piece of a product whose operands are in shared memory.
@@ -117,21 +118,26 @@ class Splitter {
     return stretches_ * stretch_ == gemm_.k() ? value : select(lt(k, gemm_.k()), value, real(0));
   }
 
-  /// Adds to `block` what reads the slab at `first` into a new fragment.
+  /// Adds to `block` what reads the slab at `first` into a new fragment. Lines past the operand's last repeat it.
   Buffer read_slab(const Region& operand, bool k_is_last, int64_t lines, const Expr& first, Block& block) const {
     Buffer slab = make_tile(operand.buffer->name + "_slab", DType::F32, Scope::Fragment, {lines, slab_}, span_);
+    const int64_t last = operand.extents.end()[k_is_last ? -2 : -1] - 1;
     const auto one = [&](const std::vector<Expr>& at) {
-      return Block{store(place(slab, at), factor(operand, at[0], first + at[1], k_is_last), span_)};
+      return Block{store(place(slab, at), factor(operand, minimum(at[0], last), first + at[1], k_is_last), span_)};
     };
     append(block, {allocate(slab), for_each_point({lines, slab_}, one, span_)});
     return slab;
   }
 
   Buffer read_right_slab(const Expr& first, Block& block) {
-    Buffer slab = read_slab(gemm_.b, gemm_.transpose_b, gemm_.n(), first, block);
-    // Each thread writes 16 bytes along K. To transpose, neighbouring threads read along N.
-    const Coalescing along_k{.axis = 1, .vector = 4, .threads = gemm_.transpose_b ? kWarp : 1};
-    layouts_[slab] = blocked(tile_shape(slab), threads_, along_k);
+    // Each thread writes up to 16 bytes along K. To transpose, neighbouring threads read along N.
+    const int64_t vector = gemm_.n() * slab_ > 2 * int64_t{threads_} ? 4 : 2;
+    const Coalescing along_k{.axis = 1, .vector = vector, .threads = gemm_.transpose_b ? kWarp : 1};
+    Layout layout = blocked({gemm_.n(), slab_}, threads_, along_k);
+    // To the assembler, a register that only some threads set is alive throughout the loop.
+    layout.shape[0] = layout.reach(0);
+    Buffer slab = read_slab(gemm_.b, gemm_.transpose_b, layout.shape[0], first, block);
+    layouts_[slab] = layout;
     return slab;
   }
 
