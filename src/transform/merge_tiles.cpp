@@ -61,8 +61,9 @@ class Doubler {
       moves |= doubled.extents != region.extents;
       return doubled;
     });
-    // Apart from the corners just checked, nothing may tell the two halves apart.
+    // Apart from the tensors' corners just checked, nothing may tell the two halves apart.
     const Stmt rest = map_regions(result, [&](Region region) {
+      if (region.buffer->scope != Scope::Global) return region;
       std::replace_if(
           region.corner.begin(), region.corner.end(), [&](const Expr& corner) { return uses(corner, index_); },
           integer(0));

@@ -39,3 +39,23 @@ def test_a_parallel_loop_stores_a_product_to_a_tensor_of_dynamic_shape(run):
 
     a = np.random.default_rng(0).integers(-4, 5, (32, 32)).astype(np.float16)
     assert_array_equal(run(doubled_gram, [1], a), 2 * a.astype(np.float32) @ a.T)
+
+
+def test_steps_that_take_different_rows_of_a_tile_are_not_merged(run):
+    @T.prim_func
+    def alternating(
+        A: T.Tensor((64, 64), "float16"), B: T.Tensor((32, 64), "float16"), C: T.Tensor((64, 16), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 32), "float16")
+            b = T.alloc_shared((32, 32), "float16")
+            c = T.alloc_fragment((64, 16), "float32")
+            T.clear(c)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(A[0, k * 32], a)
+                T.copy(B[0, k * 32], b)
+                T.gemm(a, b[k * 16 : k * 16 + 16, :], c, transpose_B=True)
+            T.copy(c, C)
+
+    a, b = (np.random.default_rng(rows).integers(-4, 5, (rows, 64)).astype(np.float16) for rows in (64, 32))
+    assert_array_equal(run(alternating, [2], a, b), a[:, :32] @ b[:16, :32].T + a[:, 32:] @ b[16:, 32:].T)
