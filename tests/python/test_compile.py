@@ -9,6 +9,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from examples.attention_backward import attention_backward
 from examples.gemm import matmul
 
 HOPPER = {"kind": "cuda", "arch": "sm_90a"}
@@ -131,3 +132,10 @@ def test_import_loads_no_array_library_but_numpy_and_no_back_end():
     assert "libtilewright.so" in loaded
     assert not {"torch", "jax", "cupy"} & set(loaded.split())
     assert not any(name in loaded for name in ("libtilewright_llvm", "libnvrtc", "libcuda"))
+
+
+def test_small_loads_that_tma_cannot_make_leave_the_consumers_their_registers():
+    backward = attention_backward.get_tir(heads=55, length=3001, dim=128)
+    notes = tw.compile(backward, target=HOPPER).explain()
+    assert "loaded by the producer's threads" in notes
+    assert "serialized" not in notes

@@ -20,10 +20,14 @@ class Specializer {
 
   void run() {
     kernel_.launch.blocks_per_multiprocessor = roles_.blocks_per_multiprocessor;
-    RegisterSplit registers = split_registers(consumers_, roles_.blocks_per_multiprocessor, busy_producer_);
-    // Where fragments leave little room, a producer that only starts TMA gives up all that it can.
+    // A thread that loads one word of a tile needs no more registers than one that starts TMA.
+    const bool loads_much = std::any_of(rings_.begin(), rings_.end(), [](const Ring& ring) {
+      return !ring.channel.uses_tma() && ring.channel.stage_bytes() > kWarpGroup * bytes(DType::U32);
+    });
+    RegisterSplit registers = split_registers(consumers_, roles_.blocks_per_multiprocessor, loads_much);
+    // Where fragments leave little room, such a producer gives up all that it can.
     constexpr int64_t kCrowded = 150;
-    if (!busy_producer_ && registers.consumer == 232 && lowering_.plan.registers > kCrowded)
+    if (!loads_much && registers.consumer == 232 && lowering_.plan.registers > kCrowded)
       registers = {registers.launch, 24, 240};
     if (registers.consumer <= registers.launch) registers = {};
     const Stmt producer =
