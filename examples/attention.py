@@ -32,10 +32,10 @@ def attention(batch, heads, length, dim, causal=True, block_m=128, block_n=128, 
             visible = T.min((m + 1) * block_m, length) if causal else length
             for n in T.Pipelined(T.ceildiv(visible, block_n), num_stages=stages):
                 T.copy(K[b, h, n * block_n, 0], k)
+                T.gemm(q, k, scores, transpose_B=True, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
                 for i, j in T.Parallel(block_m, block_n):
                     seen = n * block_n + j <= m * block_m + i if causal else n * block_n + j < length
-                    scores[i, j] = T.if_then_else(seen, 0, -T.infinity("float32"))
-                T.gemm(q, k, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+                    scores[i, j] = T.if_then_else(seen, scores[i, j], -T.infinity("float32"))
                 online_softmax.step(scores, peak, total, out, scale)
                 T.copy(scores, weights)
                 T.copy(V[b, h, n * block_n, 0], v)
