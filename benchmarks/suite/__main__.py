@@ -18,6 +18,7 @@ import torch
 from benchmarks.gemm import median_milliseconds
 
 from . import report
+from .assembly import assembly_of, kernels_of
 from .cases import Row
 
 FAMILIES = ["products", "precision", "attention", "plain_attention", "rows"]
@@ -54,11 +55,13 @@ def measure(row: Row, shape: Shape) -> report.Result:
     torch.manual_seed(0)
     trial = row.trial(*shape)
     error = trial.check(trial.ours())
+    assembly = assembly_of(kernels_of(trial.ours))
     calls = [trial.ours] if trial.peer is None else [trial.ours, trial.peer]
     rounds = [[median_milliseconds(call) for call in calls] for _ in range(ROUNDS)]
     ours, *peer = (statistics.median(side) for side in zip(*rounds, strict=True))
     rate = 1e-9 * trial.work / ours
-    return report.Result(" ".join(map(str, shape)), 1e3 * ours, rate, peer[0] / ours if peer else rate, error)
+    figure = peer[0] / ours if peer else rate
+    return report.Result(" ".join(map(str, shape)), 1e3 * ours, rate, figure, error, assembly)
 
 
 def main() -> None:
@@ -84,6 +87,8 @@ def main() -> None:
         else:
             results.setdefault(row.name, []).append(result)
             print(report.line(row, result), flush=True)
+            if result.assembly.serialised:
+                failures.append(f"FAILED {row.name} {shape}: ptxas serialised its wgmma")
 
     measured = [(row, results[row.name]) for row in rows if row.name in results]
     print(f"\n{report.summary(measured)}", flush=True)

@@ -4,6 +4,7 @@ import pathlib
 import statistics
 from typing import NamedTuple
 
+from .assembly import Assembly
 from .cases import Row
 
 
@@ -13,6 +14,7 @@ class Result(NamedTuple):
     rate: float
     figure: float
     error: float
+    assembly: Assembly
 
 
 Results = list[tuple[Row, list[Result]]]
@@ -30,20 +32,21 @@ def spell(row: Row, figure: float | None) -> str:
 
 def line(row: Row, result: Result) -> str:
     cells = [row.name, result.shape, f"{result.microseconds:.1f}", f"{result.rate:.4g} {row.unit}"]
-    return f"| {' | '.join(cells)} | {spell(row, result.figure)} | {result.error:.1e} |"
+    return f"| {' | '.join(cells)} | {spell(row, result.figure)} | {result.error:.1e} | {result.assembly} |"
 
 
 def summary(rows: Results) -> str:
-    lines = ["| Work | Against | Shapes | Mean | Worst | Best | Floor |", "|---|---|---|---|---|---|---|"]
+    lines = ["| Work | Against | Shapes | Mean | Worst | Best | Floor | ptxas |", "|---|---|---|---|---|---|---|---|"]
     for row, results in rows:
         figures = [result.figure for result in results]
         spelled = [spell(row, figure) for figure in (mean_figure(results), min(figures), max(figures), row.floor)]
-        lines.append(f"| {' | '.join([row.name, row.peer or '', str(len(results)), *spelled])} |")
+        worst = Assembly(*map(max, zip(*(result.assembly for result in results), strict=True)))
+        lines.append(f"| {' | '.join([row.name, row.peer or '', str(len(results)), *spelled, str(worst)])} |")
     return "\n".join(lines)
 
 
 def write_table(path: pathlib.Path, device: str, rows: Results) -> None:
-    header = ["| Work | Shape | µs | Rate | Figure | Worst error |", "|---|---|---|---|---|---|"]
+    header = ["| Work | Shape | µs | Rate | Figure | Worst error | ptxas |", "|---|---|---|---|---|---|---|"]
     details = "\n".join(header + [line(row, result) for row, results in rows for result in results])
     path.write_text(f"# {device}\n\nMeans are geometric.\n\n{summary(rows)}\n\n{details}\n", encoding="utf-8")
 
