@@ -1,12 +1,15 @@
 """A quick batch of generated programs. `python -m generator` runs more."""
 
+import functools
+import itertools
 from dataclasses import replace
 
 import pytest
 
-from generator.compare import compare, first_difference
+from generator.compare import TARGETS, compare, first_difference
 from generator.generate import generate
 from generator.shrink import shrink
+from generator.transformations import ON_HOPPER, fired
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -14,6 +17,24 @@ def test_targets_agree_on_a_generated_program(seed, target):
     program = generate(seed)
     failures = compare(program, {target["kind"]: target})
     assert not failures, "\n".join([*map(str, failures), program.source])
+
+
+@functools.cache
+def fired_by(seed):
+    return fired(generate(seed))
+
+
+@functools.cache
+def failures_on_hopper(seed):
+    return compare(generate(seed), {"sim": TARGETS["sim"]})
+
+
+@pytest.mark.parametrize("transformation", ON_HOPPER)
+def test_a_transformation_fires_on_generated_programs_and_keeps_their_results(transformation):
+    seeds = list(itertools.islice((seed for seed in range(300) if transformation in fired_by(seed)), 2))
+    assert len(seeds) == 2, "the generator seldom or never reaches it"
+    for seed in seeds:
+        assert not failures_on_hopper(seed), generate(seed).source
 
 
 def test_a_seed_always_gives_the_same_program():

@@ -3,12 +3,14 @@
 import argparse
 import os
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from .compare import TARGETS
 from .generate import generate
 from .shrink import shrink
+from .transformations import ON_HOPPER, fired
 from .worker import Worker
 
 
@@ -22,6 +24,7 @@ def parse_arguments():
     parser.add_argument("--shrink", action="store_true", help="drop the statements that a failure does not need")
     parser.add_argument("--brief", action="store_true", help="print one line for each failure, and no source")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
+    parser.add_argument("--coverage", action="store_true", help="count how often each transformation fires")
     return parser.parse_args()
 
 
@@ -55,6 +58,12 @@ def run_seeds(seeds, arguments):
     return failed
 
 
+def print_coverage(seeds):
+    counts = Counter(name for seed in seeds for name in fired(generate(seed)))
+    for name in ON_HOPPER:
+        print(f"{counts[name] / len(seeds):6.1%}  {name}")
+
+
 def main():
     arguments = parse_arguments()
     # The workers' programs are never met again, and would only push others out of the user's cache.
@@ -62,6 +71,9 @@ def main():
     seeds = range(arguments.first, arguments.first + arguments.count)
     if arguments.show:
         print(*(generate(seed).source for seed in seeds), sep="\n")
+        return 0
+    if arguments.coverage:
+        print_coverage(seeds)
         return 0
     shares = [seeds[job :: arguments.jobs] for job in range(arguments.jobs)]
     with ThreadPoolExecutor(arguments.jobs) as pool:

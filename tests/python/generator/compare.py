@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
+
+from .program import Tensor, numpy_type
 
 REFERENCE = {"kind": "sim", "lowered": False}
 TARGETS = {
@@ -38,29 +41,30 @@ def trace(program):
         return runpy.run_path(str(path))["main"]
 
 
+def compile_for(target, program, function):
+    return tw.compile(function, target=target, pass_configs=program.options)
+
+
 def run_on_host(kernel, program):
-    storages = program.storages()
-    views = [
-        np.lib.stride_tricks.as_strided(
-            storage[tensor.skew :].view(f"u{storage.itemsize}"),
-            tensor.shape,
-            [stride * storage.itemsize for stride in tensor.strides],
-        ).view(storage.dtype)
-        for tensor, storage in zip(program.tensors, storages, strict=True)
-    ]
+    memories, views = program.memories(), []
+    for tensor, memory in zip(program.tensors, memories, strict=True):
+        dtype, shape, strides = tensor.passed_as()
+        size = numpy_type(dtype).itemsize
+        words = memory.view(f"u{size}")[tensor.skew :]
+        views.append(as_strided(words, shape, [stride * size for stride in strides]).view(numpy_type(dtype)))
     kernel(*views)
-    return [storage.astype(np.float64) for storage in storages]
+    return list(map(Tensor.unpack, program.tensors, memories))
 
 
 def run_on_device(kernel, program):
     import torch
 
-    pairs = [
-        (tensor, torch.from_numpy(storage.view(np.uint8)).cuda().view(getattr(torch, tensor.dtype)))
-        for tensor, storage in zip(program.tensors, program.storages(), strict=True)
-    ]
-    kernel(*(storage.as_strided(tensor.shape, tensor.strides, tensor.skew) for tensor, storage in pairs))
-    return [storage.cpu().to(torch.float64).numpy() for _, storage in pairs]
+    memories, views = [torch.from_numpy(memory).cuda() for memory in program.memories()], []
+    for tensor, memory in zip(program.tensors, memories, strict=True):
+        dtype, shape, strides = tensor.passed_as()
+        views.append(memory.view(getattr(torch, dtype)).as_strided(shape, strides, tensor.skew))
+    kernel(*views)
+    return list(map(Tensor.unpack, program.tensors, (memory.cpu().numpy() for memory in memories)))
 
 
 def first_difference(program, expected, actual):
@@ -89,7 +93,7 @@ def compare(program, targets):
     failures = []
     for name, target in targets.items():
         try:
-            kernel = tw.compile(function, target=target)
+            kernel = compile_for(target, program, function)
             if name == "nvrtc":
                 continue
             run = run_on_device if target["kind"] == "cuda" else run_on_host

@@ -15,6 +15,9 @@ TILE_STATEMENTS = {
     tiles.start_sum: 2,
     tiles.compute: 6,
     tiles.update: 5,
+    tiles.mask: 2,
+    tiles.flip_flagged_rows: 1,
+    tiles.compute_in_halves: 1,
     tiles.sum_by_hand: 1,
     tiles.copy: 3,
     tiles.transpose: 1,
@@ -34,14 +37,23 @@ TILE_STATEMENTS = {
     control.change_variable: 1,
 }
 THREAD_STATEMENTS = {threads.exchange: 5, threads.tree_sum: 3, threads.atomic_by_each: 3, threads.vector_copy: 4}
+# Each is set in a few programs. They bring the choices that large kernels get within reach of small ones.
+OPTIONS = {
+    "tw.cluster": [2, 2, 3, 4],
+    "tw.band": [1, 2, 3],
+    "tw.stages": [1, 2, 3, 5],
+    "tw.threads": [128, 256, 384],
+    "tw.blocks_per_multiprocessor": [1, 2],
+    "tw.fast_math": [True],
+}
 ODD_EXTENTS = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 40, 48, 64, 72, 100]
 
 
-def grid(w, counts):
+def grid(w, counts, dynamism):
     """The block indices, and the text of the launch's extents."""
     blocks = [Index(w.name("b"), count) for count in counts]
     extents = [str(count) for count in counts]
-    if w.chance(w.dynamism):
+    if w.chance(dynamism):
         sizer = Tensor(w.name("Sizer"), (counts[0] * 4 - w.randrange(4),), "int8", dynamic=(0,))
         w.program.tensors.append(sizer)
         extents[0] = f"T.ceildiv({sizer.size_text(0)}, 4)"
@@ -49,7 +61,7 @@ def grid(w, counts):
 
 
 def write_kernel(w):
-    style = w.choice(["odd"] * 4 + ["even"] * 2 + ["products"] * 3 + ["many blocks"])
+    style = w.choice(["odd"] * 4 + ["even"] * 2 + ["products"] * 3 + ["many blocks"] + ["matrix"] * 4)
     counts = [w.choice([1, 1, 2, 2, 3, 4]) for _ in range(w.choice([1, 1, 2, 2, 3]))]
     thread_count = w.choice([32, 64, 128, 128, 128, 256])
     if style == "odd":
@@ -61,23 +73,35 @@ def write_kernel(w):
         extents = w.choice([[64], [64, 128], [64, 128], [128], [64, 32], [64, 96], [128, 40], [64, 256], [64, 192]])
         thread_count = w.choice([128, 128, 128, 256, 256, 64])
         counts = counts[:2]
+    elif style == "matrix":
+        extents, thread_count = [w.choice([64, 64, 64, 128]), *w.sample([16, 32, 48, 64], 2)], w.choice([128, 128, 256])
+        counts = [w.randint(2, 6) for _ in range(w.choice([1, 2, 2, 2, 3]))]
+        if w.chance(0.55):
+            # More blocks than an H100 runs at once.
+            rows = w.choice([1, 3, 11, *range(2, 18, 2)])
+            extents, counts = [64, 16, w.choice([16, 32])], w.sample([rows, w.randint(200, 264) // rows], 2)
+            thread_count = 128
+            if w.chance(0.5):
+                w.program.options["tw.blocks_per_multiprocessor"] = 1
     else:
         extents = w.choice([[4, 9], [8, 16], [16], [64, 16]])
         counts = w.choice([[w.randint(130, 300)], [w.randint(5, 20), w.randint(5, 20)]])
 
-    blocks, launch = grid(w, counts)
-    w.start_kernel(thread_count, blocks, extents)
+    blocks, launch = grid(w, counts, 0.4 if style == "matrix" and max(counts) <= 6 else w.dynamism / 2)
+    w.start_kernel(thread_count, blocks, extents, *((0.15, 6) if style == "matrix" else (w.choice([1, 1, 0.5]), 1)))
     weights = TILE_STATEMENTS | (THREAD_STATEMENTS if w.chance(0.25) else {})
     w.menu = [statement for statement, weight in weights.items() for _ in range(weight)]
     if w.chance(0.1):
         w.emit(f"T.use_swizzle({w.randint(1, 5)})")
     with control.scope(w):
-        if style == "products" or w.chance(0.2):
-            opening = w.choice([products.product_loop] * 2 + [products.chained_products])
+        if style in ("products", "matrix") or w.chance(0.2):
+            openings = [products.tiled_product] * 4 if style == "matrix" else [products.product_loop]
+            opening = w.choice([*openings, products.chained_products])
             any(w.attempt(opening) for _ in range(8))
         while not w.tiles and not w.attempt(tensors.load):
             w.extents = [*w.extents, 2]
-        control.statements(w, w.randint(0, 2) if style == "products" else w.randint(2, 7))
+        counts = {"products": [0, 1, 2], "matrix": [0, 0, 0, 1]}.get(style, range(2, 8))
+        control.statements(w, w.choice(counts))
 
     header = f"    with T.Kernel({launch}, threads={thread_count}) as ({tensors.listed(blocks)},):"
     w.program.body += [header] + [f"        {line}" for line in w.declarations + w.lines]
@@ -85,6 +109,7 @@ def write_kernel(w):
 
 def generate(seed):
     w = Writer(seed)
+    w.program.options = {key: w.choice(values) for key, values in OPTIONS.items() if w.chance(0.15)}
     for _ in range(2 if w.chance(0.1) else 1):
         write_kernel(w)
     return w.program

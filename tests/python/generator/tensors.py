@@ -43,6 +43,10 @@ class Window:
 def new_tensor(w, prefix, shape, dtype, **fields):
     tensor = Tensor(w.name(prefix), tuple(shape), dtype, **fields)
     w.spend("elements", math.prod(shape) // 16)
+    w.program.tensors.append(tensor)
+    if tensor.is_packed:
+        tensor.shape = (*shape[:-1], shape[-1] + shape[-1] % 2)
+        return tensor
     if w.chance(w.misalignment / 3):
         tensor.skew = w.choice([1, 2, 3])
     if len(shape) > 1 and w.chance(0.08):
@@ -50,7 +54,6 @@ def new_tensor(w, prefix, shape, dtype, **fields):
     symbols = sum(len(other.dynamic) for other in w.program.tensors)
     if not tensor.padding and symbols < 32:
         tensor.dynamic = tuple(d for d in range(len(shape)) if w.chance(w.dynamism))
-    w.program.tensors.append(tensor)
     return tensor
 
 
@@ -90,19 +93,18 @@ def new_window(w, prefix, shape, dtype, indices, along=None, **fields):
     return Window(new_tensor(w, prefix, sizes, dtype, **fields), corners, extents)
 
 
-def input_window(w, shape, dtype, along=None):
-    """A window that holds values up to `INPUT_BOUND`."""
+def input_window(w, shape, dtype, along=None, bound=INPUT_BOUND):
+    """A window that holds values up to `bound`."""
     indices = [index for index in w.indices if w.chance(0.7)]
     if along is not None:
-        indices = [index for index in indices if index not in along and w.chance(0.2)]
-    fields = {}
-    if w.chance(0.12):
-        dtype = w.choice([w.type_for(INPUT_BOUND), "uint8"])
-        fields = {"low": 0} if dtype == "uint8" else {}
-    window = new_window(w, "In", shape, dtype, indices, along, **fields)
-    if w.chance(0.04):
+        indices = [index for index in indices if index not in along and w.chance(0.2 * w.irregularity)]
+    if w.chance(0.12 * w.irregularity):
+        dtype = w.choice([w.type_for(bound)] * 2 + (["uint8", "uint4"] if bound < 16 else []))
+    low = 0 if dtype.startswith("uint") else -bound
+    window = new_window(w, "In", shape, dtype, indices, along, low=low, high=bound, bound=bound)
+    if w.chance(0.04 * w.irregularity):
         w.declarations.append(f"T.annotate_safe_value({{{window.tensor.name}: {w.randint(1, 3)}}})")
-    if w.chance(0.12):
+    if w.chance(0.12 * w.irregularity):
         # A corner read from a table may start before the tensor or after it.
         d = w.randrange(len(window.corners))
         step = 1 if w.chance(w.misalignment) else window.extents[d] or 1
@@ -111,7 +113,7 @@ def input_window(w, shape, dtype, along=None):
 
 
 def read_window(w, window, tile):
-    if w.chance(0.75):
+    if not w.chance(0.25 * w.irregularity):
         w.spend_on_each_run("elements", math.prod(tile.shape))
         w.emit(f"T.copy({window.region(w)}, {tile.name})")
         return
@@ -119,8 +121,8 @@ def read_window(w, window, tile):
         w.emit(f"{tile.name}[{listed(at)}] = {window.element(at)}")
 
 
-def load_into(w, tile, along=None):
-    read_window(w, input_window(w, tile.shape, tile.dtype, along), tile)
+def load_into(w, tile, along=None, bound=INPUT_BOUND):
+    read_window(w, input_window(w, tile.shape, tile.dtype, along, bound), tile)
 
 
 def load(w):
@@ -143,7 +145,7 @@ def load_cut_short(w):
     rows, columns = tile.shape
     tensor = new_tensor(w, "In", (rows + 3, columns), tile.dtype)
     w.spend_on_each_run("elements", rows * columns)
-    w.emit(f"T.copy({tensor.name}[0 : T.min({rows}, {table(w, 0, rows + 2)}), :], {tile.name})")
+    w.emit(f"T.copy({tensor.name}[0 : T.min({rows}, {table(w, 0, rows + 2)}), :{columns}], {tile.name})")
 
 
 def load_earlier_result(w):
@@ -155,17 +157,18 @@ def load_earlier_result(w):
     read_window(w, window, w.destination(shape, tensor.bound))
 
 
-def output_window(w, shape, dtype, bound, indices=None):
+def output_window(w, shape, dtype, bound, indices=None, along=None):
     """By default no other block writes here, though a later step of a loop may."""
     if indices is None:
         indices = w.blocks + (w.loops if w.chance(0.8) else [])
-    window = new_window(w, "Out", shape, dtype, indices, bound=max(bound, INPUT_BOUND))
+    window = new_window(w, "Out", shape, dtype, indices, along, bound=max(bound, INPUT_BOUND))
     w.written.append(window.tensor)
     return window
 
 
-def store_tile(w, tile):
-    window = output_window(w, tile.shape, tile.dtype if w.chance(0.7) else w.type_for(tile.bound), tile.bound)
+def store_tile(w, tile, along=None):
+    dtype = tile.dtype if w.chance(0.7) else w.type_for(tile.bound)
+    window = output_window(w, tile.shape, dtype, tile.bound, along=along)
     if w.chance(0.75):
         w.emit(f"T.copy({tile.name}, {window.region(w)})")
     else:
@@ -188,12 +191,14 @@ def round_trip(w):
 
 
 def atomic_store(w):
+    combine_into_tensor(w, w.source(), w.choice(["add", "add", "max", "min"]))
+
+
+def combine_into_tensor(w, tile, operation, along=None):
     """Several blocks and steps update the same elements."""
-    tile = w.source()
-    operation = w.choice(["add", "add", "max", "min"])
     bound = tile.bound * (w.runs if operation == "add" else 1) + INPUT_BOUND
-    dtype = w.type_for(bound, ["float32", "int32"] + (["float16", "bfloat16"] if operation == "add" else []))
-    window = output_window(w, tile.shape, dtype, bound, [index for index in w.indices if w.chance(0.3)])
+    dtype = w.type_for(bound, ["float32", "float32", "int32"] + (["float16", "bfloat16"] if operation == "add" else []))
+    window = output_window(w, tile.shape, dtype, bound, [index for index in w.indices if w.chance(0.3)], along)
     if w.chance(0.5):
         w.spend_on_each_run("elements", math.prod(tile.shape))
         w.emit(f"T.atomic_{operation}({window.region(w)}, {tile.name})")

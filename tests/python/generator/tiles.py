@@ -4,10 +4,10 @@ import math
 
 from .program import EXACT, INPUT_BOUND
 from .tensors import listed, load_into, table
-from .values import Value, condition, expression, position
+from .values import Value, condition, edge, expression, position
 from .writer import Index
 
-REDUCIBLE_TYPES = [dtype for dtype in EXACT if dtype != "float8_e4m3fn"] + ["float32"] * 6
+REDUCIBLE_TYPES = [dtype for dtype in EXACT if EXACT[dtype] > EXACT["float8_e4m3fn"]] + ["float32"] * 6
 
 
 def initialize(w, tile):
@@ -76,6 +76,44 @@ def update(w):
             return
         with w.under(f"if {condition(w, at, [tile])}:"):
             w.emit(line)
+
+
+def mask(w, tile=None):
+    """Sets the elements on one side of an edge to a constant."""
+    tile = tile or w.pick(w.tiles)
+    tile.unread = True
+    with w.parallel(tile.shape) as at:
+        target, constant = f"{tile.name}[{listed(at)}]", str(w.randint(-3, 3))
+        if w.chance(0.3):
+            with w.under(f"if {edge(w, at)}:"):
+                w.emit(f"{target} = {constant}")
+        else:
+            sides = w.sample([target if w.chance(0.8) else "0", constant], 2)
+            w.emit(f"{target} = T.if_then_else({edge(w, at)}, {', '.join(sides)})")
+
+
+def flip_rows(w, tile, flags):
+    """Clears or negates the rows of a tile that a vector picks out."""
+    tile.unread = True
+    with w.parallel(tile.shape) as at:
+        flag = Value(f"{flags.name}[{at[0].text}]", flags.bound).cast("int32").text
+        with w.under(f"if {flag} {w.choice(['% 3 == 0', '> 0', '> 4', '!= 1'])}:"):
+            w.emit(f"{tile.name}[{listed(at)}] *= {w.choice([-1, -1, 0])}")
+
+
+def flip_flagged_rows(w):
+    tile = w.source(lambda tile: len(tile.shape) == 2 and tile.dtype in REDUCIBLE_TYPES)
+    flags = w.new_tile(tile.shape[:1], tile.bound, dtype=w.type_for(tile.bound, REDUCIBLE_TYPES), scope="fragment")
+    w.emit(f"T.reduce_{w.choice(['max', 'min'])}({tile.name}, {flags.name}, dim=1)")
+    flip_rows(w, tile, flags)
+
+
+def compute_in_halves(w):
+    """Arithmetic that stays in one 16-bit type."""
+    dtype, shape = w.choice(["float16", "bfloat16"]), w.shape()
+    tile = w.new_tile(shape, 100, dtype=dtype, scope="fragment")
+    with w.parallel(shape) as at:
+        w.emit(f"{tile.name}[{listed(at)}] = {expression(w, at, [tile], dtype).within(100).text}")
 
 
 def sum_by_hand(w):

@@ -113,6 +113,19 @@ def uniform_condition(w):
     return comparison(w, w.choice(w.indices + w.loops + w.variables))
 
 
+def edge(w, indices):
+    """A condition that is linear in a tile's indices, and moves with the blocks and the loops around it."""
+    if w.chance(0.2):
+        first, second = edge(w, indices), edge(w, indices)
+        return w.choice([f"({first} and {second})", f"({first} or {second})", f"(not {first})"])
+    inner = w.choice(indices)
+    left = f"{w.choice(w.indices[-2:]).text} * {inner.count} {w.choice('+++-')} {inner.text}"
+    right = str(w.randint(0, 3 * inner.count))
+    if others := [index for index in indices if index is not inner and w.chance(0.6)]:
+        right += f" + {w.choice(w.indices).text} * {others[0].count} + {others[0].text} * {w.choice([1, 1, 2, -1])}"
+    return f"({left} {w.choice(['<', '<=', '>', '>='])} {right})"
+
+
 def condition(w, indices, avoid=()):
     """One that differs between the points of a loop."""
     if w.chance(0.5):

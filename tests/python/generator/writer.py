@@ -52,7 +52,9 @@ class Writer(random.Random):
         self.readable = []
         self.written = []
 
-    def start_kernel(self, threads, blocks, extents):
+    def start_kernel(self, threads, blocks, extents, irregularity, scale):
+        """`irregularity` scales the chances of loads that no fast path takes, and `scale` the budgets of time."""
+        self.irregularity = irregularity
         self.threads = threads
         self.blocks = blocks
         self.extents = extents
@@ -63,7 +65,8 @@ class Writer(random.Random):
         self.depth = 0
         self.declarations = []
         self.lines = []
-        self.left = {"shared": 80_000, "fragment": 1200 * max(threads, 128), "elements": 600_000, "products": 2**24}
+        self.left = {"shared": 80_000, "fragment": 1200 * max(threads, 128)}
+        self.left |= {"elements": 600_000 * scale, "products": 2**24 * scale}
         self.readable += self.written
         self.written = []
 
@@ -151,7 +154,7 @@ class Writer(random.Random):
         """The caller writes all of it before anything reads it."""
         dtype = dtype or self.type_for(base + room)
         scope = scope or self.choice(["shared", "fragment"])
-        if base + room > EXACT[dtype] or math.prod(shape) > MAX_TILE_ELEMENTS:
+        if base + room > EXACT.get(dtype, 0) or math.prod(shape) > MAX_TILE_ELEMENTS:
             raise NoRoomError
         self.spend(scope, math.prod(shape) * max(numpy_type(dtype).itemsize, 4 if scope == "fragment" else 1))
         tile = Tile(self.name(scope[0]), tuple(shape), dtype, scope, base, room, base + room)

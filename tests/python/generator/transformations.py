@@ -1,0 +1,50 @@
+"""The GPU path's transformations, and how to see that one has changed a program."""
+
+import itertools
+import re
+
+from .compare import TARGETS, compile_for, trace
+
+# Each has a pattern, which is sought in `explain()`, in the kernel's source, and in a line for each pass that changed
+# the IR.
+ON_HOPPER = {
+    "merged blocks": r"each block does the work of two",
+    "merged steps": r"each step of the loop over '\w+' does the work of two",
+    "sunk allocations": r"changed by sink-allocations",
+    "staging tiles kept in registers": r"only passes results on to global memory",
+    "hoisted masks": r"changed by hoist-masks",
+    "folded clears": r"changed by fold-clears",
+    "deferred sums": r"threads keep their own shares of this sum",
+    "loops skipped under a row flag": r"bool has_work",
+    "products in flight across steps": r"stay in flight while the next step starts",
+    "products issued one step late": r"it is issued one step late",
+    "products fed from registers": r"tw_wgmma_\w+_ra",
+    "float8 wgmma": r"wgmma\.mma_async\S*e4m3",
+    "promoted float8 sums": r"float8 sums move to",
+    "three TF32 products": r"split into three TF32 products",
+    "int8 wgmma": r"wgmma\.mma_async\S*s8",
+    "consumers that take turns": r"take turns to issue their products",
+    "early launches": r"it starts while the kernel before it drains",
+    "TMA loads": r"loaded by TMA",
+    "loads by the producer's threads": r"loaded by the producer's threads",
+    "loads through cp.async": r"[2-9] of \d+ stages .* through cp\.async",
+    "persistent blocks": r"persistent blocks",
+    "bands of tiles": r"persistent blocks, in bands",
+    "tiles in pairs from both ends": r"in pairs from both ends",
+    "clusters with multicast": r"TMA with multicast",
+    "TMA stores": r"cp\.async\.bulk\.tensor\.\dd\.global",
+    "TMA atomics": r"cp\.reduce\.async\.bulk",
+    "vector atomics": r"red\.\S*add\S*\.v[248]",
+    "vectors in a thread's own loop": r"changed by vectorize-loops",
+    "16-bit pairs": r"(add|sub|mul|fma)\S*f16x2",
+    "pairs of small integers converted by their bits": r"0x64006400|0x43004300",
+}
+
+
+def fired(program):
+    """The names of those that change the program when it is lowered for sm_90a."""
+    kernel = compile_for(TARGETS["sim"], program, trace(program))
+    dumps = itertools.pairwise(kernel.ir_after_passes())
+    changes = [f"changed by {after.name}" for before, after in dumps if before.text != after.text]
+    evidence = "\n".join([kernel.explain(), kernel.get_kernel_source(), *changes])
+    return {name for name, pattern in ON_HOPPER.items() if re.search(pattern, evidence)}
