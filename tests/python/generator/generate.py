@@ -70,8 +70,8 @@ def write_kernel(w):
     elif style == "even":
         extents = w.sample([8, 16, 16, 32, 32, 64], 2)
     elif style == "products":
-        extents = w.choice([[64], [64, 128], [64, 128], [128], [64, 32], [64, 96], [128, 40], [64, 256], [64, 192]])
-        thread_count = w.choice([128, 128, 128, 256, 256, 64])
+        extents = [w.choice([64, 64, 128, 128, 192]), *w.sample([32, 40, 64, 64, 96, 128, 192, 256], w.randint(1, 2))]
+        thread_count = w.choice([2 * extents[0]] * 3 + [128, 128, 256, 64])
         counts = counts[:2]
     elif style == "matrix":
         extents, thread_count = [w.choice([64, 64, 64, 128]), *w.sample([16, 32, 48, 64], 2)], w.choice([128, 128, 256])
@@ -96,7 +96,7 @@ def write_kernel(w):
     with control.scope(w):
         if style in ("products", "matrix") or w.chance(0.2):
             openings = [products.tiled_product] * 4 if style == "matrix" else [products.product_loop]
-            opening = w.choice([*openings, products.chained_products])
+            opening = w.choice([*openings, *[products.chained_products] * (2 if style == "products" else 1)])
             any(w.attempt(opening) for _ in range(8))
         while not w.tiles and not w.attempt(tensors.load):
             w.extents = [*w.extents, 2]

@@ -205,7 +205,8 @@ def chained_products(w):
     bound = width * INPUT_BOUND**2
     peak = w.new_tile((second.m,), bound, dtype="float32", scope="fragment")
     w.emit(f"T.fill({peak.name}, -3)")
-    total = tiles.new_accumulator(w, (second.m,), bound * second.k * steps, dtype="float32", scope="fragment")
+    total_type = w.choice(["int32", "float32"])
+    total = tiles.new_accumulator(w, (second.m,), bound * second.k * steps, dtype=total_type, scope="fragment")
     total.room = 0
     with control.loop(w, steps, pipelined=True) as step:
         w.spend_on_each_run("products", second.m * second.k * width)
