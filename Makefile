@@ -8,7 +8,7 @@ JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev libb2-dev \
 	llvm-19-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev
-LINT_PACKAGES := clang-format-19 clang-tidy-19
+LINT_PACKAGES := clang-format-19 clang-tidy-22
 CPP_FILES = $(shell find include src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 
 # The wheel is built with the same compiler, so that it finds its objects in the cache.
@@ -41,7 +41,7 @@ lint: build lint-packages
 	$(BIN)/ruff check
 	$(BIN)/python -m nanobind.stubgen --quiet --include-private -m tilewright._core -o python/tilewright/_core.pyi
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
 
 format: $(VENV)/installed lint-packages
 	clang-format-19 -i $(CPP_FILES)

@@ -71,7 +71,29 @@ def on_gpu() -> None:
     compare(f"PyTorch tensors on {torch.cuda.get_device_name()}", statements, names, torch.cuda.synchronize)
 
 
+def in_a_queue() -> None:
+    """Times the device, which a first kernel holds up until the whole batch is queued."""
+    import torch
+
+    print("Queued kernels, in microseconds each on the device")
+    a, b, c = torch.zeros(3, 32, device="cuda")
+    for early in (True, False):
+        kernel = tw.jit(add_into, target="cuda", pass_configs={"tw.overlap_launches": early}).compile(a, b, c)
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        times = []
+        for _ in range(9):
+            torch.cuda._sleep(10_000_000)
+            start.record()
+            for _ in range(BATCH):
+                kernel(a, b, c)
+            end.record()
+            end.synchronize()
+            times.append(1e3 * start.elapsed_time(end) / BATCH)
+        print(f"  {'starting early' if early else 'starting late':36}{statistics.median(times):6.2f}")
+
+
 if __name__ == "__main__":
     on_cpu()
     if tw.resolve_target("auto").kind == "cuda":
         on_gpu()
+        in_a_queue()
