@@ -64,10 +64,6 @@ class EventTimer final : public DeviceTimer {
   EventTimer(Subject subject, const TimerOptions& options) : DeviceTimer(std::move(subject), options) {
     if (options.backend == Backend::Graph) capture();
   }
-  /// The driver reuses events last in, first out, and their order shifts each time by half a microsecond.
-  ~EventTimer() override {
-    while (!events_.empty()) events_.pop_back();
-  }
 
   std::vector<double> measure(int64_t runs) override {
     std::vector<double> times;
