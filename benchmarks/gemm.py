@@ -23,7 +23,7 @@ TILES = [(128, 256, 64), (256, 128, 64), (128, 128, 64), (128, 192, 64)]
 TEXTBOOK_SHAPE = (4096, 4096, 4096)
 
 MILLISECONDS_PER_TIMING = 40
-ROUNDS = 5
+ROUNDS = 4
 
 
 class Config(NamedTuple):
@@ -68,6 +68,15 @@ def median_milliseconds(call: Callable[[], object]) -> float:
     return do_bench(call, warmup=0, rep=MILLISECONDS_PER_TIMING, return_mode="median", target="cuda")
 
 
+def in_turn(*calls: Callable[[], object]) -> list[float]:
+    """The milliseconds of each call. The order flips each round, so that no call always follows the same one."""
+    rounds = []
+    for number in range(ROUNDS):
+        step = -1 if number % 2 else 1
+        rounds.append([median_milliseconds(call) for call in calls[::step]][::step])
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def compare(torch: Any, shape: Sizes, kernels: dict[Config, Future[tw.JITKernel]], explain: bool) -> float:
     """Picks the fastest kernel, then times it afresh in turn with cuBLAS, since the clock sags under load."""
     m, n, k = shape
@@ -89,8 +98,7 @@ def compare(torch: Any, shape: Sizes, kernels: dict[Config, Future[tw.JITKernel]
 
     best = min(times, key=times.__getitem__)
     calls = partial(kernels[best].result(), a, b, c), partial(torch.matmul, a, b, out=c)
-    rounds = [[median_milliseconds(call) for call in calls] for _ in range(ROUNDS)]
-    ours, theirs = (operations / statistics.median(side) for side in zip(*rounds, strict=True))
+    ours, theirs = (operations / milliseconds for milliseconds in in_turn(*calls))
     print(f"  in turn, {spell(best.tile)}: {ours:.0f} TFLOP/s, cuBLAS {theirs:.0f}, ratio {ours / theirs:.3f}")
     return ours / theirs
 

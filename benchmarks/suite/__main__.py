@@ -8,21 +8,19 @@ import fnmatch
 import importlib
 import pathlib
 import random
-import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
-from benchmarks.gemm import median_milliseconds
+from benchmarks.gemm import in_turn
 
 from . import report
 from .assembly import assembly_of, kernels_of
 from .cases import Row
 
 FAMILIES = ["products", "precision", "attention", "plain_attention", "rows"]
-ROUNDS = 3
 
 Shape = tuple[Any, ...]
 
@@ -57,8 +55,7 @@ def measure(row: Row, shape: Shape) -> report.Result:
     error = trial.check(trial.ours())
     assembly = assembly_of(kernels_of(trial.ours))
     calls = [trial.ours] if trial.peer is None else [trial.ours, trial.peer]
-    rounds = [[median_milliseconds(call) for call in calls] for _ in range(ROUNDS)]
-    ours, *peer = (statistics.median(side) for side in zip(*rounds, strict=True))
+    ours, *peer = in_turn(*calls)
     rate = 1e-9 * trial.work / ours
     figure = peer[0] / ours if peer else rate
     return report.Result(" ".join(map(str, shape)), 1e3 * ours, rate, figure, error, assembly)
