@@ -147,7 +147,7 @@ def test_two_blocks_that_are_planned_for_a_multiprocessor_fit_it(dim):
         page=16,
         block_h=64,
         block_n=64,
-        splits=1,
+        joins=False,
         whole=False,
         held=0,
     )

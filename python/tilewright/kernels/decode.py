@@ -4,6 +4,7 @@ The query heads that share a key head form the rows of a tile. Where sequences a
 blocks share each one, and a second launch joins their results.
 """
 
+import functools
 from typing import Any
 
 import tilewright.language as T
@@ -39,7 +40,8 @@ def decode_step(
     value_dim: int,
     block_h: int,
     block_n: int,
-    splits: int,
+    splits: T.int32,
+    joins: bool,
     whole: bool,
     held: int,
 ) -> Any:
@@ -53,7 +55,7 @@ def decode_step(
     Table: T.Tensor((batch, most_pages), T.int32)
     Lengths: T.Tensor((batch,), T.int32)
     Out = T.empty((batch, heads, value_dim), dtype)
-    if splits > 1:
+    if joins:
         Parts = T.alloc_global((batch, splits, heads, value_dim), T.float32)
         LogSums = T.alloc_global((batch, splits, heads), T.float32)
     group = heads // kv_heads
@@ -99,26 +101,27 @@ def decode_step(
         rows = group - tile % tiles * block_h
         for i, j in T.Parallel(block_h, value_dim):
             if i < rows:
-                if splits > 1:
+                if joins:
                     Parts[b, split, head + i, j] = out[i, j]
                 else:
                     Out[b, head + i, j] = out[i, j]
-        if splits > 1:
+        if joins:
             for i in T.Parallel(block_h):
                 if i < rows:
                     LogSums[b, split, head + i] = log_sum[i]
 
-    if splits > 1:
+    if joins:
         softmax.join(Parts, LogSums, Out)
     return Out
 
 
+@functools.lru_cache(maxsize=4096)
 def _splits(blocks: int, side_by_side: int, steps: int) -> int:
-    """The fewest parts of a sequence, a power of two, with which the blocks nearly fill their last wave."""
-    splits = 1
-    while splits * 8 <= steps and splits < 128 and -blocks * splits % side_by_side > 0.1 * blocks * splits:
-        splits *= 2
-    return splits
+    """The parts of a sequence with which the last block ends soonest. Starting and ending a block costs a few steps."""
+    choices = range(1, max(min(steps // 4, side_by_side), 1) + 1)
+    return min(
+        choices, key=lambda splits: T.ceildiv(blocks * splits, side_by_side) * (steps / splits + 4) + splits / 32
+    )
 
 
 def _decode(
@@ -138,6 +141,9 @@ def _decode(
     page, kv_heads = k.shape[1:3]
     block_h = 64 if machine.hopper else 16
     block_n = 64 if machine.hopper or dim <= 128 else 32
+    if machine.hopper and dim <= 64 and page % 128 != 64:
+        # A step waits for its pages' numbers, so narrow heads need more tokens in it.
+        block_n = 128
     blocks = batch * kv_heads * T.ceildiv(heads // kv_heads, block_h)
     whole = machine.hopper and page % block_n == 0
     # Threads that gather keep the memory busy only if two blocks share a multiprocessor.
@@ -157,6 +163,7 @@ def _decode(
         block_h,
         block_n,
         splits,
+        splits > 1,
         whole,
         held,
     )
