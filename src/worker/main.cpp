@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 
 #include "driver/tuning/worker.h"
 
@@ -21,6 +22,6 @@ int main(int count, char** arguments) {
   setrlimit(RLIMIT_CORE, &none);
 
   tw::driver::Site site{.cuda_toolkits = {arguments + 2, arguments + count}};
-  if (const int device = std::atoi(arguments[1]); device >= 0) site.cuda_device = device;
+  if (const int device = std::stoi(arguments[1]); device >= 0) site.cuda_device = device;
   tw::driver::serve(STDIN_FILENO, site);
 }

@@ -26,7 +26,7 @@ std::string wrapped(std::string_view text, std::string_view line_break) {
 }  // namespace
 
 std::string PtxCall::add(std::string parameter, Code argument, AsmOperand operand) {
-  parameters_ += parameters_.empty() ? std::move(parameter) : ", " + parameter;
+  parameters_ += (parameters_.empty() ? "" : ", ") + std::move(parameter);
   arguments_.push_back(std::move(argument));
   std::string slots;
   for (int i = 0; i < std::max(operand.count, 1); ++i) slots += fmt::format("{}%{}", i == 0 ? "" : ", ", slots_++);
