@@ -10,28 +10,25 @@ from .products import add_parts
 
 _BLOCK = 128
 """The side of a block of 8-bit floats that share a scale."""
-_STRIP = 64
-"""Tiles start and end on multiples of so many columns, which therefore share a scale."""
 
 
 @program(out_idx=[-1])
-def _block_scaled_matmul(N: int, K: int, dtype: str, out_dtype: str, block_m: int, width: int, parts: int) -> Any:
+def _block_scaled_matmul(N: int, K: int, dtype: str, out_dtype: str, block_m: int, parts: int) -> Any:
     M = T.dynamic("M")
-    steps, block_n = T.ceildiv(K, _BLOCK), parts * width
-    strips = block_n // _STRIP
+    steps, block_n = T.ceildiv(K, _BLOCK), parts * _BLOCK
 
     @T.macro
     def load_scales(AScales: Any, BScales: Any, bx: Any, by: Any, k: Any, a_scales: Any, b_scales: Any) -> None:
         for i in T.Parallel(block_m):
             a_scales[i] = AScales[by * block_m + i, k]
-        for s in T.unroll(strips):
-            b_scales[s] = BScales[(bx * block_n + s * _STRIP) // _BLOCK, k]
+        for p in T.unroll(parts):
+            b_scales[p] = BScales[bx * parts + p, k]
 
     @T.macro
     def add_part(p: int, a: Any, b: Any, part: Any, a_scales: Any, b_scales: Any, total: Any) -> None:
-        T.gemm(a, b[p * width : (p + 1) * width, :], part, transpose_B=True, clear_accum=True)
-        for i, j in T.Parallel(block_m, width):
-            total[i, j] += part[i, j] * (a_scales[i] * b_scales[(p * width + j) // _STRIP])
+        T.gemm(a, b[p * _BLOCK : (p + 1) * _BLOCK, :], part, transpose_B=True, clear_accum=True)
+        for i, j in T.Parallel(block_m, _BLOCK):
+            total[i, j] += part[i, j] * (a_scales[i] * b_scales[p])
 
     @T.prim_func
     def block_scaled_matmul(
@@ -45,13 +42,13 @@ def _block_scaled_matmul(N: int, K: int, dtype: str, out_dtype: str, block_m: in
             a = T.alloc_shared((block_m, _BLOCK), dtype)
             b = T.alloc_shared((block_n, _BLOCK), dtype)
             a_scales = T.alloc_fragment((block_m,), "float32")
-            b_scales = T.alloc_local((strips,), "float32")
+            b_scales = T.alloc_local((parts,), "float32")
             next_a_scales = T.alloc_fragment((block_m,), "float32")
-            next_b_scales = T.alloc_local((strips,), "float32")
+            next_b_scales = T.alloc_local((parts,), "float32")
             # The parts of a wide tile take turns, since registers cannot hold it twice.
-            part = T.alloc_fragment((block_m, width), "float32")
-            left = T.alloc_fragment((block_m, width), "float32")
-            right = T.alloc_fragment((block_m, width), "float32") if parts == 2 else left
+            part = T.alloc_fragment((block_m, _BLOCK), "float32")
+            left = T.alloc_fragment((block_m, _BLOCK), "float32")
+            right = T.alloc_fragment((block_m, _BLOCK), "float32") if parts == 2 else left
             T.clear(left)
             T.clear(right)
             load_scales(AScales, BScales, bx, by, 0, next_a_scales, next_b_scales)
@@ -65,8 +62,8 @@ def _block_scaled_matmul(N: int, K: int, dtype: str, out_dtype: str, block_m: in
                 if parts == 2:
                     add_part(1, a, b, part, a_scales, b_scales, right)
             for p in T.unroll(parts):
-                for i, j in T.Parallel(block_m, width):
-                    C[by * block_m + i, bx * block_n + p * width + j] = left[i, j] if p == 0 else right[i, j]
+                for i, j in T.Parallel(block_m, _BLOCK):
+                    C[by * block_m + i, bx * block_n + p * _BLOCK + j] = left[i, j] if p == 0 else right[i, j]
 
     return block_scaled_matmul
 
@@ -88,7 +85,7 @@ def block_scaled_matmul(
     block_m = 128 if machine.hopper and cdiv(M, 64) * cdiv(N, _BLOCK) > machine.processors and M > 64 else 64
     parts = 2 if machine.hopper and cdiv(M, block_m) * cdiv(N, _BLOCK) > machine.processors else 1
     factory = _block_scaled_matmul(machine, cluster=2 if M > 8 * block_m else 1, blocks_per_multiprocessor=1)
-    return factory(N, K, dtype, T.dtype(out_dtype), block_m, _BLOCK, parts)(a, b, a_scales, b_scales)
+    return factory(N, K, dtype, T.dtype(out_dtype), block_m, parts)(a, b, a_scales, b_scales)
 
 
 class _Int4Tiling(NamedTuple):
