@@ -13,9 +13,11 @@ _BLOCK = 128
 
 
 @program(out_idx=[-1])
-def _block_scaled_matmul(N: int, K: int, dtype: str, out_dtype: str, block_m: int, parts: int) -> Any:
+def _block_scaled_matmul(N: int, K: int, dtype: str, out_dtype: str, block_m: int, parts: int, cluster: int) -> Any:
     M = T.dynamic("M")
     steps, block_n = T.ceildiv(K, _BLOCK), parts * _BLOCK
+    # The planner forms clusters here only if it can tell that the rows of tiles divide into them.
+    tile_rows = T.ceildiv(M, block_m * cluster) * cluster
 
     @T.macro
     def load_scales(AScales: Any, BScales: Any, bx: Any, by: Any, k: Any, a_scales: Any, b_scales: Any) -> None:
@@ -38,7 +40,7 @@ def _block_scaled_matmul(N: int, K: int, dtype: str, out_dtype: str, block_m: in
         BScales: T.Tensor((T.ceildiv(N, _BLOCK), steps), "float32"),
         C: T.Tensor((M, N), out_dtype),
     ) -> None:
-        with T.Kernel(T.ceildiv(N, block_n), T.ceildiv(M, block_m), threads=256) as (bx, by):
+        with T.Kernel(T.ceildiv(N, block_n), tile_rows, threads=256) as (bx, by):
             a = T.alloc_shared((block_m, _BLOCK), dtype)
             b = T.alloc_shared((block_n, _BLOCK), dtype)
             a_scales = T.alloc_fragment((block_m,), "float32")
@@ -84,8 +86,9 @@ def block_scaled_matmul(
     require(dtype.startswith("float8"), f"block_scaled_matmul multiplies 8-bit floats, but got {dtype}")
     block_m = 128 if machine.hopper and cdiv(M, 64) * cdiv(N, _BLOCK) > machine.processors and M > 64 else 64
     parts = 2 if machine.hopper and cdiv(M, block_m) * cdiv(N, _BLOCK) > machine.processors else 1
-    factory = _block_scaled_matmul(machine, cluster=2 if M > 8 * block_m else 1, blocks_per_multiprocessor=1)
-    return factory(N, K, dtype, T.dtype(out_dtype), block_m, parts)(a, b, a_scales, b_scales)
+    cluster = 2 if M > 8 * block_m else 1
+    factory = _block_scaled_matmul(machine, cluster=cluster, blocks_per_multiprocessor=1)
+    return factory(N, K, dtype, T.dtype(out_dtype), block_m, parts, cluster)(a, b, a_scales, b_scales)
 
 
 class _Int4Tiling(NamedTuple):
