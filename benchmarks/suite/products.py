@@ -22,6 +22,8 @@ LAYERS = [
     (256, 6144, 4096), (512, 4096, 14336), (512, 18944, 3584), (1024, 8192, 8192), (2048, 6144, 4096),
     (2048, 3584, 18944), (4096, 14336, 4096), (4096, 4096, 4096), (8192, 10240, 8192), (16384, 4096, 14336),
 ]  # fmt: skip
+# TMA cannot load such rows as they are.
+ODD = [(4096, 4096, 4095), (4095, 4097, 4096), (1000, 1001, 1002), (16, 4097, 4099), (128, 4100, 4100)]
 
 
 def checker(exact: Any, tolerance: float = ROUNDING) -> Any:
@@ -103,7 +105,8 @@ def draw(generator: random.Random, fewest: int = 1, most: int = 16384, step: int
 
 ROWS = [
     Row("matmul", "cuBLAS", TFLOPS, 1.0, dense, LAYERS, draw),
-    Row("matmul, textbook source", "cuBLAS", TFLOPS, None, textbook, LAYERS[3::4], draw),
+    Row("matmul, textbook source", "cuBLAS", TFLOPS, None, textbook, LAYERS, draw),
+    Row("matmul, textbook source, odd rows", "cuBLAS", TFLOPS, None, textbook, ODD, functools.partial(draw, step=1)),
     Row(
         "gated MLP",
         "torch.compile",

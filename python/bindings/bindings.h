@@ -6,6 +6,8 @@
 void bind_ir(nanobind::module_& module);
 /// Compiling functions and calling kernels.
 void bind_kernels(nanobind::module_& module);
+/// The model by which the kernel library chooses tiles.
+void bind_product_time(nanobind::module_& module);
 /// The cache.
 void bind_storage(nanobind::module_& module);
 /// What a kernel takes, for `tilewright.torch`.

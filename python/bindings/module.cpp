@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_ir(module);
   bind_signatures(module);
   bind_kernels(module);
+  bind_product_time(module);
   bind_storage(module);
   bind_dispatcher(module);
   bind_tuning(module);

@@ -97,6 +97,8 @@ struct TensorCopy {
   int multicast = 0;
   /// A store that adds atomically: `cp.reduce.async.bulk.tensor`.
   bool adds = false;
+  /// If not null, a Bool that says whether L2 should drop the loaded lines before any others.
+  Expr evict_first;
 };
 
 /// The fields of a wgmma matrix descriptor, in bytes.

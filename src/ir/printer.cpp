@@ -318,8 +318,8 @@ class Printer {
       line("tensor_{}(map={}, [{}], {})", s.adds ? "add" : "store", s.map, list(s.coordinates), text(s.shared));
       return;
     }
-    line("tensor_load(map={}, [{}], {}, {}, multicast={})", s.map, list(s.coordinates), text(s.shared), text(s.barrier),
-         s.multicast);
+    line("tensor_load(map={}, [{}], {}, {}, multicast={}{})", s.map, list(s.coordinates), text(s.shared),
+         text(s.barrier), s.multicast, s.evict_first ? ", evict_first=" + text(s.evict_first) : "");
   }
   void print(const Wgmma& s) {
     line("wgmma({}, {}, {}, n={}, accumulate={})", text(s.accumulator), text(s.a), text(s.b), s.n, text(s.accumulate));

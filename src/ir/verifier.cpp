@@ -300,6 +300,8 @@ class Verifier {
     for (const Expr& coordinate : s.coordinates) require(is_scalar(coordinate, DType::I32), "a coordinate must be I32");
     require(is_place(s.shared, Scope::Shared), "the tile must be a place in shared memory");
     require(s.barrier ? is_mbarrier(s.barrier) : s.multicast == 0, "a load needs an mbarrier");
+    require(!s.evict_first || (s.barrier && is_scalar(s.evict_first, DType::Bool)),
+            "only a load takes a cache hint, a Bool");
   }
   void check(const Wgmma& s) const {
     require(level_ != Level::Tile, "instructions appear only during lowering");

@@ -97,12 +97,16 @@ void encode(const TensorMapPlan& plan, uint64_t address, const Call& call, CUten
     box[axis] = plan.box[axis];
     if (axis > 0) outer_strides[axis - 1] = bytes(plan.dtype, plan.strides[axis].evaluate(call.slots()));
   }
+  // The next tile along a matrix's rows is soon wanted too, and memory is faster in longer runs.
+  const bool fetches_pairs = rank == 2 && (address | outer_strides[0]) % 256 == 0;
+  const CUtensorMapL2promotion promotion =
+      fetches_pairs ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   const CudaDriver& driver = cuda_driver();
-  driver.check(driver.cuTensorMapEncodeTiled(&map, map_type(plan.dtype), rank, reinterpret_cast<void*>(address),
-                                             extents.data(), outer_strides.data(), box.data(), kSteps.data(),
-                                             CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(plan.swizzle_bytes),
-                                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-               "encoding a tensor map");
+  driver.check(
+      driver.cuTensorMapEncodeTiled(&map, map_type(plan.dtype), rank, reinterpret_cast<void*>(address), extents.data(),
+                                    outer_strides.data(), box.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                    map_swizzle(plan.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "encoding a tensor map");
 }
 
 /// The device's own pool gives its memory back at every wait, which makes the next call map it again.

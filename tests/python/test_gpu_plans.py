@@ -80,95 +80,9 @@ def test_a_plain_product_takes_every_fast_path(arch, phrases):
 
 
 @T.macro
-def add_column(c, C, row, column):
-    for i, j in T.Parallel(*c.shape):
-        C[row + i, column + j] = c[i, j] + (column + j)
-
-
-@T.macro
-def add_column_of_tile(c, C, row, column):
-    for i, j in T.Parallel(*c.shape):
-        C[row + i, column + j] = c[i, j] + j
-
-
-@T.macro
 def add_in_place(c, C, row, column):
     for i, j in T.Parallel(*c.shape):
         C[row + i, column + j] += c[i, j]
-
-
-def add_atomically(c, C, row, column):
-    T.atomic_add(C[row, column], c)
-
-
-@T.macro
-def subtract_largest(c, C, row, column):
-    largest = T.alloc_fragment((c.shape[0],), FLOAT)
-    T.reduce_max(c, largest, dim=1)
-    for i, j in T.Parallel(*c.shape):
-        C[row + i, column + j] = c[i, j] - largest[i]
-
-
-@T.macro
-def scale_by_table(c, C, row, column):
-    table = T.alloc_shared((C.shape[1] // 5,), FLOAT)
-    T.fill(table, 2)
-    for i, j in T.Parallel(*c.shape):
-        c[i, j] *= table[(column + j) // 5]
-    T.copy(c, C[row, column])
-
-
-@T.macro
-def double_until_large(c, C, row, column):
-    for i, j in T.Parallel(*c.shape):
-        c[i, j] = C[i % 60, column + j]
-        while c[i, j] < 3:
-            c[i, j] *= 2
-    T.copy(c, C[row, column])
-
-
-def less_largest_of_tile(c):
-    tiles = c.reshape(len(c), -1, 16)
-    return (tiles - tiles.max(axis=2, keepdims=True)).reshape(c.shape)
-
-
-@pytest.mark.parametrize(
-    ("finish", "expected", "merges"),
-    [
-        (store_tile, lambda c: c, True),
-        (add_column, lambda c: c + np.arange(c.shape[1]), True),
-        (add_in_place, lambda c: c + 1, True),
-        (add_atomically, lambda c: c + 1, True),
-        (scale_by_table, lambda c: 2 * c, True),
-        (double_until_large, lambda c: 4, False),
-        (add_column_of_tile, lambda c: c + np.arange(c.shape[1]) % 16, False),
-        (subtract_largest, less_largest_of_tile, False),
-    ],
-    ids=["store", "position", "in place", "atomic", "table", "while", "position in tile", "reduction"],
-)
-def test_an_odd_count_of_blocks_merges_unless_the_tile_shows(run, finish, expected, merges):
-    M, N, K = 60, 16 * 135, 32
-    func = gemm(M, N, K, (64, 16, 16), finish=finish)
-    assert ("the work of two neighbours" in plan(func)) == merges
-    a, b, c = multiplied(run, func, M, N, K)
-    assert_array_equal(c, expected(product(a, b)))
-
-
-@pytest.mark.parametrize(("blocks", "merges"), [(135, False), (136, True)])
-def test_merged_blocks_write_nothing_past_the_grid(run, blocks, merges):
-    M, N, K = 64, 16 * 140, 32
-    func = gemm(M, N, K, (64, 16, 16), covered=(16 * blocks, K))
-    assert ("the work of two neighbours" in plan(func)) == merges
-    a, b, c = multiplied(run, func, M, N, K)
-    assert_array_equal(c, np.where(np.arange(N) < 16 * blocks, product(a, b), 1))
-
-
-@pytest.mark.parametrize(("K", "used", "merges"), [(96, 96, True), (88, 88, True), (160, 128, True), (160, 96, False)])
-def test_merged_steps_read_nothing_past_the_loop(run, K, used, merges):
-    func = gemm(64, 64, K, (64, 64, 32), covered=(64, used))
-    assert ("each step of the loop over 'k' does the work of two" in plan(func)) == merges
-    a, b, c = multiplied(run, func, 64, 64, K)
-    assert_array_equal(c, product(a[:, :used], b[:used]))
 
 
 def store_twice(c, C, row, column):
@@ -183,8 +97,9 @@ def store_twice(c, C, row, column):
 def test_an_odd_block_out_has_a_partner_only_if_it_may_run_twice(run, blocks, finish, pairs):
     M, N, K = 64 * blocks, 64, 128
     func = gemm(M, N, K, finish=finish)
-    assert ("clusters of 2" in plan(func, pass_configs={"tw.cluster": 2})) == pairs
-    a, b, c = multiplied(run, func, M, N, K, pass_configs={"tw.cluster": 2})
+    pass_configs = {"tw.cluster": 2, "tw.widen_tiles": False}
+    assert ("clusters of 2" in plan(func, pass_configs=pass_configs)) == pairs
+    a, b, c = multiplied(run, func, M, N, K, pass_configs=pass_configs)
     assert_array_equal(c, product(a, b) + (finish is add_in_place))
 
 

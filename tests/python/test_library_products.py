@@ -78,7 +78,7 @@ def test_block_scaled_matmul(run):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "K", "group", "tolerance"), [("bfloat16", 4224, 128, BFLOAT), ("float16", 384, 32, HALF)]
+    ("dtype", "K", "group", "tolerance"), [("bfloat16", 8320, 128, BFLOAT), ("float16", 384, 32, HALF)]
 )
 def test_int4_matmul(run, dtype, K, group, tolerance):
     M, N = 5, 72

@@ -5,21 +5,14 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .. import _core
 from ..math import cdiv, next_power_of_2
 from ._dispatch import Machine
 
-# An H100's rates in one cycle, and its delays in cycles, fitted to timings of some 900 tilings of 39 shapes.
-_PRODUCT_BYTES = 4230
-"""Multiply-adds of a multiprocessor, times the size of an element."""
-_SHARED_BYTES = 149
-_LOADED_BYTES = 71
-_CACHE_BYTES = 11400
-_MEMORY_BYTES = 1600
-_CLUSTER_CYCLES = 2900
-_SECOND_LAUNCH_CYCLES = 5100
-_CYCLES_PER_PART = 0.0016
-_CYCLES_PER_RESULT = {False: 0.19, True: 0.25}
-"""By whether the tile is flipped."""
+# What the compiler's model of an H100 leaves out, in cycles.
+_SECOND_LAUNCH_CYCLES = 5000
+_CYCLES_PER_PART = 0.002
+_CYCLES_PER_FLIPPED_RESULT = 0.049
 
 _MOST_COLUMNS = {64: 256, 128: 320, 192: 192, 256: 160}
 """What registers hold of an accumulator with so many rows."""
@@ -40,34 +33,53 @@ class Tiling(NamedTuple):
     @property
     def choices(self) -> dict[str, int]:
         """What the planner cannot choose well without knowing the number of rows."""
-        return {} if self.cluster is None else {"cluster": self.cluster, "blocks_per_multiprocessor": 1}
+        if self.cluster is None:
+            return {}
+        return {"cluster": self.cluster, "blocks_per_multiprocessor": 1, "widen_tiles": False}
 
 
-def _overlapped(power: float, *times: float) -> float:
-    """Between the sum of the times, at a power of 1, and their maximum."""
-    return sum(time**power for time in times) ** (1 / power)
+class _Problem(NamedTuple):
+    M: int
+    N: int
+    K: int
+    element_bytes: int
+    transpose_b: bool
 
 
-def _estimated_cycles(tiling: Tiling, processors: int, M: int, N: int, K: int, element_bytes: int) -> float:
+def _requests(rows: float, run: int, pitch: int) -> float:
+    # The compiler pads rows that TMA could not load.
+    return _core.cache_requests(rows, run, pitch if pitch % 16 == 0 else 0)
+
+
+def _estimated_cycles(tiling: Tiling, processors: int, problem: _Problem) -> float:
     rows, columns, depth, splits, _, flipped = tiling
+    M, N, K, size, transpose_b = problem
     cluster = tiling.cluster or 1
+    down, across = cdiv(M, rows), cdiv(N, columns)
+    from_a = _requests(M / down, depth * size, K * size)
+    from_b = _requests(columns, depth * size, K * size) if transpose_b else _requests(depth, columns * size, N * size)
     # A cluster's blocks share the longer side's tile, so they lie along the other side.
-    along, across = (cdiv(M, rows), cdiv(N, columns))[:: 1 if columns > rows else -1]
-    tiles = cdiv(along, cluster) * cluster * across * splits
-    waves, length = cdiv(tiles, processors), cdiv(K, depth * splits) * depth * element_bytes
-    loaded = rows + columns
-    read_by_wgmma = (columns if flipped else rows) + rows * columns / 64
-    step = _overlapped(
-        8, rows * columns / _PRODUCT_BYTES, (loaded + read_by_wgmma) / _SHARED_BYTES, loaded / _LOADED_BYTES
+    if columns > rows:
+        down, from_b = cdiv(down, cluster) * cluster, from_b / cluster
+    else:
+        across, from_a = cdiv(across, cluster) * cluster, from_a / cluster
+    height, width = (columns, rows) if flipped else (rows, columns)
+    tiles = down * across * splits
+    cycles = _core.product_cycles(
+        processors,
+        tiles,
+        steps=cdiv(K, depth * splits),
+        cluster=cluster,
+        product_bytes=rows * columns * depth * size,
+        shared_bytes=(rows + columns + height + height // 64 * width) * depth * size,
+        requests=from_a + from_b,
+        distinct_bytes=(M + N) * K * size,
+        results=rows * columns,
+        result_columns=width,
     )
-    from_cache = tiles * length * (min(rows, columns) + max(rows, columns) / cluster) / _CACHE_BYTES
-    from_memory = (M + N) * K * element_bytes / _MEMORY_BYTES
-    return (
-        _overlapped(3.3, waves * length * step, from_cache, from_memory)
-        + waves * rows * columns * _CYCLES_PER_RESULT[flipped]
-        + (_SECOND_LAUNCH_CYCLES + splits * M * N * _CYCLES_PER_PART if splits > 1 else 0)
-        + (_CLUSTER_CYCLES if cluster > 1 else 0)
-    )
+    if flipped:
+        cycles += cdiv(tiles, processors) * rows * columns * _CYCLES_PER_FLIPPED_RESULT
+    return cycles + (_SECOND_LAUNCH_CYCLES + splits * M * N * _CYCLES_PER_PART if splits > 1 else 0)
 
 
 def _tiles(M: int, column_step: int, plain: bool) -> Iterator[tuple[int, int, bool]]:
@@ -84,9 +96,9 @@ def _tiles(M: int, column_step: int, plain: bool) -> Iterator[tuple[int, int, bo
 
 
 @functools.lru_cache(maxsize=1024)
-def _fastest(
-    processors: int, M: int, N: int, K: int, element_bytes: int, column_step: int, plain: bool, side: int
-) -> Tiling:
+def _fastest(processors: int, problem: _Problem, column_step: int, plain: bool, side: int) -> Tiling:
+    M, N, _, element_bytes, _ = problem
+
     def tilings() -> Iterator[Tiling]:
         for rows, columns, flipped in _tiles(M, column_step, plain):
             if max(rows, columns) > side or rows * columns > 128 * side:
@@ -97,10 +109,10 @@ def _fastest(
             for splits in (1,) if plain else (1, 2, 3, 4, 8):
                 if splits == 1 or tiles * splits <= processors:
                     yield Tiling(rows, columns, depth, splits, 1, flipped)
-            if M > 128:
+            if M > rows or (M > 32 and rows >= columns):
                 yield Tiling(rows, columns, depth, 1, 2, flipped)
 
-    return min(tilings(), key=lambda tiling: _estimated_cycles(tiling, processors, M, N, K, element_bytes))
+    return min(tilings(), key=lambda tiling: _estimated_cycles(tiling, processors, problem))
 
 
 def choose_tiling(
@@ -109,6 +121,7 @@ def choose_tiling(
     N: int,
     K: int,
     element_bytes: int,
+    transpose_b: bool = True,
     column_step: int = 16,
     plain: bool = False,
     fast_sums: bool = False,
@@ -121,8 +134,9 @@ def choose_tiling(
         return Tiling(rows, 128, 64 // element_bytes)
     side = 320 if fast_sums and element_bytes == 1 else _LONGEST_SIDES.get(element_bytes, 320)
     # Over many waves the last one matters little, and the tile that draws the least power wins.
-    if M > 1024 and cdiv(M, 128) * cdiv(N, 256) > 6 * machine.processors:
+    if M > (8192 if element_bytes == 2 else 1024) and cdiv(M, 128) * cdiv(N, 256) > 6 * machine.processors:
         return Tiling(128, min(256, side) // column_step * column_step, 128 // element_bytes, cluster=2)
     # Nearby heights share a choice, which saves both choosing and compiling.
     step = max(next_power_of_2(M) // 32, 8 if M <= 8 else 16)
-    return _fastest(machine.processors, max(cdiv(M, step), 1) * step, N, K, element_bytes, column_step, plain, side)
+    problem = _Problem(max(cdiv(M, step), 1) * step, N, K, element_bytes, transpose_b)
+    return _fastest(machine.processors, problem, column_step, plain, side)

@@ -128,7 +128,7 @@ def matmul(
     (M, K), N = a.shape, b.shape[0 if transpose_b else 1]
     out_dtype = _result_dtype(dtype) if out_dtype is None else T.dtype(out_dtype)
     tiling = choose_tiling(
-        machine, M, N, K, a.dtype.itemsize, column_step=16 if transpose_b else 32, fast_sums=fast_sums
+        machine, M, N, K, a.dtype.itemsize, transpose_b, column_step=16 if transpose_b else 32, fast_sums=fast_sums
     )
     epilogue = scale is not None, bias is not None, activation, residual is not None
     kernel = _matmul(machine, fast_float8_sums=fast_sums, **tiling.choices)(
@@ -238,6 +238,13 @@ def grouped_matmul(
     require_ranks("grouped_matmul", x=(x, 2), w=(w, 3))
     (M, K), groups, N = x.shape, w.shape[0], w.shape[1 if transpose_w else 2]
     require(groups > 0, "grouped_matmul needs at least one group")
-    tiling = choose_tiling(machine, M, N, K, x.dtype.itemsize, column_step=128, plain=True)
+    tiling = choose_tiling(machine, M, N, K, x.dtype.itemsize, transpose_w, column_step=128, plain=True)
     tiling = tiling._replace(rows=min(tiling.rows, 128 if M > 64 * groups else 64))
-    return _grouped_matmul(machine)(groups, N, K, dtype, transpose_w, tiling)(x, w, offsets)
+    cluster = None
+    if machine.hopper and x.dtype.itemsize == 2:
+        if M <= 64 * groups:
+            tiling = Tiling(64, 128, 128)
+        elif M >= 1024 * groups and M * N >= 4 * 256 * 128 * machine.processors:
+            # A cluster can share only the rows, and long groups lose little to a tall last tile.
+            tiling, cluster = Tiling(256, 128, 64), 2
+    return _grouped_matmul(machine, cluster=cluster)(groups, N, K, dtype, transpose_w, tiling)(x, w, offsets)

@@ -148,7 +148,7 @@ def _int4_tiling(machine: Machine, M: int, N: int, K: int) -> _Int4Tiling:
         return _Int4Tiling(rows, 128, 256 if rows == 64 else 128, 128)
     # Memory is fastest in long runs along K, and with the fewest tiles that still reach most multiprocessors.
     columns = min((256, 128, 64), key=lambda columns: cdiv(cdiv(N, columns), machine.processors) * columns)
-    splits = max(min(machine.processors // max(cdiv(N, columns), 1), K // 2048), 1)
+    splits = max(min(machine.processors // max(cdiv(N, columns), 1), K // 4096), 1)
     return _Int4Tiling(rows, columns, 512, 32768 // columns, splits)
 
 

@@ -171,9 +171,18 @@ void write_tensor_copy(Writer& writer, const TensorCopy& copy) {
   const bool multicasts = copy.multicast != 0;
   std::string operands = fmt::format("{}, {}, {}", tile, box, ptx.shared("barrier", copy.barrier));
   if (multicasts) operands += ", " + ptx.value("blocks", DType::U16, number(copy.multicast));
-  ptx.write(fmt::format("tensor_{}_{}d", multicasts ? "multicast" : "load", rank),
-            fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} {};", rank,
-                        multicasts ? ".multicast::cluster" : "", operands));
+  const std::string name = fmt::format("tensor_{}_{}d", multicasts ? "multicast" : "load", rank);
+  const std::string load = fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{}",
+                                       rank, multicasts ? ".multicast::cluster" : "");
+  if (!copy.evict_first) {
+    ptx.write(name, fmt::format("{} {};", load, operands));
+    return;
+  }
+  // ptxas folds a policy to a constant only if it is made unconditionally; otherwise it slows the producer severely.
+  ptx.write(name + "_hinted", fmt::format("{{ .reg .pred p; .reg .b64 policy; setp.ne.b32 p, {0}, 0; "
+                                          "createpolicy.fractional.L2::evict_first.b64 policy; "
+                                          "@p {1}.L2::cache_hint {2}, policy; @!p {1} {2}; }}",
+                                          ptx.value("evict_first", copy.evict_first), load, operands));
 }
 
 }  // namespace tw::cuda

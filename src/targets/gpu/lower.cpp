@@ -3,6 +3,8 @@
 #include <span>
 
 #include "support/error.h"
+#include "targets/gpu/fit_tiles.h"
+#include "targets/gpu/pad_rows.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/shared_memory.h"
 #include "transform/expand_tiles.h"
@@ -24,12 +26,16 @@ void shared_pass(Lowering& lowering) {
   lowering.kernel = SharedPass(lowering.function, lowering.kernel);
 }
 
-constexpr Pass kLayoutPasses[] = {
-    {"simplify", shared_pass<simplify>, Level::Tile},
+constexpr Pass kTidyingPasses[] = {
+    {"simplify", simplify_before_resizing, Level::Tile},
     {"recognize-copies", shared_pass<recognize_copies>, Level::Tile},
     {"choose-scopes", choose_scopes, Level::Tile},
     {"sink-allocations", sink_allocations, Level::Tile},
-    {"widen-tiles", widen_tiles, Level::Tile},
+};
+
+constexpr Pass kSizingPasses[] = {{"resize-tiles", resize_tiles, Level::Tile}};
+
+constexpr Pass kLayoutPasses[] = {
     {"plan-threads", plan_threads, Level::Tile},
     {"hoist-masks", shared_pass<hoist_masks>, Level::Tile},
     {"isolate-accumulators", isolate_accumulators, Level::Tile},
@@ -75,8 +81,9 @@ void run(std::span<const Pass> passes, Lowering& lowering) {
          launch.shared_bytes, lowering.device.capability, lowering.device.shared_bytes, list);
 }
 
-Kernel lower_kernel(const Function& function, const Kernel& kernel, const Device& device, Context& context) {
-  Lowering laid_out{function, device, context, kernel, {}};
+Kernel lower_sized(Lowering laid_out) {
+  const Device& device = laid_out.device;
+  Context& context = laid_out.context;
   run(kLayoutPasses, laid_out);
   const size_t notes = context.notes.size();
   int64_t spare = device.shared_bytes - arrange_shared(laid_out).bytes;
@@ -96,11 +103,32 @@ Kernel lower_kernel(const Function& function, const Kernel& kernel, const Device
   }
 }
 
+/// Adds the kernel to `function`, with any others that its plan needs.
+void add_lowered(Function& function, const Kernel& kernel, const Device& device, Context& context) {
+  Lowering lowering{function, device, context, kernel, {}};
+  run(kTidyingPasses, lowering);
+  for (const PaddedTensor& padded : pad_rows(lowering)) {
+    function.scratch.push_back(padded.copy);
+    add_lowered(function, padded.kernel, device, context);
+  }
+  run(kSizingPasses, lowering);
+  const std::optional<Alternative> alternative = fit_tiles_to_large_grid(lowering);
+  // A kernel with an empty grid is not launched.
+  const auto add = [&](const Lowering& sized, const Expr& condition) {
+    Kernel lowered = lower_sized(sized);
+    lowered.grid[0] = select(condition, lowered.grid[0], integer(0));
+    function.kernels.push_back(std::move(lowered));
+  };
+  add(lowering, alternative ? negation(alternative->condition) : boolean(true));
+  if (alternative) add(alternative->lowering, alternative->condition);
+}
+
 }  // namespace
 
 Function lower(const Function& function, const Device& device, Context& context) {
   Function result = function;
-  for (Kernel& kernel : result.kernels) kernel = lower_kernel(function, kernel, device, context);
+  result.kernels.clear();
+  for (const Kernel& kernel : function.kernels) add_lowered(result, kernel, device, context);
   return result;
 }
 

@@ -6,8 +6,8 @@
 
 namespace tw::gpu {
 
-/// Merges neighbouring blocks, and neighbouring steps of a loop, into larger tiles where no result can tell.
-void widen_tiles(Lowering& lowering);
+/// Gives blocks and the steps of loops other sizes where that is faster and no result can tell.
+void resize_tiles(Lowering& lowering);
 
 /// Moves fragments that registers cannot hold to shared memory, and the other way for shared tiles that only pass a
 /// fragment on to global memory.

@@ -46,6 +46,9 @@ struct RolePlan {
   std::optional<TileOrder> order;
 };
 
+/// Finds the matrices that pass through L2 once, so that their loads need not displace what else it holds.
+void plan_streaming(Lowering& lowering, const std::vector<Channel>& channels);
+
 RolePlan plan_roles(Lowering& lowering, const std::vector<Feed>& feeds);
 
 /// Wraps the kernel's body, whose statements keep their identity, in a loop over the tiles that one block visits.

@@ -34,6 +34,9 @@ struct Plan {
   int64_t registers = 0;
   /// Products of float32 may yet become products of TF32. Those that are left afterwards run without tensor cores.
   bool may_split_floats = true;
+  /// Set where the tiles were chosen by their estimated time, which assumes clusters of this size and one block on each
+  /// multiprocessor.
+  std::optional<int> cluster;
   /// By accumulator.
   ByBuffer<ProductPlan> products;
   ByBuffer<Layout> fragments;
@@ -57,6 +60,8 @@ struct Plan {
   BufferSet self_synchronized;
   /// The registers of fragments that every thread holds whole.
   BufferSet mirrored;
+  /// The tiles whose loads may ask L2 to drop their lines first, and the condition under which they do.
+  ByBuffer<Expr> streamed;
   /// The loop in which a persistent block visits its tiles.
   Var tile_loop;
 

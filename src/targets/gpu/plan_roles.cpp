@@ -8,6 +8,7 @@
 #include "targets/gpu/build.h"
 #include "targets/gpu/bulk_store.h"
 #include "targets/gpu/pipeline.h"
+#include "targets/gpu/product_time.h"
 #include "targets/gpu/threads.h"
 #include "targets/gpu/tma.h"
 
@@ -64,7 +65,7 @@ void plan_stages(Lowering& lowering, RolePlan& roles) {
   });
   const bool has_room = is_narrow && fragments_fit(plan.registers * plan.threads, plan.threads, 2) &&
                         stages_in(plan.spare_shared_bytes - other_block - staging) >= 2;
-  const bool gains = plan.threads == kWarpGroup &&
+  const bool gains = plan.threads == kWarpGroup && !plan.cluster &&
                      constant_grid_size(lowering.kernel).value_or(kMaxDimension) > lowering.device.multiprocessors;
   if (has_room && overrides.blocks_per_multiprocessor.value_or(gains ? 2 : 1) == 2) {
     roles.blocks_per_multiprocessor = 2;
@@ -119,7 +120,6 @@ std::vector<Sharing> sharing_by_axis(const Kernel& kernel, const std::vector<Cha
 
 /// Whether some load's rows straddle cache lines, which doubles the requests that TMA makes for them.
 bool has_straddling_loads(const Lowering& lowering, const RolePlan& roles) {
-  constexpr int64_t kLineBytes = 128;
   const Facts facts = lowering.facts();
   return std::any_of(roles.channels.begin(), roles.channels.end(), [&](const Channel& channel) {
     return channel.uses_tma() && std::any_of(channel.feeds.begin(), channel.feeds.end(), [&](const Feed& feed) {
@@ -133,11 +133,11 @@ bool has_straddling_loads(const Lowering& lowering, const RolePlan& roles) {
 int64_t wanted_cluster(const Lowering& lowering, const RolePlan& roles, const Expr& extent) {
   if (const std::optional<int64_t> chosen = lowering.context.options.plan.cluster) return std::min<int64_t>(*chosen, 8);
   const std::optional<int64_t> blocks = constant_grid_size(lowering.kernel);
-  if (!blocks) return 2;
+  if (!blocks || lowering.plan.cluster == 1) return lowering.plan.cluster.value_or(2);
   const int64_t resident = int64_t{lowering.device.multiprocessors} * roles.blocks_per_multiprocessor;
   const int64_t waves = ceil_div(*blocks, resident);
   // In a single wave of aligned loads, starting and ending in step costs more than multicast saves.
-  if (!has_straddling_loads(lowering, roles)) return waves > 1 ? 2 : 1;
+  if (!has_straddling_loads(lowering, roles)) return lowering.plan.cluster.value_or(waves > 1 ? 2 : 1);
   // Clusters of four do not fill every processing cluster of the chip: an H100 runs 120 blocks of them, not 132.
   return ceil_div(*blocks, resident * 10 / 11) == waves && lowering.facts().divides(4, extent) ? 4 : 2;
 }
@@ -146,8 +146,8 @@ int64_t wanted_cluster(const Lowering& lowering, const RolePlan& roles, const Ex
 int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& roles) {
   const Expr& extent = lowering.kernel.grid[sharing.axis];
   const int size = static_cast<int>(wanted_cluster(lowering, roles, extent));
-  // Blocks past the end repeat the last one's work, which must be harmless and rare.
-  const int64_t long_enough = 8 * size;
+  // Blocks past the end repeat the last one's work, which must be harmless, and rare unless its time was counted.
+  const int64_t long_enough = lowering.plan.cluster ? size : 8 * size;
   const bool divides = lowering.facts().divides(size, extent) ||
                        (is_repeatable(lowering) && as_int(extent).value_or(long_enough) >= long_enough);
   if (size == 1 || !divides) return 1;
@@ -170,6 +170,24 @@ bool pairs_fill_the_device(const Lowering& lowering, const RolePlan& roles) {
   return !blocks || 10 * (*blocks / 2) >= 8 * round_up(*blocks / 2, resident);
 }
 
+std::vector<int> axes_used_by(const Kernel& kernel, const Block& block) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(kernel.block_vars); ++axis) {
+    if (uses(block, kernel.block_vars[axis])) axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// Whether each tile is either skipped or as long as any other, as where a grid has room for groups of unknown sizes.
+bool runs_whole_or_not_at_all(const Kernel& kernel, const StmtSet& loads) {
+  Block unconditional;
+  for (const Stmt& stmt : kernel.body) {
+    const auto* branch = as<If>(stmt);
+    append(unconditional, branch != nullptr && branch->otherwise.empty() ? branch->then : Block{stmt});
+  }
+  return axes_used_by(kernel, control_slice(unconditional, loads)).empty();
+}
+
 std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
   const Kernel& kernel = lowering.kernel;
   StmtSet loads;
@@ -178,11 +196,17 @@ std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
   }
   if (!lowering.context.options.persistent) return std::nullopt;
   const Block control = control_slice(kernel.body, loads);
-  std::vector<int> uneven_axes;
-  for (int axis = 0; axis < std::ssize(kernel.block_vars); ++axis) {
-    if (uses(control, kernel.block_vars[axis])) uneven_axes.push_back(axis);
-  }
-  if (!uneven_axes.empty()) {
+  const std::vector<int> uneven_axes = axes_used_by(kernel, control);
+  std::vector<Sharing> sharing = sharing_by_axis(kernel, roles.channels);
+  // Where whole rows of tiles are skipped, a fixed deal along the rows stays even. It allows clusters, but
+  // is otherwise slower than the hardware's deal, so it waits to be asked for.
+  const bool skips_rows = lowering.context.options.plan.cluster > 1 && !uneven_axes.empty() && sharing[0].bytes > 0 &&
+                          std::ranges::count(uneven_axes, sharing[0].axis) == 0 &&
+                          runs_whole_or_not_at_all(kernel, loads);
+  if (skips_rows) {
+    // Neighbours along the other axis mostly load the same tiles too, though nothing proves it.
+    sharing = {sharing[0], {uneven_axes[0], sharing[0].bytes, {}}};
+  } else if (!uneven_axes.empty()) {
     const bool folds =
         uneven_axes.size() == 1 && effects_of(control).reads.empty() && pairs_fill_the_device(lowering, roles);
     // Otherwise the hardware balances blocks better than a fixed deal does.
@@ -193,7 +217,6 @@ std::optional<TileOrder> plan_order(const Lowering& lowering, RolePlan& roles) {
     return folds ? std::optional(TileOrder{.first_axis = uneven_axes[0], .folds = true}) : std::nullopt;
   }
 
-  const std::vector<Sharing> sharing = sharing_by_axis(kernel, roles.channels);
   TileOrder order{.first_axis = sharing[0].axis, .cluster = plan_cluster(lowering, sharing[0], roles)};
   if (sharing.size() > 1 && sharing[1].bytes > 0) {
     // The blocks that run together read the fewest distinct bytes when they cover a square, measured in bytes.
@@ -239,6 +262,7 @@ int64_t Channel::stage_bytes() const {
 RolePlan plan_roles(Lowering& lowering, const std::vector<Feed>& feeds) {
   RolePlan roles{.channels = group_into_channels(lowering, feeds)};
   plan_stages(lowering, roles);
+  plan_streaming(lowering, roles.channels);
   roles.order = plan_order(lowering, roles);
   describe(lowering, roles);
   return roles;

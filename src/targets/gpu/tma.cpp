@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kLongestBoxSide = 256;
 constexpr int64_t kBoxAlignment = 128;
 constexpr size_t kHighestRank = 5;
+constexpr std::string_view kOddPitch = "the tensor's rows are not multiples of 16 bytes apart";
 
 /// The dimension along which the rows of a matrix-shaped region lie, if it has more than one.
 std::optional<size_t> row_dimension(const Region& region) {
@@ -44,13 +45,13 @@ std::string obstacle_to_tma(const Lowering& lowering, const Region& region, cons
     if (region.corner[d]->dtype != DType::I32 || !facts.proves(le(tensor->shape[d], kMaxDimension)))
       return "an index is wider than 32 bits";
     if (is_int(tensor->shape[d], 0)) return "the tensor is empty";
-    if (d + 1 < tensor->shape.size() && !facts.divides(granule, tensor->strides[d]))
-      return "the tensor's rows are not multiples of 16 bytes apart";
   }
   if (!facts.divides(granule, region.corner.back()) || region.extents.back() % granule != 0) {
     return "the tile's rows do not start and end on multiples of 16 bytes";
   }
-  return "";
+  const bool is_aligned = std::all_of(tensor->strides.begin(), tensor->strides.end() - 1,
+                                      [&](const Expr& stride) { return facts.divides(granule, stride); });
+  return is_aligned ? "" : std::string(kOddPitch);
 }
 
 /// The largest box that tiles `tile`, cut into `parts` or a multiple of that; nothing if no box does.
@@ -78,17 +79,23 @@ std::optional<Box> box_for(const Buffer& tile, int swizzle, int64_t parts) {
 
 std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, const Facts& facts) {
   const Buffer& tile = copy.destination.buffer;
-  if (std::string obstacle = obstacle_to_tma(lowering, copy.source, facts); !obstacle.empty()) return obstacle;
+  std::string obstacle = obstacle_to_tma(lowering, copy.source, facts);
+  if (!obstacle.empty() && obstacle != kOddPitch) return obstacle;
   if (tile->dtype != copy.source.buffer->dtype &&
       !(bits(tile->dtype) == 32 && is_float(tile->dtype) && bits(copy.source.buffer->dtype) == 32 &&
         is_float(copy.source.buffer->dtype))) {
     return "it converts";
   }
   if (copy.fallback != constant({copy.fallback->dtype, 0})) return "elements past the edge are not zero";
+  if (!obstacle.empty()) return obstacle;
   if (copy.destination.extents.back() == 1 || !box_for(tile, lowering.plan.swizzle_of(tile), 1)) {
     return "the tile does not cut into boxes of multiples of 128 bytes and at most 256 elements a side";
   }
   return "";
+}
+
+bool only_pitch_prevents_tma(const Lowering& lowering, const Copy& copy, const Facts& facts) {
+  return obstacle_to_tma_load(lowering, copy, facts) == kOddPitch;
 }
 
 bool can_multicast(const Lowering& lowering, const Buffer& tile, int cluster) {
@@ -116,6 +123,7 @@ Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const E
     load.shared = place(ring, indices);
     load.barrier = barrier;
     load.multicast = rank ? (1 << launch.cluster) - 1 : 0;
+    if (lowering.plan.streamed.contains(tile)) load.evict_first = lowering.plan.streamed.at(tile);
     return Block{make_stmt(load, span)};
   };
   return {repeat("box", each, LoopKind::Unrolled, issue, span)};

@@ -9,6 +9,8 @@ namespace tw::gpu {
 
 /// Requires: the copy fills a whole shared tile from global memory.
 std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, const Facts& facts);
+/// Whether TMA could do the load if the rows of its tensor were padded.
+bool only_pitch_prevents_tma(const Lowering& lowering, const Copy& copy, const Facts& facts);
 
 /// Requires: no obstacle. With `rank` not null, each block of a cluster of `cluster` loads its part for all of them.
 /// `stage` is the tile's index in `ring`.

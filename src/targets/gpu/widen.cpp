@@ -1,15 +1,19 @@
+#include "targets/gpu/widen.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
+#include "targets/gpu/fit_tiles.h"
 #include "targets/gpu/partial_sums.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/shared_memory.h"
 #include "targets/gpu/threads.h"
 #include "targets/gpu/units.h"
-#include "transform/merge_tiles.h"
+#include "transform/resize_tiles.h"
+#include "transform/simplify.h"
 
 namespace tw::gpu {
 namespace {
@@ -45,13 +49,6 @@ Step measure(const Lowering& lowering) {
   return step;
 }
 
-/// Leaves room for the three stages that hide a load's latency, and for fragments in the registers of two warpgroups.
-bool fits(const Lowering& lowering) {
-  constexpr int kConsumers = 2 * kWarpGroup;
-  return arrange_shared(lowering).bytes + 2 * measure(lowering).loaded_bytes <= lowering.device.shared_bytes &&
-         fragments_fit(peak_fragment_words(lowering.kernel.body) + partial_sum_words(lowering), kConsumers);
-}
-
 /// Waves of blocks, times the longer of a step's products and its loads. Requires: the grid is constant.
 double estimated_time(const Lowering& lowering) {
   // What the tensor cores multiply in the time that a multiprocessor takes to draw one byte from L2.
@@ -65,20 +62,17 @@ double estimated_time(const Lowering& lowering) {
          (1 + kColumnsOfOverhead / static_cast<double>(step.widest_product));
 }
 
-Lowering with_kernel(const Lowering& lowering, const Kernel& kernel) {
-  return {lowering.function, lowering.device, lowering.context, kernel, lowering.plan};
-}
-
 bool merge_some_blocks(Lowering& lowering) {
   std::optional<Kernel> best;
   double best_time = estimated_time(lowering);
   size_t best_axis = 0;
   for (size_t axis = 0; axis < lowering.kernel.grid.size(); ++axis) {
-    const std::optional<Kernel> merged = merge_blocks(lowering.function, lowering.kernel, axis);
+    const std::optional<Kernel> merged = resize_blocks(lowering.function, lowering.kernel, axis, {1, 2});
     if (!merged) continue;
     const Lowering candidate = with_kernel(lowering, *merged);
-    if (measure(candidate).multiply_adds == 0 || !fits(candidate) || estimated_time(candidate) >= best_time) continue;
-    best = merged;
+    if (measure(candidate).multiply_adds == 0 || !tiles_fit(candidate) || estimated_time(candidate) >= best_time)
+      continue;
+    best = candidate.kernel;
     best_time = estimated_time(candidate);
     best_axis = axis;
   }
@@ -91,9 +85,9 @@ bool merge_some_blocks(Lowering& lowering) {
 
 bool merge_some_steps(Lowering& lowering) {
   for (const Var& loop : measure(lowering).shallow_loops) {
-    const std::optional<Kernel> merged = merge_steps(lowering.function, lowering.kernel, loop);
-    if (!merged || !fits(with_kernel(lowering, *merged))) continue;
-    lowering.kernel = *merged;
+    const std::optional<Kernel> merged = resize_steps(lowering.function, lowering.kernel, loop, {1, 2});
+    if (!merged || !tiles_fit(with_kernel(lowering, *merged))) continue;
+    lowering.kernel = simplify(lowering.function, *merged);
     lowering.context.note(merged->span, "tiles",
                           fmt::format("each step of the loop over '{}' does the work of two", loop->name));
     return true;
@@ -103,11 +97,25 @@ bool merge_some_steps(Lowering& lowering) {
 
 }  // namespace
 
-void widen_tiles(Lowering& lowering) {
-  if (!lowering.context.options.widen_tiles || measure(lowering).multiply_adds == 0 ||
-      thread_count_observer(lowering.kernel) || residency_observer(lowering.function, lowering.kernel)) {
-    return;
-  }
+bool tiles_fit(const Lowering& lowering) {
+  constexpr int kConsumers = 2 * kWarpGroup;
+  return arrange_shared(lowering).bytes + 2 * measure(lowering).loaded_bytes <= lowering.device.shared_bytes &&
+         fragments_fit(peak_fragment_words(lowering.kernel.body) + partial_sum_words(lowering), kConsumers);
+}
+
+Lowering with_kernel(const Lowering& lowering, const Kernel& kernel) {
+  return {lowering.function, lowering.device, lowering.context, simplify(lowering.function, kernel), lowering.plan};
+}
+
+bool may_resize(const Lowering& lowering) {
+  return lowering.context.options.widen_tiles && measure(lowering).multiply_adds != 0 &&
+         !thread_count_observer(lowering.kernel) && !residency_observer(lowering.function, lowering.kernel);
+}
+
+void resize_tiles(Lowering& lowering) {
+  const bool is_fitted = may_resize(lowering) && fit_tiles(lowering);
+  if (has_idle_index(lowering.kernel)) lowering.kernel = simplify(lowering.function, lowering.kernel);
+  if (is_fitted || !may_resize(lowering)) return;
   // Fewer blocks could leave multiprocessors idle, so a grid whose size comes at launch stays as it is.
   bool merges = constant_grid_size(lowering.kernel).has_value();
   while (merges) merges = measure(lowering).multiply_adds != 0 && merge_some_blocks(lowering);

@@ -149,7 +149,10 @@ runtime::LaunchPlan launch_plan_of(const Function& function) {
   const FormulaWriter writer(function);
   runtime::LaunchPlan plan;
   for (const Buffer& scratch : function.scratch) {
-    plan.scratch.push_back({scratch->name, scratch->dtype, writer.write(scratch->shape, scratch->span)});
+    // Rows may be padded.
+    std::vector<Expr> room = scratch->shape;
+    if (room.size() > 1) room.back() = scratch->strides.end()[-2];
+    plan.scratch.push_back({scratch->name, scratch->dtype, writer.write(room, scratch->span)});
   }
   for (const Kernel& kernel : function.kernels) plan.kernels.push_back(kernel_plan(function, kernel, writer));
   return plan;

@@ -10,6 +10,7 @@ from .compare import TARGETS, compile_for, trace
 ON_HOPPER = {
     "merged blocks": r"each block does the work of two",
     "merged steps": r"each step of the loop over '\w+' does the work of two",
+    "streamed loads": r"L2 drops '\w+' first",
     "sunk allocations": r"changed by sink-allocations",
     "staging tiles kept in registers": r"only passes results on to global memory",
     "hoisted masks": r"changed by hoist-masks",

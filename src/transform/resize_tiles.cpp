@@ -1,12 +1,12 @@
-#include "transform/merge_tiles.h"
+#include "transform/resize_tiles.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "analysis/effects.h"
 #include "analysis/facts.h"
 #include "analysis/linear.h"
 #include "ir/walk.h"
-#include "transform/simplify.h"
 #include "transform/tile_axes.h"
 
 namespace tw {
@@ -17,51 +17,69 @@ bool is_open_ended(const Stmt& stmt) {
   return as<While>(stmt) != nullptr || (loop != nullptr && !as_int(loop->end - loop->begin));
 }
 
-/// Doubles one axis in every statement that has it, and notes whatever shows that this changes the meaning.
-class Doubler {
+/// What the tensors that are read, or those that are written, say about the end of the axis.
+struct Ends {
+  /// None has an element past the last tile.
+  bool are_covered = true;
+  /// The number of new tiles that reach the end of each, or null for one that the old tiles overshoot.
+  std::vector<Expr> counts;
+};
+
+/// Scales one axis in every statement that has it, and notes whatever shows that this changes the meaning.
+class Resizer {
  public:
-  Doubler(const Function& function, const Kernel& kernel, Var index, Expr tiles, TileAxis axis)
-      : facts_(function, kernel), index_(std::move(index)), tiles_(std::move(tiles)), axis_(std::move(axis)) {}
+  Resizer(const Function& function, const Kernel& kernel, Var index, Expr tiles, TileAxis axis, Scale scale)
+      : facts_(function, kernel),
+        index_(std::move(index)),
+        tiles_(std::move(tiles)),
+        axis_(std::move(axis)),
+        scale_{scale.from / std::gcd(scale.from, scale.to), scale.to / std::gcd(scale.from, scale.to)} {}
 
   Block run(const Block& block) {
     Block result;
-    for (const Stmt& stmt : block) result.push_back(double_statement(stmt));
+    for (const Stmt& stmt : block) result.push_back(resize_statement(stmt));
     return result;
   }
 
-  /// Gives the doubled tiles their new size throughout the kernel.
+  /// Gives the tiles on the axis their new size throughout the kernel.
   [[nodiscard]] Block resize_tiles(Block body) const {
     for (const auto& [tile, dimension] : tiles_on_axis) {
       std::vector<int64_t> shape = tile_shape(tile);
-      shape[dimension] *= 2;
+      shape[dimension] = scale_.of(shape[dimension]);
       body = redirect(body, tile, make_tile(tile->name, tile->dtype, tile->scope, shape, tile->span));
     }
     return body;
   }
 
-  [[nodiscard]] bool has_even_count() const { return facts_.divides(2, tiles_); }
+  /// The number of new tiles. Where they end at another place than the old ones, nothing must lie in between.
+  [[nodiscard]] std::optional<Expr> count(const Ends& ends) const {
+    const bool is_tight = ends.are_covered && !ends.counts.empty() &&
+                          std::all_of(ends.counts.begin(), ends.counts.end(),
+                                      [&](const Expr& count) { return count && count == ends.counts.front(); });
+    if (is_tight) return ends.counts.front();
+    if (!ends.are_covered && !facts_.divides(scale_.to, tiles_)) return std::nullopt;
+    if (scale_.from > 1 && facts_.range(tiles_).high > kMaxDimension / scale_.from) return std::nullopt;
+    return tiles_ * scale_.from / scale_.to + cast(DType::I32, ne(tiles_ * scale_.from % scale_.to, 0));
+  }
 
   bool is_valid = true;
-  /// With an odd count, the last tile gains a half that was not there. These say that it lies past the tensors' ends.
-  bool reads_past_end = true;
-  bool writes_past_end = true;
-  /// A loop might not end on the made-up values of that half.
-  bool may_spin_past_end = false;
+  Ends reads;
+  Ends writes;
   /// A product sums over the axis.
   bool is_contracted = false;
   std::map<Buffer, size_t, ByCreation> tiles_on_axis;
 
  private:
-  Stmt double_statement(const Stmt& stmt) {
-    if (const auto* loop = as<Parallel>(stmt)) return make_stmt(double_loop(*loop), stmt->span);
+  Stmt resize_statement(const Stmt& stmt) {
+    if (const auto* loop = as<Parallel>(stmt)) return make_stmt(resize_loop(*loop), stmt->span);
     const BufferSet written = effects_of(stmt).writes;
     bool moves = false;
     Stmt result = map_regions(stmt, [&](const Region& region) {
-      Region doubled = double_region(region, written.contains(root(region.buffer)));
-      moves |= doubled.extents != region.extents;
-      return doubled;
+      Region resized = resize_region(region, written.contains(root(region.buffer)));
+      moves |= resized.extents != region.extents;
+      return resized;
     });
-    // Apart from the tensors' corners just checked, nothing may tell the two halves apart.
+    // Apart from the tensors' corners just checked, nothing may tell the tiles apart.
     const Stmt rest = map_regions(result, [&](Region region) {
       if (region.buffer->scope != Scope::Global) return region;
       std::replace_if(
@@ -72,7 +90,7 @@ class Doubler {
     for_each_expr(rest, [&](const Expr& expr) { is_valid &= !uses(expr, index_); });
     if (const auto* gemm = as<Gemm>(result)) is_contracted |= gemm->k() != as<Gemm>(stmt)->k();
     if (const auto* copy = as<Copy>(stmt))
-      reads_past_end &= !moves || copy->fallback == constant({copy->fallback->dtype, 0});
+      reads.are_covered &= !moves || copy->fallback == constant({copy->fallback->dtype, 0});
     bool is_leaf = true;
     result = map_blocks(result, [&](const Block& block) {
       is_leaf = false;
@@ -82,23 +100,32 @@ class Doubler {
     return result;
   }
 
-  /// A statement that does not run along the axis now runs half as often, which memory must not show.
+  /// A statement that does not run along the axis now runs more or less often, which memory must not show.
   void require_private(const BufferSet& written) {
     is_valid &= std::none_of(written.begin(), written.end(),
                              [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
   }
 
-  Region double_region(Region region, bool is_written) {
-    int doubled = 0;
+  Region resize_region(Region region, bool is_written) {
+    int resized = 0;
     for (size_t d = 0; d < region.extents.size(); ++d) {
       if (region.buffer->scope == Scope::Global ? !uses(region.corner[d], index_) : !take(region.buffer, d)) continue;
-      if (region.buffer->scope == Scope::Global)
-        check_position(region.buffer, d, region.corner[d], region.extents[d], is_written);
-      region.extents[d] *= 2;
-      ++doubled;
+      const int64_t size = region.extents[d];
+      region.extents[d] = scaled(size);
+      if (region.buffer->scope == Scope::Global) {
+        check_position(region.buffer, d, region.corner[d], size, is_written);
+        region.corner[d] = region.corner[d] + index_ * (region.extents[d] - size);
+      }
+      ++resized;
     }
-    is_valid &= doubled <= 1;
+    is_valid &= resized <= 1;
     return region;
+  }
+
+  int64_t scaled(int64_t size) {
+    // An extent of 1 would drop out of a region's shape.
+    is_valid &= size % scale_.from == 0 && scale_.of(size) > 1;
+    return is_valid ? scale_.of(size) : size;
   }
 
   bool take(const Buffer& tile, size_t dimension) {
@@ -112,11 +139,15 @@ class Doubler {
     is_valid &= position && position->coefficient == size;
     if (!is_valid) return;
     const Expr length = tensor->shape[dimension] - position->base;
-    (is_written ? writes_past_end : reads_past_end) &=
-        facts_.simplify(tiles_) == facts_.simplify(ceil_div(length, size)) || facts_.proves(le(length, tiles_ * size));
+    const bool is_tight = facts_.simplify(tiles_) == facts_.simplify(ceil_div(length, size));
+    Ends& ends = is_written ? writes : reads;
+    ends.are_covered &= is_tight || facts_.proves(le(length, tiles_ * size));
+    // A count must not depend on any index.
+    const bool is_whole = is_tight && is_int(facts_.simplify(position->base), 0);
+    ends.counts.push_back(is_whole ? ceil_div(tensor->shape[dimension], scaled(size)) : Expr());
   }
 
-  Parallel double_loop(Parallel loop) {
+  Parallel resize_loop(Parallel loop) {
     const auto along = std::find_if(loop.vars.begin(), loop.vars.end(), [&](const Var& var) { return axis_.has(var); });
     if (along == loop.vars.end()) {
       is_valid &= !uses(Block{make_stmt(loop)}, index_);
@@ -129,18 +160,24 @@ class Doubler {
         size > 0 && std::none_of(along + 1, loop.vars.end(), [&](const Var& var) { return axis_.has(var); }) &&
         std::none_of(loop.extents.begin(), loop.extents.end(), [&](const Expr& other) { return uses(other, index_); });
     visit(loop.body, [&](const Stmt& stmt) { check_iteration(stmt, *along, size); });
-    extent = extent * 2;
-    reads_past_end = false;
-    may_spin_past_end |= any_of(loop.body, is_open_ended);
+    extent = integer(scaled(size), extent->dtype);
+    reads.are_covered = false;
+    // A loop might not end on the made-up values past the end.
+    writes.are_covered &= !any_of(loop.body, is_open_ended);
+    if (!is_valid) return loop;
+    loop.body = substitute(loop.body, {{*along, *along + index_ * (scaled(size) - size)}});
     // Masks that were proved for the old tiles may be needed again.
     loop.body = rewrite_exprs(loop.body, [&](const Expr& expr) {
       if (expr->op != Op::Place) return expr;
-      std::vector<Expr> checked = indices_of(expr);
+      std::vector<Expr> indices = indices_of(expr);
+      std::vector<Expr> checked = indices;
       // A dimension on the axis grows with the loop.
       for (size_t d = 0; d < checked.size(); ++d) {
-        if (axis_.has(expr->buffer, d)) checked[d] = integer(0);
+        if (!axis_.has(expr->buffer, d)) continue;
+        indices[d] = *along;
+        checked[d] = integer(0);
       }
-      return place(expr->buffer, indices_of(expr), both(mask_of(expr), in_bounds(expr->buffer, checked)));
+      return place(expr->buffer, indices, both(mask_of(expr), in_bounds(expr->buffer, checked)));
     });
     return loop;
   }
@@ -180,6 +217,7 @@ class Doubler {
   Var index_;
   Expr tiles_;
   TileAxis axis_;
+  Scale scale_;
 };
 
 /// Views and addresses show a tile's size, and prints how often a statement runs.
@@ -188,6 +226,46 @@ bool is_opaque(const Block& body) {
   bool has_view = false;
   visit_buffers(body, [&](const Buffer& buffer) { has_view |= buffer->owner && buffer->scope != Scope::Global; });
   return has_view || effects.observable || !effects.escapes.empty();
+}
+
+/// Whether all accesses to a tensor that is written take the same position along the axis. Otherwise a block may meet
+/// its own writes, and no block can be cut in two.
+bool positions_are_independent(const Function& function, const Block& body, const Var& index, const TileAxis& axis) {
+  const BufferSet written = effects_of(body).writes;
+  Substitution at_start;
+  visit(body, [&](const Stmt& stmt) {
+    for (const Var& var : defined_vars(stmt)) {
+      if (axis.has(var)) at_start[var] = integer(0, var->dtype);
+    }
+  });
+  std::map<Buffer, std::pair<size_t, Expr>, ByCreation> positions;
+  bool result = true;
+  const auto check = [&](const Buffer& tensor, const std::vector<Expr>& indices, bool is_element) {
+    if (tensor->scope != Scope::Global || !may_alias(function, root(tensor), written)) return;
+    const auto moving = std::find_if(indices.begin(), indices.end(), [&](const Expr& at) { return uses(at, index); });
+    result &= moving != indices.end() && !tensor->owner;
+    if (!result) return;
+    const Expr start = Facts().simplify(is_element ? substitute(*moving, at_start) : *moving);
+    const std::pair<size_t, Expr> position{moving - indices.begin(), start};
+    result = positions.try_emplace(tensor, position).first->second == position &&
+             std::none_of(positions.begin(), positions.end(), [&](const auto& other) {
+               return other.first != tensor && may_alias(function, other.first, tensor);
+             });
+  };
+  visit(body, [&](const Stmt& stmt) {
+    for_each_region(stmt, [&](const Region& region) { check(region.buffer, region.corner, false); });
+  });
+  visit_exprs(body, [&](const Expr& expr) {
+    if (expr->op != Op::Place) return;
+    check(expr->buffer, indices_of(expr), true);
+    // Such as `position / 2 * 2`, which starts where the position does.
+    if (expr->buffer->scope != Scope::Global || !positions.contains(expr->buffer)) return;
+    for (const auto& [var, zero] : at_start) {
+      const std::optional<Affine> along = affine_in(expr->args[positions.at(expr->buffer).first], var);
+      result &= along && (along->coefficient == 0 || along->coefficient == 1);
+    }
+  });
+  return result;
 }
 
 /// Whether a step only loads tiles afresh and adds their products to accumulators.
@@ -212,39 +290,43 @@ bool only_accumulates(const For& loop, const TileAxis& axis, const Block& outsid
 
 }  // namespace
 
-std::optional<Kernel> merge_blocks(const Function& function, const Kernel& kernel, size_t axis) {
+std::optional<Kernel> resize_blocks(const Function& function, const Kernel& kernel, size_t axis, Scale scale) {
   const Var& index = kernel.block_vars[axis];
   const std::optional<TileAxis> tile_axis = TileAxis::moved_by(kernel.body, index);
   if (!tile_axis || is_opaque(kernel.body)) return std::nullopt;
-  Doubler doubler(function, kernel, index, kernel.grid[axis], *tile_axis);
-  const Block body = doubler.run(kernel.body);
-  const bool last_is_harmless = doubler.has_even_count() || (doubler.writes_past_end && !doubler.may_spin_past_end);
-  if (!doubler.is_valid || doubler.is_contracted || !last_is_harmless) return std::nullopt;
+  if (scale.to % scale.from != 0 && !positions_are_independent(function, kernel.body, index, *tile_axis))
+    return std::nullopt;
+  Resizer resizer(function, kernel, index, kernel.grid[axis], *tile_axis, scale);
+  const Block body = resizer.run(kernel.body);
+  const std::optional<Expr> count = resizer.count(resizer.writes);
+  if (!resizer.is_valid || resizer.is_contracted || !count) return std::nullopt;
   Kernel result = kernel;
-  result.grid[axis] = ceil_div(kernel.grid[axis], 2);
-  result.body = doubler.resize_tiles(substitute(body, {{index, index * 2}}));
-  return simplify(function, result);
+  result.grid[axis] = *count;
+  result.body = resizer.resize_tiles(body);
+  return result;
 }
 
-std::optional<Kernel> merge_steps(const Function& function, const Kernel& kernel, const Var& index) {
+std::optional<Kernel> resize_steps(const Function& function, const Kernel& kernel, const Var& index, Scale scale) {
   const std::optional<TileAxis> tile_axis = TileAxis::moved_by(kernel.body, index);
   if (!tile_axis || is_opaque(kernel.body)) return std::nullopt;
   const auto is_the_loop = [&](const Stmt& stmt) { return as<For>(stmt) != nullptr && as<For>(stmt)->var == index; };
   const Block outside =
       rewrite(kernel.body, [&](const Stmt& stmt) { return is_the_loop(stmt) ? std::optional(Block{}) : std::nullopt; });
-  std::optional<Doubler> doubler;
+  std::optional<Resizer> resizer;
   const Block body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
     if (!is_the_loop(stmt) || !only_accumulates(*as<For>(stmt), *tile_axis, outside)) return std::nullopt;
     For loop = *as<For>(stmt);
-    doubler.emplace(function, kernel, index, loop.end, *tile_axis);
-    loop.body = substitute(doubler->run(loop.body), {{index, index * 2}});
-    loop.end = loop.end - loop.end / 2;
+    resizer.emplace(function, kernel, index, loop.end, *tile_axis, scale);
+    loop.body = resizer->run(loop.body);
+    const std::optional<Expr> count = resizer->count(resizer->reads);
+    resizer->is_valid &= count.has_value();
+    loop.end = count.value_or(loop.end);
     return Block{make_stmt(loop, stmt->span)};
   });
-  if (!doubler || !doubler->is_valid || !(doubler->has_even_count() || doubler->reads_past_end)) return std::nullopt;
+  if (!resizer || !resizer->is_valid) return std::nullopt;
   Kernel result = kernel;
-  result.body = doubler->resize_tiles(body);
-  return simplify(function, result);
+  result.body = resizer->resize_tiles(body);
+  return result;
 }
 
 }  // namespace tw

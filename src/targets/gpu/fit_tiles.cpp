@@ -1,0 +1,178 @@
+#include "targets/gpu/fit_tiles.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/arithmetic.h"
+#include "targets/gpu/build.h"
+#include "targets/gpu/partial_sums.h"
+#include "targets/gpu/product_loop.h"
+#include "targets/gpu/shared_memory.h"
+#include "targets/gpu/threads.h"
+#include "targets/gpu/widen.h"
+#include "transform/simplify.h"
+
+namespace tw::gpu {
+namespace {
+
+/// The estimate is no finer than this, so the tiles as written stay unless others take this part of their time.
+constexpr double kWorthwhile = 0.97;
+constexpr int64_t kMostAccumulators = 160;
+
+struct Choice {
+  GridScales scales;
+  int cluster = 1;
+  double cycles = 0;
+};
+
+Kernel simplified(const Function& function, const Kernel& kernel) {
+  Kernel result = kernel;
+  // What holds for two blocks holds for the first.
+  if (has_idle_index(kernel)) std::replace(result.grid.begin(), result.grid.end(), integer(1), integer(2));
+  result = simplify(function, result);
+  result.grid = kernel.grid;
+  return result;
+}
+
+Choice with_best_cluster(const Lowering& lowering, const ProductLoop& loop, const GridScales& scales) {
+  const int processors = lowering.device.multiprocessors;
+  const double alone = estimated_cycles(loop.work(scales, 1), processors);
+  const double paired = estimated_cycles(loop.work(scales, 2), processors);
+  return {scales, paired < alone ? 2 : 1, std::min(alone, paired)};
+}
+
+/// The sizes that wgmma and registers allow, and that beat the written ones, fastest first.
+std::vector<Choice> faster_choices(const Lowering& lowering, const ProductLoop& loop) {
+  const auto& [row_axis, column_axis] = loop.axes();
+  const int64_t written_rows = loop.product().m();
+  const int64_t written_columns = loop.product().n();
+  const double limit = kWorthwhile * with_best_cluster(lowering, loop, {}).cycles;
+  // A wide tile is then summed in equal pieces, which are slow if they are narrow.
+  const bool has_partial_sums = partial_sum_words(lowering) > 0;
+  std::vector<Choice> choices;
+  for (int64_t rows = 64; rows <= 256; rows += 64) {
+    for (int64_t columns = 32; columns <= 256; columns += has_partial_sums && columns >= 128 ? 64 : 16) {
+      if ((!row_axis && rows != written_rows) || (!column_axis && columns != written_columns)) continue;
+      GridScales scales;
+      if (row_axis) scales[*row_axis] = {written_rows, rows};
+      if (column_axis) scales[*column_axis] = {written_columns, columns};
+      const int threads = static_cast<int>(rows == 256 ? 2 : rows / 64) * kWarpGroup;
+      const int64_t results = loop.work(scales, 1).results;
+      if (results > kMostAccumulators * threads || !fragments_fit(results, threads) ||
+          columns > widest_wgmma(threads, 1))
+        continue;
+      if (const Choice choice = with_best_cluster(lowering, loop, scales); choice.cycles < limit)
+        choices.push_back(choice);
+    }
+  }
+  std::stable_sort(choices.begin(), choices.end(),
+                   [](const Choice& a, const Choice& b) { return a.cycles < b.cycles; });
+  return choices;
+}
+
+/// Also declines a kernel whose products would leave wgmma.
+bool take_if_it_fits(Lowering& lowering, const Kernel& kernel) {
+  const Lowering candidate = with_kernel(lowering, kernel);
+  if (!ProductLoop::of(candidate) || !tiles_fit(candidate)) return false;
+  lowering.kernel = kernel;
+  return true;
+}
+
+void resize_depth(Lowering& lowering, int64_t wanted_bytes) {
+  const ProductLoop loop = ProductLoop::of(lowering).value();
+  const int64_t depth = bytes(loop.product().a.buffer->dtype, loop.product().k());
+  if (depth == wanted_bytes) return;
+  const auto resized = resize_steps(lowering.function, lowering.kernel, loop.loop().var, {depth, wanted_bytes});
+  if (!resized || !take_if_it_fits(lowering, *resized)) return;
+  simplify_before_resizing(lowering);
+}
+
+void resize_grid(Lowering& lowering) {
+  const ProductLoop loop = ProductLoop::of(lowering).value();
+  lowering.plan.cluster = with_best_cluster(lowering, loop, {}).cluster;
+  for (const Choice& choice : faster_choices(lowering, loop)) {
+    std::optional<Kernel> resized = lowering.kernel;
+    for (size_t axis = 0; resized && axis < lowering.kernel.grid.size(); ++axis) {
+      const Scale scale = choice.scales[axis];
+      if (scale.from == scale.to) continue;
+      resized = resize_blocks(lowering.function, *resized, axis, scale);
+      if (resized) resized = simplified(lowering.function, *resized);
+    }
+    if (!resized || !take_if_it_fits(lowering, *resized)) continue;
+    lowering.plan.cluster = choice.cluster;
+    return;
+  }
+}
+
+/// Longer runs along K are faster from memory, where there is room for enough stages of them.
+void deepen_small_steps(Lowering& lowering) {
+  constexpr int64_t kMostSides = 160;
+  const ProductLoop loop = ProductLoop::of(lowering).value();
+  const bool is_long = as_int(loop.loop().end).value_or(kMaxDimension) >= 16;
+  if (is_long && loop.product().m() + loop.product().n() <= kMostSides) resize_depth(lowering, 2 * kWidestSwizzle);
+}
+
+std::string tile_of(const Lowering& lowering) {
+  const Gemm product = ProductLoop::of(lowering).value().product();
+  return fmt::format("{}x{}x{}", product.m(), product.n(), product.k());
+}
+
+/// The time of a grid that comes at launch, in some unit.
+Expr launch_time(const Lowering& lowering) {
+  ProductWork wave = ProductLoop::of(lowering).value().work({}, 2);
+  wave.tiles = lowering.device.multiprocessors;
+  wave.distinct_bytes = 0;
+  constexpr double kUnit = 256;
+  const double units = std::min(estimated_cycles(wave, lowering.device.multiprocessors) / kUnit, 1e6);
+  Expr blocks = integer(1, DType::I64);
+  for (const Expr& extent : lowering.kernel.grid) blocks = blocks * cast(DType::I64, extent);
+  return ceil_div(blocks, wave.tiles) * std::llround(units);
+}
+
+}  // namespace
+
+bool has_idle_index(const Kernel& kernel) {
+  for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
+    if (is_int(kernel.grid[axis], 1) && uses(kernel.body, kernel.block_vars[axis]))
+      return any_of(kernel.body, [](const Stmt& stmt) { return as<Gemm>(stmt) != nullptr; });
+  }
+  return false;
+}
+
+void simplify_before_resizing(Lowering& lowering) { lowering.kernel = simplified(lowering.function, lowering.kernel); }
+
+bool fit_tiles(Lowering& lowering) {
+  if (!ProductLoop::of(lowering)) return false;
+  const std::string written = tile_of(lowering);
+  resize_depth(lowering, kWidestSwizzle);
+  if (constant_grid_size(lowering.kernel)) {
+    resize_grid(lowering);
+  } else {
+    // This kernel is for small grids, where a cluster's start costs more than it saves.
+    lowering.plan.cluster = 1;
+  }
+  deepen_small_steps(lowering);
+  if (const std::string tile = tile_of(lowering); tile != written)
+    lowering.context.note(lowering.kernel.span, "tiles", fmt::format("tiles of {} in place of {}", tile, written));
+  return true;
+}
+
+std::optional<Alternative> fit_tiles_to_large_grid(const Lowering& lowering) {
+  if (!lowering.plan.cluster || constant_grid_size(lowering.kernel)) return std::nullopt;
+  Lowering large = lowering;
+  resize_depth(large, kWidestSwizzle);
+  const Kernel before = large.kernel;
+  resize_grid(large);
+  if (large.kernel.grid == before.grid) return std::nullopt;
+  large.kernel = simplify(large.function, large.kernel);
+  large.kernel.name += "_large";
+  lowering.context.note(
+      large.kernel.span, "tiles",
+      fmt::format("where the grid is large, a second kernel with tiles of {} runs instead", tile_of(large)));
+  const Expr condition = lt(launch_time(large), launch_time(lowering));
+  return Alternative{std::move(large), condition};
+}
+
+}  // namespace tw::gpu

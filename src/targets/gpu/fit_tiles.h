@@ -1,0 +1,27 @@
+#pragma once
+
+#include "targets/gpu/plan.h"
+
+// Tile sizes for kernels whose loop only loads and multiplies, chosen by their estimated time.
+
+namespace tw::gpu {
+
+/// Whether the kernel multiplies, and has one block along an axis whose index it still names.
+bool has_idle_index(const Kernel& kernel);
+
+/// Simplifies, but keeps such an index, without which its axis could not be cut into more blocks.
+void simplify_before_resizing(Lowering& lowering);
+
+/// False if the kernel is not of that kind. Blocks keep their size if the grid's comes at launch.
+bool fit_tiles(Lowering& lowering);
+
+struct Alternative {
+  Lowering lowering;
+  /// Over the function's symbols: where it holds, this kernel runs in the other's place.
+  Expr condition;
+};
+
+/// For a grid whose size comes at launch, a second kernel with the tiles that suit a large one, if they are other ones.
+std::optional<Alternative> fit_tiles_to_large_grid(const Lowering& lowering);
+
+}  // namespace tw::gpu
