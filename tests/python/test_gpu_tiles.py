@@ -173,6 +173,12 @@ def test_of_the_two_kernels_for_a_grid_that_comes_at_launch_one_runs(run):
         assert_array_equal(c, product(a, b))
 
 
+def test_tiles_that_suit_a_large_grid_need_no_second_kernel():
+    text = plan(gemm(T.dynamic("M"), 8192, 8192, (128, 256, 64)))
+    assert "a second kernel" not in text
+    assert "clusters of 2" in text
+
+
 @pytest.mark.parametrize(("N", "K", "padded"), [(136, 301, "A"), (139, 304, "B"), (139, 301, "AB"), (19, 121, "")])
 def test_large_operands_with_odd_rows_are_padded_for_tma(run, N, K, padded):
     func = gemm(130, N, K)

@@ -159,13 +159,16 @@ bool fit_tiles(Lowering& lowering) {
   return true;
 }
 
-std::optional<Alternative> fit_tiles_to_large_grid(const Lowering& lowering) {
+std::optional<Alternative> fit_tiles_to_large_grid(Lowering& lowering) {
   if (!lowering.plan.cluster || constant_grid_size(lowering.kernel)) return std::nullopt;
   Lowering large = lowering;
   resize_depth(large, kWidestSwizzle);
   const Kernel before = large.kernel;
   resize_grid(large);
-  if (large.kernel.grid == before.grid) return std::nullopt;
+  if (large.kernel.grid == before.grid) {
+    lowering.plan.cluster = large.plan.cluster;
+    return std::nullopt;
+  }
   large.kernel = simplify(large.function, large.kernel);
   large.kernel.name += "_large";
   lowering.context.note(

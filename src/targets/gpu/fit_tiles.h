@@ -22,6 +22,7 @@ struct Alternative {
 };
 
 /// For a grid whose size comes at launch, a second kernel with the tiles that suit a large one, if they are other ones.
-std::optional<Alternative> fit_tiles_to_large_grid(const Lowering& lowering);
+/// Otherwise the one kernel takes the cluster that suits a large grid.
+std::optional<Alternative> fit_tiles_to_large_grid(Lowering& lowering);
 
 }  // namespace tw::gpu
