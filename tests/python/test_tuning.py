@@ -141,7 +141,8 @@ def test_the_planner_spares_compiles(run):
         return matmul(512, 512, 64, tile, "float16", stages=stages)
 
     small = {"tile": (128, 128, 64)}
-    configs = [small, small | {"stages": 4}, {"tile": (512, 256, 32)}, {"tile": (128, 128, 1024)}]
+    # A product of one step has no loop, so its tile stays as written.
+    configs = [small, small | {"stages": 4}, {"tile": (512, 256, 64)}, {"tile": (128, 128, 1024)}]
     if run.target.get("arch") == "sm_80":
         configs[1] = small
     result = tune(run, configs, gemm)
