@@ -39,13 +39,23 @@ std::string load_helper(Unit& unit, int width) {
   });
 }
 
-std::string store_helper(Unit& unit, int width) {
-  return unit.helper(fmt::format("store{}", width), [&] {
+/// The CUDA compiler splits a store whose alignment it cannot follow, so that one is `spelled_out` in PTX.
+std::string store_helper(Unit& unit, int width, bool spelled_out) {
+  return unit.helper(fmt::format("store{}{}", width, spelled_out ? "_global" : ""), [&] {
     std::string parameters = "void* to";
+    std::string slots;
+    std::string inputs = R"("l"(__cvta_generic_to_global(to)))";
     std::vector<Code> words;
     for (int i = 0; i < std::max(width / 32, 1); ++i) {
       words.push_back({std::string(1, "xyzw"[i])});
       parameters += ", u32 " + words.back().text;
+      slots += fmt::format("{}%{}", i == 0 ? "" : ", ", i + 1);
+      inputs += fmt::format(R"(, "r"({}))", words.back().text);
+    }
+    if (spelled_out) {
+      return Helper{"void", parameters,
+                    fmt::format("asm volatile(\"st.global.v{}.u32 [%0], {{{}}};\"\n             :: {} : \"memory\");",
+                                words.size(), slots, inputs)};
     }
     const Code value = width > 32 ? call("make_" + move_type(width), words) : words[0];
     return Helper{"void", parameters, fmt::format("*({}*)to = {};", move_type(width), value.text)};
@@ -124,10 +134,12 @@ void store_vector(Writer& writer, const Expr& place, Expr value) {
   }
   if (buffer->scope != Scope::Local && is_contiguous(place)) {
     const int count = lanes_in(place, kWidestMove);
+    const bool spelled_out =
+        buffer->scope == Scope::Global && count * width > 32 && !writer.facts.divides(count, place->args[0]->args[0]);
     for (int first = 0; first < place->lanes; first += count) {
       std::vector<Code> args = words_of(writer, value, first, count);
       args.insert(args.begin(), pointer_to(writer, lane_of(place, first)));
-      writer.statement(call(store_helper(writer.unit, count * width), args));
+      writer.statement(call(store_helper(writer.unit, count * width, spelled_out), args));
     }
   } else if (const int count = lanes_in(place, 32); is_made_of_fields(writer, place, count)) {
     for (int first = 0; first < place->lanes; first += count) {

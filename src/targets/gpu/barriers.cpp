@@ -77,7 +77,8 @@ class BarrierInserter {
                uniformity_.has_uniform_control(stmt)) {
       step_into(stmt, pending, depth, out);
     } else {
-      order(Block{stmt}, pending, stmt->span, out);
+      if (loop == nullptr || !lowering_.plan.edge_loops.contains(loop->var))
+        order(Block{stmt}, pending, stmt->span, out);
       pending.add(accesses(Block{stmt}));
       out.push_back(stmt);
     }

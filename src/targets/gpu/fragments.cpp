@@ -7,6 +7,7 @@
 #include "ir/walk.h"
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
+#include "targets/gpu/residue.h"
 
 namespace tw::gpu {
 namespace {
@@ -192,6 +193,7 @@ int64_t narrowest_element(const Block& block) {
 
 Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t threads, int64_t element_bits,
                         const Facts& facts) {
+  const int64_t vector = 128 / element_bits;
   std::vector<int> votes(shape.size());
   // Where rows do not start on whole vectors, a thread's neighbours would take an access each, far from the next
   // thread's.
@@ -204,12 +206,13 @@ Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t thread
         const std::optional<Affine> index = affine_in(expr->args[d], loop.vars[axis]);
         if (!index || index->coefficient != 1) continue;
         ++votes[axis];
-        if (d > 0 && !is_int(expr->buffer->shape[d - 1], 1))
+        const Expr start = substitute(expr, bind_vars({loop.vars[axis]}, {integer(0)}));
+        if (d > 0 && !is_int(expr->buffer->shape[d - 1], 1) && !is_int(misalignment(start, vector, facts), 0))
           pitch[axis] = std::gcd(pitch[axis], facts.multiple(expr->buffer->strides[d - 1]));
       }
     }
   });
-  Coalescing coalescing{.vector = 128 / element_bits, .element_bits = element_bits};
+  Coalescing coalescing{.vector = vector, .element_bits = element_bits};
   for (int axis = 0; axis < static_cast<int>(shape.size()); ++axis) {
     if (shape[axis] > 1 && (shape[coalescing.axis] == 1 || votes[axis] >= votes[coalescing.axis]))
       coalescing.axis = axis;

@@ -7,20 +7,20 @@
 #include "ir/scalar.h"
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
+#include "targets/gpu/residue.h"
+#include "targets/gpu/shifted_load.h"
 #include "transform/flatten.h"
 
 namespace tw::gpu {
 namespace {
 
-constexpr int64_t kVectorBits = 128;
-
-/// Whether each aligned run of `width` values of `var`, which is below `extent`, is one aligned run of memory under one
-/// mask.
-bool is_contiguous(const Expr& place, const Var& var, int64_t extent, int64_t width, Facts facts) {
+/// If each aligned run of `width` values of `var`, which is below `extent`, is one run of memory under one mask, the
+/// place at which any of them starts; else null. `facts` learn about the run.
+Expr run_start(const Expr& place, const Var& var, int64_t extent, int64_t width, Facts& facts) {
   const Buffer& buffer = place->buffer;
   if (buffer->strides.empty() || !is_int(buffer->strides.back(), 1) ||
       !uses(place->args[buffer->shape.size() - 1], var))
-    return false;
+    return {};
   const Var run = make_var("run");
   const Var step = make_var("step");
   facts.bind_range(run, integer(0), integer(ceil_div(extent, width)));
@@ -28,18 +28,21 @@ bool is_contiguous(const Expr& place, const Var& var, int64_t extent, int64_t wi
   const Expr spread = facts.simplify(substitute(place, {{var, run * width + step}}));
   std::vector<Expr> indices = indices_of(spread);
   const std::optional<Affine> last = affine_in(indices.back(), step);
-  if (!last || last->coefficient != 1 || uses(mask_of(spread), step)) return false;
+  if (!last || last->coefficient != 1) return {};
   indices.back() = last->base;
-  if (std::any_of(indices.begin(), indices.end(), [&](const Expr& index) { return uses(index, step); })) return false;
-  return facts.divides(width, last->base) && facts.divides(width, flat_offset(buffer, indices, facts));
+  const Expr start = tw::place(buffer, indices, mask_of(spread));
+  return uses(start, step) ? Expr() : start;
 }
 
-bool starts_aligned(const Function& function, const Buffer& buffer) {
-  const Buffer& owner = root(buffer);
-  if (owner->scope != Scope::Global || std::count(function.scratch.begin(), function.scratch.end(), owner) != 0)
+/// Whether each such run is also aligned in memory.
+bool is_contiguous(const Expr& place, const Var& var, int64_t extent, int64_t width, Facts facts) {
+  const Expr start = run_start(place, var, extent, width, facts);
+  if (!start) return false;
+  const std::vector<Expr> indices = indices_of(start);
+  if (facts.divides(width, indices.back()) && facts.divides(width, flat_offset(place->buffer, indices, facts)))
     return true;
-  return function.assumptions.aligned &&
-         std::count(function.parameters.begin(), function.parameters.end(), Parameter(owner)) != 0;
+  // A tensor has no swizzle, so a column may make up for the start of its row.
+  return place->buffer->scope == Scope::Global && is_int(misalignment(start, width, facts), 0);
 }
 
 const Expr& place_of(const Expr& access) { return access->op == Op::Load ? access->args[0] : access; }
@@ -58,24 +61,57 @@ int64_t direction(const Expr& value, const Var& lane, const Facts& facts) {
   return is_steady ? line->coefficient : 0;
 }
 
-/// Whether `condition` is true in all `width` lanes from `first` on.
-Expr holds_throughout(const Expr& condition, const Var& lane, const Expr& first, int64_t width, const Facts& facts) {
-  Expr result = boolean(true);
+/// 1 if `term` is a bound that later lanes come nearer to breaking, -1 if earlier ones do, else 0.
+int64_t approach(const Expr& term, const Var& lane, const Facts& facts) {
+  if (term->op != Op::Lt && term->op != Op::Le) return 0;
+  if (!uses(term->args[0], lane)) return -direction(term->args[1], lane, facts);
+  return uses(term->args[1], lane) ? 0 : direction(term->args[0], lane, facts);
+}
+
+/// What `condition` does in the `width` lanes from `first` on.
+struct Coverage {
+  Expr throughout = boolean(true);
+  /// False only if it holds in none.
+  Expr somewhere = boolean(true);
+};
+
+Coverage coverage_of(const Expr& condition, const Var& lane, const Expr& first, int64_t width, const Facts& facts) {
+  Coverage result;
   for (const Expr& term : conjuncts(facts.simplify(condition))) {
-    // A bound on an index needs checking only in the lane that comes nearest to it.
-    int64_t rise = 0;
-    if (term->op == Op::Lt || term->op == Op::Le) {
-      if (!uses(term->args[1], lane)) rise = direction(term->args[0], lane, facts);
-      if (!uses(term->args[0], lane)) rise = -direction(term->args[1], lane, facts);
+    const auto in_lane = [&](int64_t i) { return substitute(term, {{lane, first + i}}); };
+    // A bound on an index needs checking only in the lanes at the ends.
+    const int64_t rise = approach(term, lane, facts);
+    if (rise != 0 || !uses(term, lane)) {
+      result.throughout = both(result.throughout, in_lane(rise > 0 ? width - 1 : 0));
+      result.somewhere = both(result.somewhere, in_lane(rise > 0 ? 0 : width - 1));
+    } else {
+      for (int64_t i = 0; i < width; ++i) result.throughout = both(result.throughout, in_lane(i));
     }
-    const int64_t end = rise < 0 || !uses(term, lane) ? 1 : width;
-    for (int64_t i = rise > 0 ? width - 1 : 0; i < end; ++i)
-      result = both(result, substitute(term, {{lane, first + i}}));
   }
   return result;
 }
 
+/// Whether whole vectors of `place` can be cut out of aligned ones. That also reads their neighbours, which therefore
+/// nothing may write.
+bool can_shift(const Lowering& lowering, const Expr& place, const Group& group, Facts facts) {
+  const int64_t width = kVectorBits / bits(place->buffer->dtype);
+  if (width > 16 || group.lanes % width != 0 || !starts_aligned(lowering.function, place->buffer) ||
+      place->buffer->dtype == DType::Bool || !run_start(place, group.lane, group.lanes, width, facts)) {
+    return false;
+  }
+  const Effects effects = effects_of(lowering.kernel.body);
+  return !effects.follows_pointers && !may_alias(lowering.function, root(place->buffer), effects.writes);
+}
+
 }  // namespace
+
+bool starts_aligned(const Function& function, const Buffer& buffer) {
+  const Buffer& owner = root(buffer);
+  if (owner->scope != Scope::Global || std::count(function.scratch.begin(), function.scratch.end(), owner) != 0)
+    return true;
+  return function.assumptions.aligned &&
+         std::count(function.parameters.begin(), function.parameters.end(), Parameter(owner)) != 0;
+}
 
 int64_t vector_width(const Function& function, const Expr& place, const Group& group, const Facts& facts) {
   if (!starts_aligned(function, place->buffer)) return 1;
@@ -86,8 +122,9 @@ int64_t vector_width(const Function& function, const Expr& place, const Group& g
   return 1;
 }
 
-std::optional<Block> vector_move(const Function& function, const Expr& access, const Buffer& registers,
+std::optional<Block> vector_move(const Lowering& lowering, const Expr& access, const Buffer& registers,
                                  const Group& group, const Facts& facts, const Span& span) {
+  const Function& function = lowering.function;
   const Expr& memory = place_of(access);
   const bool loads = access->op == Op::Load;
   if (loads && uses(access->args[1], group.lane)) return std::nullopt;
@@ -98,21 +135,43 @@ std::optional<Block> vector_move(const Function& function, const Expr& access, c
                  : store(there, cast(memory->buffer->dtype, load(here)), span);
   };
   const int64_t even = vector_width(function, memory, group, facts);
-  // A ragged edge, such as the end of a vector of odd length, needs narrow accesses only in the run that it cuts.
-  const Expr unmasked = place(memory->buffer, indices_of(memory));
-  const bool is_ragged = memory->buffer->scope == Scope::Global && !mask_of(memory)->reads_memory;
-  const int64_t width = is_ragged ? vector_width(function, unmasked, group, facts) : 1;
-  if (width < 4 * even) {
-    if (even == 1) return std::nullopt;
-    return for_each_run(group, even, span, [&](const Expr& first) { return move(memory, first, even); });
+  const int64_t widest = kVectorBits / bits(memory->buffer->dtype);
+  if (memory->buffer->scope == Scope::Global && !mask_of(memory)->reads_memory && 4 * even <= widest) {
+    // A ragged edge, such as the end of a vector of odd length, needs narrow accesses only in the run that it cuts.
+    const Expr unmasked = place(memory->buffer, indices_of(memory));
+    const auto wide_or_narrow = [&](const Expr& first, int64_t width, const Expr& fits, const Block& wide) {
+      const Coverage mask = coverage_of(mask_of(memory), group.lane, first, width, facts);
+      const Stmt narrow = repeat(
+          "w", width / even, LoopKind::Unrolled,
+          [&](const Var& part) { return Block{move(memory, first + part * even, even)}; }, span);
+      Block none;
+      if (loads) {
+        const Expr fallback = broadcast(access->args[1], static_cast<int>(width));
+        none.push_back(store(lanes_from(element(registers, first), width), fallback, span));
+      }
+      const Stmt cut = make_stmt(If{mask.somewhere, {narrow}, none}, span);
+      return make_stmt(If{both(mask.throughout, fits), wide, {cut}}, span);
+    };
+    if (const int64_t width = vector_width(function, unmasked, group, facts); width >= 4 * even) {
+      return for_each_run(group, width, span, [&](const Expr& first) {
+        return wide_or_narrow(first, width, boolean(true), {move(unmasked, first, width)});
+      });
+    }
+    if (loads && !unmasked->reads_memory && can_shift(lowering, unmasked, group, facts)) {
+      return for_each_run(group, widest, span, [&](const Expr& first) {
+        const Expr start = substitute(unmasked, {{group.lane, first}});
+        const Expr shift = misalignment(start, widest, facts);
+        std::vector<Expr> indices = indices_of(start);
+        Expr& column = indices.back();
+        column = facts.simplify(column - shift);
+        const Expr fits = both(le(0, column), le(column, memory->buffer->shape.back() - 2 * widest));
+        return wide_or_narrow(first, widest, fits,
+                              shifted_load(place(memory->buffer, indices), shift, registers, first, span));
+      });
+    }
   }
-  return for_each_run(group, width, span, [&](const Expr& first) {
-    const Expr is_whole = holds_throughout(mask_of(memory), group.lane, first, width, facts);
-    const Stmt narrow = repeat(
-        "w", width / even, LoopKind::Unrolled,
-        [&](const Var& part) { return Block{move(memory, first + part * even, even)}; }, span);
-    return make_stmt(If{is_whole, {move(unmasked, first, width)}, {narrow}}, span);
-  });
+  if (even == 1) return std::nullopt;
+  return for_each_run(group, even, span, [&](const Expr& first) { return move(memory, first, even); });
 }
 
 std::optional<Block> asynchronous_move(const Function& function, const Stmt& stmt, const Group& group,

@@ -6,17 +6,22 @@
 
 namespace tw::gpu {
 
+constexpr int64_t kVectorBits = 128;
+
 /// Consecutive registers of one thread, whose iterations of a parallel loop are lowered together.
 struct Group {
   Var lane;
   int64_t lanes = 1;
 };
 
+/// Whether the buffer is known to start on a multiple of 16 bytes.
+bool starts_aligned(const Function& function, const Buffer& buffer);
+
 /// How many consecutive lanes of `place` one aligned access of at most 16 bytes, under one mask, can cover.
 int64_t vector_width(const Function& function, const Expr& place, const Group& group, const Facts& facts);
 
 /// A `GroupMover` for vector loads and stores.
-std::optional<Block> vector_move(const Function& function, const Expr& access, const Buffer& registers,
+std::optional<Block> vector_move(const Lowering& lowering, const Expr& access, const Buffer& registers,
                                  const Group& group, const Facts& facts, const Span& span);
 
 /// cp.async for a store of a plain global load to shared memory; nothing if it does not apply.

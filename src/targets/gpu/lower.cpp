@@ -44,6 +44,7 @@ constexpr Pass kLayoutPasses[] = {
     {"plan-products", plan_products, Level::Tile},
     {"fold-clears", fold_clears, Level::Tile},
     {"expand-fragment-operations", expand_fragment_operations, Level::Tile},
+    {"align-rows", align_rows, Level::Tile},
     {"infer-layouts", infer_layouts, Level::Tile},
     {"defer-sums", defer_sums, Level::Tile},
 };
@@ -52,13 +53,17 @@ constexpr Pass kLayoutPasses[] = {
 constexpr Pass kMemoryPasses[] = {
     {"pipeline-loads", pipeline_loads, Level::Mixed},   {"lower-tiles", lower_tiles, Level::Mixed},
     {"vectorize-loops", vectorize_loops, Level::Mixed}, {"keep-lock-step", keep_lock_step, Level::Mixed},
-    {"place-shared", place_shared, Level::Mixed},
+    {"join-atomics", join_atomics, Level::Mixed},       {"place-shared", place_shared, Level::Mixed},
 };
 
 constexpr Pass kThreadPasses[] = {
-    {"insert-barriers", insert_barriers, Level::Mixed},    {"apply-swizzles", apply_swizzles, Level::Mixed},
-    {"flatten", shared_pass<flatten>, Level::Thread},      {"simplify-threads", shared_pass<simplify>, Level::Thread},
-    {"pair-halves", pair_halves, Level::Thread},           {"take-turns", take_turns, Level::Thread},
+    {"plan-residency", plan_residency, Level::Mixed},
+    {"insert-barriers", insert_barriers, Level::Mixed},
+    {"apply-swizzles", apply_swizzles, Level::Mixed},
+    {"flatten", shared_pass<flatten>, Level::Thread},
+    {"simplify-threads", shared_pass<simplify>, Level::Thread},
+    {"pair-halves", pair_halves, Level::Thread},
+    {"take-turns", take_turns, Level::Thread},
     {"overlap-launches", overlap_launches, Level::Thread},
 };
 

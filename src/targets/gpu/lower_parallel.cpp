@@ -203,7 +203,7 @@ class IterationLowering {
     const auto hoisted = [&](const Block& block) {
       return hoist_accesses(function_, block, group_.lane, group_.lanes,
                             [&](const Expr& access, const Buffer& registers) {
-                              return vector_move(function_, access, registers, group_, facts, span_);
+                              return vector_move(crew_.lowering, access, registers, group_, facts, span_);
                             });
     };
     HoistedBody parts = hoisted(body);
@@ -289,14 +289,7 @@ Block skip_if_idle(const Crew& crew, const Stmt& stmt, const If& guard, const La
   return {share(result, stmt->span)};
 }
 
-}  // namespace
-
-Block lower_iterations(const Crew& crew, const Stmt& stmt, const Layout& layout, const Expr& first, int64_t count,
-                       const Facts& facts) {
-  return IterationLowering(crew, stmt, layout, facts).run(first, count);
-}
-
-Block lower_parallel(const Crew& crew, const Stmt& stmt, const Facts& facts) {
+Block lower_loop(const Crew& crew, const Stmt& stmt, const Facts& facts) {
   constexpr double kMostPoints = 1 << 30;
   const Parallel& loop = *as<Parallel>(stmt);
   const Plan& plan = crew.lowering.plan;
@@ -314,6 +307,27 @@ Block lower_parallel(const Crew& crew, const Stmt& stmt, const Facts& facts) {
     return deal_iterations(crew, stmt, facts);
   }
   return whole(coalesced_layout(loop, *shape, crew.size, narrowest_element(loop.body), facts));
+}
+
+}  // namespace
+
+Block lower_iterations(const Crew& crew, const Stmt& stmt, const Layout& layout, const Expr& first, int64_t count,
+                       const Facts& facts) {
+  return IterationLowering(crew, stmt, layout, facts).run(first, count);
+}
+
+Block lower_parallel(const Crew& crew, const Stmt& stmt, const Facts& facts) {
+  Block result = lower_loop(crew, stmt, facts);
+  Plan& plan = crew.lowering.plan;
+  // An exchange of fragments through shared memory still needs its barrier.
+  if (!plan.edge_loops.contains(as<Parallel>(stmt)->vars[0]) ||
+      std::ranges::any_of(effects_of(stmt).touched(),
+                          [](const Buffer& buffer) { return buffer->scope == Scope::Shared; })) {
+    return result;
+  }
+  const Stmt edge = share(std::move(result), stmt->span);
+  plan.edge_loops.insert(as<For>(edge)->var);
+  return {edge};
 }
 
 }  // namespace tw::gpu

@@ -39,6 +39,9 @@ void fold_clears(Lowering& lowering);
 /// Ensures: apart from products, fragments are touched only by element, or by a `Reduce` from a whole one to a new one.
 void expand_fragment_operations(Lowering& lowering);
 
+/// Cuts loops and fragments over long rows that start between vectors into an aligned body and a short edge.
+void align_rows(Lowering& lowering);
+
 /// Gives a layout to every fragment and to every loop that holds one. Where they clash, data goes through shared
 /// memory.
 void infer_layouts(Lowering& lowering);
@@ -59,8 +62,15 @@ void vectorize_loops(Lowering& lowering);
 /// reach, so that a barrier can stand between them. Loops that only some threads run to the end are left whole.
 void keep_lock_step(Lowering& lowering);
 
+/// Where all threads of a warp update one address atomically, joins their values by shuffles, and lets one do so.
+void join_atomics(Lowering& lowering);
+
 /// Gives each shared buffer its offset. The total may exceed the device's limit.
 void place_shared(Lowering& lowering);
+
+/// Requires: shared memory is placed. For a kernel without products, says how many blocks should share a
+/// multiprocessor, which limits the registers that the assembler spends.
+void plan_residency(Lowering& lowering);
 
 /// Requires: shared memory is placed. Ensures: barriers and proxy fences separate all hazards between threads.
 void insert_barriers(Lowering& lowering);

@@ -37,6 +37,8 @@ struct Plan {
   /// Set where the tiles were chosen by their estimated time, which assumes clusters of this size and one block on each
   /// multiprocessor.
   std::optional<int> cluster;
+  /// The kernel reduces fragments and multiplies none, and those are all that it keeps in registers.
+  bool reduces_rows = false;
   /// By accumulator.
   ByBuffer<ProductPlan> products;
   ByBuffer<Layout> fragments;
@@ -44,6 +46,8 @@ struct Plan {
   std::unordered_map<Var, Layout, ExprHash> loops;
   /// Loops whose iteration i, counted row-major, must run on thread `i % threads`.
   VarSet dealt_loops;
+  /// Loops that run the remaining iterations of the loop before them, and so need no barrier after it.
+  VarSet edge_loops;
   /// The sequential loops that were there before tiles were lowered.
   VarSet sequential_loops;
   /// Loops that may fill shared memory with cp.async.

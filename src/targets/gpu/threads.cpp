@@ -12,12 +12,12 @@
 #include "targets/gpu/fragments.h"
 #include "targets/gpu/partial_sums.h"
 #include "targets/gpu/passes.h"
+#include "targets/gpu/residency.h"
 #include "targets/gpu/units.h"
 
 namespace tw::gpu {
 namespace {
 
-constexpr int kRegisterFile = 65536;
 constexpr int kMostRegisters = 255;
 constexpr int kMostThreads = 1024;
 /// What a thread needs beside its fragments, for addresses and temporaries.
@@ -61,6 +61,10 @@ int free_threads(const Lowering& lowering, int64_t words) {
   if (const std::optional<int> threads = threads_for_wgmma(lowering, words)) return *threads;
   constexpr int64_t kComfortable = 192;
   int threads = lowering.kernel.threads;
+  // Rows wait for memory and for each other, which only more warps can hide.
+  if (lowering.plan.reduces_rows) {
+    while (words / threads > kComfortable / 3 && threads <= kMostThreads / 4) threads *= 2;
+  }
   while (words / threads > kComfortable && threads <= kMostThreads / 2) threads *= 2;
   return threads;
 }
@@ -68,10 +72,14 @@ int free_threads(const Lowering& lowering, int64_t words) {
 }  // namespace
 
 int64_t peak_fragment_words(const Block& body) {
+  return peak_fragment_words(body, [](const Buffer& fragment) { return ceil_div(tile_bytes(fragment), 4); });
+}
+
+int64_t peak_fragment_words(const Block& body, const std::function<int64_t(const Buffer&)>& words_of) {
   std::map<int, int64_t> changes;
   for (const auto& [fragment, lifetime] : lifetimes(body, Scope::Fragment)) {
-    changes[lifetime.first] += ceil_div(tile_bytes(fragment), 4);
-    changes[lifetime.last] -= ceil_div(tile_bytes(fragment), 4);
+    changes[lifetime.first] += words_of(fragment);
+    changes[lifetime.last] -= words_of(fragment);
   }
   int64_t live = 0;
   int64_t peak = 0;
@@ -99,7 +107,9 @@ RegisterSplit split_registers(int consumer_threads, int blocks_per_multiprocesso
 
 void plan_threads(Lowering& lowering) {
   Kernel& kernel = lowering.kernel;
-  const int64_t words = peak_fragment_words(kernel.body) + partial_sum_words(lowering);
+  const std::optional<int64_t> rows = row_words(kernel.body);
+  const int64_t words = rows.value_or(peak_fragment_words(kernel.body) + partial_sum_words(lowering));
+  lowering.plan.reduces_rows = rows.has_value();
   if (const Stmt observer = thread_count_observer(kernel)) {
     lowering.context.note(
         observer->span, "threads",

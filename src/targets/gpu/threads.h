@@ -1,11 +1,16 @@
 #pragma once
 
+#include <functional>
+
 #include "ir/stmt.h"
 
 namespace tw::gpu {
 
+constexpr int kRegisterFile = 65536;
+
 /// 32-bit words of fragments that are live between two statements, at the worst point.
 int64_t peak_fragment_words(const Block& body);
+int64_t peak_fragment_words(const Block& body, const std::function<int64_t(const Buffer&)>& words_of);
 
 /// Whether that many consumers, beside a producer, can hold the fragments in registers.
 bool fragments_fit(int64_t words, int threads, int blocks_per_multiprocessor = 1);

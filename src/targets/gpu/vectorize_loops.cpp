@@ -20,7 +20,7 @@ bool is_unordered(const Function& function, const Expr& access, const Block& bod
   return writers == 1 && !may_alias(function, owner, effects.reads);
 }
 
-std::optional<Block> vectorized(const Function& function, const Stmt& stmt, const Facts& outside) {
+std::optional<Block> vectorized(const Lowering& lowering, const Stmt& stmt, const Facts& outside) {
   const auto* loop = as<For>(stmt);
   if (loop == nullptr || !is_int(loop->begin, 0) || loop->var->dtype != DType::I32) return std::nullopt;
   const int64_t steps = as_int(loop->end).value_or(0);
@@ -30,9 +30,9 @@ std::optional<Block> vectorized(const Function& function, const Stmt& stmt, cons
 
   const Facts facts = outside.inside(stmt, loop->body);
   HoistedBody parts =
-      hoist_accesses(function, loop->body, loop->var, steps, [&](const Expr& access, const Buffer& registers) {
-        return access->lanes == 1 && is_unordered(function, access, loop->body)
-                   ? vector_move(function, access, registers, {loop->var, steps}, facts, stmt->span)
+      hoist_accesses(lowering.function, loop->body, loop->var, steps, [&](const Expr& access, const Buffer& registers) {
+        return access->lanes == 1 && is_unordered(lowering.function, access, loop->body)
+                   ? vector_move(lowering, access, registers, {loop->var, steps}, facts, stmt->span)
                    : std::nullopt;
       });
   if (parts.before.empty()) return std::nullopt;
@@ -48,7 +48,7 @@ void vectorize_loops(Lowering& lowering) {
   lowering.kernel.body =
       rewrite_with_facts(lowering.kernel.body, lowering.facts(), [&](const Stmt& stmt, const Facts& facts) {
         const bool is_users = as<For>(stmt) != nullptr && lowering.plan.sequential_loops.contains(as<For>(stmt)->var);
-        return is_users ? vectorized(lowering.function, stmt, facts) : std::nullopt;
+        return is_users ? vectorized(lowering, stmt, facts) : std::nullopt;
       });
 }
 
