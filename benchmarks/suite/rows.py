@@ -7,14 +7,17 @@ from collections.abc import Callable
 import torch
 
 from examples.gemm import check
+from examples.gemv import gemv
 from examples.rms_norm import rms_norm
 from tilewright import kernels
 
+from . import plain_rows
 from .cases import TERABYTES, Row, Trial, device_copy, normal
 
 ELEMENTS = 1 << 27
 WIDTHS = [1024, 4096, 5120, 8192, 16384, 32768, 65536, 131072]
 ROUNDING = 2**-8
+EPSILON = 1e-5
 
 
 def against_copy(x: torch.Tensor, ours: Callable[[], torch.Tensor], exact: Callable[[], torch.Tensor]) -> Trial:
@@ -23,18 +26,34 @@ def against_copy(x: torch.Tensor, ours: Callable[[], torch.Tensor], exact: Calla
     )
 
 
-def softmax(height: int, width: int) -> Trial:
+def softmax(plain: bool, height: int, width: int) -> Trial:
     x = normal(height, width)
-    return against_copy(x, lambda: kernels.softmax(x), lambda: x.double().softmax(1))
+    kernel = plain_rows.softmax(height, width) if plain else kernels.softmax
+    return against_copy(x, lambda: kernel(x), lambda: x.double().softmax(1))
 
 
-def norm(name: str, vectors: int, height: int, width: int) -> Trial:
+def norm(name: str, vectors: int, plain: bool, height: int, width: int) -> Trial:
     x, weights = normal(height, width), [normal(width) for _ in range(vectors)]
+    if plain:
+        kernel = getattr(plain_rows, name)(height, width, EPSILON)
+    else:
+        kernel = functools.partial(getattr(kernels, name), epsilon=EPSILON)
     reference = getattr(torch.nn.functional, name)
     return against_copy(
         x,
-        lambda: getattr(kernels, name)(x, *weights, epsilon=1e-5),
-        lambda: reference(x.double(), (width,), *(weight.double() for weight in weights), eps=1e-5),
+        lambda: kernel(x, *weights),
+        lambda: reference(x.double(), (width,), *(weight.double() for weight in weights), eps=EPSILON),
+    )
+
+
+def example_gemv(height: int, width: int) -> Trial:
+    w, x = normal(height, width, dtype=torch.float16), normal(width, dtype=torch.float16)
+    kernel = gemv(height, width)
+    return Trial(
+        lambda: kernel(w, x),
+        lambda result: check(result.double(), w.double() @ x.double(), 1e-4),
+        lambda: torch.mv(w, x),
+        w.nbytes,
     )
 
 
@@ -69,10 +88,21 @@ def draw_heads(generator: random.Random) -> tuple[int, int, int]:
 
 SHAPES = [(ELEMENTS // width, width) for width in WIDTHS]
 
+
+def library_and_plain(name: str, trial: Callable[..., Trial]) -> list[Row]:
+    """A plain kernel holds its row in float32, which registers can do up to about 32k elements."""
+    draw_plain = functools.partial(draw, widest=32768)
+    return [
+        Row(name, "copy", TERABYTES, 0.85, functools.partial(trial, False), SHAPES, draw),
+        Row(f"{name}, plain", "copy", TERABYTES, None, functools.partial(trial, True), SHAPES[:6], draw_plain),
+    ]
+
+
 ROWS = [
-    Row("softmax", "copy", TERABYTES, 0.85, softmax, SHAPES, draw),
-    Row("RMSNorm", "copy", TERABYTES, 0.85, functools.partial(norm, "rms_norm", 1), SHAPES, draw),
+    *library_and_plain("softmax", softmax),
+    *library_and_plain("RMSNorm", functools.partial(norm, "rms_norm", 1)),
     Row("RMSNorm, example", "copy", TERABYTES, None, example_norm, SHAPES[:4], functools.partial(draw, widest=8192)),
-    Row("LayerNorm", "copy", TERABYTES, 0.85, functools.partial(norm, "layer_norm", 2), SHAPES, draw),
+    *library_and_plain("LayerNorm", functools.partial(norm, "layer_norm", 2)),
     Row("RoPE", "copy", TERABYTES, None, rope, [(32768, 32, 128), (131072, 8, 128)], draw_heads),
+    Row("gemv, example", "cuBLAS", TERABYTES, None, example_gemv, SHAPES[1:5], functools.partial(draw, widest=16384)),
 ]

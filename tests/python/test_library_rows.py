@@ -8,7 +8,7 @@ from harness import check, normal
 import tilewright as tw
 from tilewright import kernels
 from tilewright.kernels._dispatch import machine_for
-from tilewright.kernels.norms import _Blocking, _normalize
+from tilewright.kernels.norms import _LongRows, _normalize
 
 # In registers, with padding and without; then in chunks, some of which are read twice.
 SHAPES = [(5, 1024, "float16"), (3, 777, "float32"), (3, 14_000, "float16"), (2, 30_001, "float32")]
@@ -39,11 +39,17 @@ def test_layer_norm(run, height, width, dtype):
     check("LayerNorm", run.call(kernels.layer_norm, x, gain, bias, target=run.target), exact, TOLERANCES[dtype])
 
 
-def test_a_block_takes_several_long_rows(run):
-    x = normal(5, 1000, dtype="float32")
+@pytest.mark.parametrize("width", [1000, 1027])
+def test_a_block_takes_several_long_rows(run, width):
+    x, gain, bias = (normal(*shape, dtype="float32") for shape in [(5, width), (width,), (width,)])
+    blocking = _LongRows(threads=32, vector=4, chunk=2, kept=5, blocks=2)
+    normalize = _normalize(machine_for(x, run.target))
+    wide = x.astype(np.float64)
+    exact = (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True) * gain + bias
+    kernel = normalize("layer_norm", width, "float32", True, True, blocking)
+    check("LayerNorm", run.call(kernel, x + 10, gain, bias, 0.0), exact, 1e-5)
     x[2, :600] = -np.inf
-    blocking = _Blocking(rows=1, columns=256, threads=64, kept=2, blocks=2)
-    kernel = _normalize(machine_for(x, run.target))("softmax", 1000, "float32", False, False, blocking)
+    kernel = normalize("softmax", width, "float32", False, False, blocking)
     check("softmax", run.call(kernel, x, None, None, 0.0), harness.softmax(x.astype(np.float64)), 1e-5)
 
 

@@ -10,14 +10,6 @@ from ..math import cdiv, next_power_of_2
 from ._dispatch import Array, Machine, dtype_of, machine_for, program, require
 
 
-class _Summary(NamedTuple):
-    """Of `count` elements of a row."""
-
-    centre: Any
-    total: Any
-    count: Any
-
-
 class _Rule(NamedTuple):
     """A row has a centre, and a total of `term(x - centre)`. Its result is `value(x - centre) * factor`."""
 
@@ -26,123 +18,246 @@ class _Rule(NamedTuple):
     value: Callable[[Any], Any]
     factor: Callable[[Any, int, Any], Any]
     """Takes the total, the width and epsilon."""
-    join: Callable[[_Summary, _Summary], tuple[Any, Any]]
-    """The centre and the total of two parts together."""
+    extend: Callable[[Any, Any, Any, Any], tuple[Any, Any]]
+    """Takes a centre, a total, one more element and the new count, and gives the new centre and total."""
+    recentre: Callable[[Any, Any, Any], Any]
+    """Takes a total, its centre less a new one, and its count, and gives the total about the new one."""
 
 
 def _inverse_deviation(total: Any, width: int, epsilon: Any) -> Any:
     return T.rsqrt(total * (1 / width) + epsilon)
 
 
-def _join_exponentials(a: _Summary, b: _Summary) -> tuple[Any, Any]:
-    peak = T.max(a.centre, b.centre)
-    return peak, a.total * T.exp(a.centre - peak) + b.total * T.exp(b.centre - peak)
+def _extend_exponentials(peak: Any, total: Any, x: Any, count: Any) -> tuple[Any, Any]:
+    ratio = T.exp(-T.abs(x - peak))
+    return T.max(peak, x), T.if_then_else(x > peak, total * ratio + 1, total + ratio)
 
 
-def _join_deviations(a: _Summary, b: _Summary) -> tuple[Any, Any]:
-    gap, share = b.centre - a.centre, T.float32(b.count) / (a.count + b.count)
-    return a.centre + gap * share, a.total + b.total + a.count * share * gap * gap
+def _extend_deviations(mean: Any, total: Any, x: Any, count: Any) -> tuple[Any, Any]:
+    new_mean = mean + (x - mean) * (1 / T.float32(count))
+    return new_mean, total + (x - mean) * (x - new_mean)
 
 
 _RULES = {
-    "softmax": _Rule("max", T.exp, T.exp, lambda total, width, epsilon: 1 / total, _join_exponentials),
-    "rms_norm": _Rule(None, lambda x: x * x, lambda x: x, _inverse_deviation, lambda a, b: (0, a.total + b.total)),
-    "layer_norm": _Rule("mean", lambda x: x * x, lambda x: x, _inverse_deviation, _join_deviations),
+    "softmax": _Rule(
+        centre="max",
+        term=T.exp,
+        value=T.exp,
+        factor=lambda total, width, epsilon: 1 / total,
+        extend=_extend_exponentials,
+        recentre=lambda total, gap, count: total * T.exp(gap),
+    ),
+    "rms_norm": _Rule(
+        centre=None,
+        term=lambda x: x * x,
+        value=lambda x: x,
+        factor=_inverse_deviation,
+        extend=lambda centre, total, x, count: (centre, total + x * x),
+        recentre=lambda total, gap, count: total,
+    ),
+    "layer_norm": _Rule(
+        centre="mean",
+        term=lambda x: x * x,
+        value=lambda x: x,
+        factor=_inverse_deviation,
+        extend=_extend_deviations,
+        recentre=lambda total, gap, count: total + count * gap * gap,
+    ),
 }
 
 
-class _Blocking(NamedTuple):
-    """A block holds a tile of `rows` by `columns` in registers: whole rows, or else one chunk of a long row."""
+class _WholeRows(NamedTuple):
+    """A block holds so many rows in registers."""
 
     rows: int
-    columns: int
     threads: int
-    kept: int = 0
-    """How many chunks of a long row stay in shared memory. The rest are read again, from the cache."""
-    blocks: int = 0
-    """How many blocks share the long rows."""
+    resident: int | None = None
+    """How many blocks share a multiprocessor, where the compiler would choose fewer."""
+
+
+class _LongRows(NamedTuple):
+    """A block walks along a row in pieces of one vector for each thread, and loads a chunk of pieces at a time."""
+
+    threads: int
+    vector: int
+    chunk: int
+    kept: int
+    """How many pieces stay in shared memory. The rest are read again, from the cache."""
+    blocks: int
+    resident: int | None = None
 
 
 @program(out_idx=[-1], pass_configs={"tw.fast_math": True})
-def _normalize(name: str, width: int, dtype: str, has_gain: bool, has_bias: bool, blocking: _Blocking) -> Any:
+def _normalize(
+    name: str, width: int, dtype: str, has_gain: bool, has_bias: bool, blocking: _WholeRows | _LongRows
+) -> Any:
     height = T.dynamic("height")
     rule = _RULES[name]
-    rows, columns, threads, kept, blocks = blocking
-    chunks = T.ceildiv(width, columns)
-    lowest = T.min_value("float32")
 
     def shifted(x: Any, centre: Any) -> Any:
         return T.float32(x) - centre if rule.centre else T.float32(x)
 
-    def result(x: Any, centre: Any, factor: Any, Gain: Any, Bias: Any, column: Any) -> Any:
-        y = rule.value(shifted(x, centre)) * factor
-        y = y * Gain[column] if has_gain else y
-        return y + Bias[column] if has_bias else y
+    def weights(Gain: Any, Bias: Any, column: Any) -> tuple[Any, Any]:
+        return Gain[column] if has_gain else 0, Bias[column] if has_bias else 0
 
-    @T.macro
-    def summarize(x: Any, count: Any) -> Any:
-        """The centre and the total of the first `count` columns of each row. The other columns hold zeros."""
-        terms = T.alloc_fragment((rows, columns), "float32")
-        centre = T.alloc_fragment((rows,), "float32")
-        total = T.alloc_fragment((rows,), "float32")
-        if rule.centre == "max":
-            for i, j in T.Parallel(rows, columns):
-                terms[i, j] = T.if_then_else(j < count, T.float32(x[i, j]), lowest)
-            T.reduce_max(terms, centre, dim=1)
-            for i in T.Parallel(rows):
-                centre[i] = T.max(centre[i], lowest)  # Else a chunk that is all -inf would give NaN.
-        elif rule.centre == "mean":
-            T.reduce_sum(x, centre, dim=1)
-            for i in T.Parallel(rows):
-                centre[i] /= count
-        for i, j in T.Parallel(rows, columns):
-            terms[i, j] = T.if_then_else(j < count, rule.term(shifted(x[i, j], centre[i])), 0.0)
-        T.reduce_sum(terms, total, dim=1)
-        return centre, total
+    def result(x: Any, centre: Any, factor: Any, gain: Any, bias: Any) -> Any:
+        y = rule.value(shifted(x, centre)) * factor
+        y = y * gain if has_gain else y
+        return y + bias if has_bias else y
 
     @T.macro
     def whole_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any) -> None:
+        rows, threads, _ = blocking
         with T.Kernel(T.ceildiv(height, rows), threads=threads) as block:
-            x = T.alloc_fragment((rows, columns), dtype)
+            x = T.alloc_fragment((rows, width), dtype)
+            terms = T.alloc_fragment((rows, width), "float32")
+            centre = T.alloc_fragment((rows,), "float32")
+            factor = T.alloc_fragment((rows,), "float32")
             T.copy(X[block * rows, 0], x)
-            centre, factor = summarize(x, width)
+            if rule.centre == "max":
+                T.reduce_max(x, centre, dim=1)
+            elif rule.centre == "mean":
+                T.reduce_sum(x, centre, dim=1)
+                for i in T.Parallel(rows):
+                    centre[i] /= width
+            for i, j in T.Parallel(rows, width):
+                terms[i, j] = rule.term(shifted(x[i, j], centre[i]))
+            T.reduce_sum(terms, factor, dim=1)
             for i in T.Parallel(rows):
                 factor[i] = rule.factor(factor[i], width, epsilon)
-            for i, j in T.Parallel(rows, columns):
-                Y[block * rows + i, j] = result(x[i, j], centre[i], factor[i], Gain, Bias, j)
+            for i, j in T.Parallel(rows, width):
+                Y[block * rows + i, j] = result(x[i, j], centre[i], factor[i], *weights(Gain, Bias, j))
+
+    @T.macro
+    def shifted_copies(Gain: Any, Bias: Any, vector: int) -> Any:
+        """Row s holds the weights from element s on, so that a body which starts there finds them aligned."""
+        columns = cdiv(width, 1024) * 1024
+        Copies = T.alloc_global((2, vector, columns), dtype)
+        with T.Kernel(columns // 1024, vector) as (block, shift):
+            for j in T.Parallel(1024):
+                Copies[0, shift, block * 1024 + j] = Gain[block * 1024 + j + shift]
+                Copies[1, shift, block * 1024 + j] = Bias[block * 1024 + j + shift]
+        return Copies
 
     @T.macro
     def long_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any) -> None:
-        """A block writes each kept chunk of one row as the next row's takes its place, so memory is never idle."""
+        """Lane j sums element j of each piece, so threads meet only at the end of a row. A block writes each kept
+        piece of one row as the next row's takes its place, so memory is never idle.
+
+        Where rows start between vectors, the pieces cover an aligned body, and the first threads each take one of the
+        few elements at the edges.
+        """
+        threads, vector, chunk, kept, blocks, _ = blocking
+        lanes = threads * vector
+        edge = width % vector and width % vector + vector
+        body = width - edge
+        pieces = cdiv(body, lanes)
+
+        def column(row: Any, index: Any) -> Any:
+            return index + row * (-width % vector) % vector
+
+        # Shifting one array of weights in registers costs little, but two take too many.
+        Copies = shifted_copies(Gain, Bias, vector) if edge and has_gain and has_bias else None
+
+        def body_weights(row: Any, index: Any) -> tuple[Any, Any]:
+            if Copies is None:
+                return weights(Gain, Bias, column(row, index))
+            return Copies[0, column(row, 0), index], Copies[1, column(row, 0), index]
+
+        def has_edge(j: Any) -> Any:
+            return T.And(j % vector == 0, j < edge * vector)
+
+        def count_of(j: Any) -> Any:
+            return T.ceildiv(body - j, lanes) + T.if_then_else(has_edge(j), 1, 0)
+
+        @T.macro
+        def for_chunks(begin: int, end: int, action: Any, *args: Any) -> None:
+            """Those that are whole get a loop of their own, which then needs no masks."""
+            size = cdiv(end - begin, cdiv(end - begin, chunk)) if begin < end else 1
+            whole = max(min(end, body // lanes) - begin, 0) // size
+            for step in T.serial(whole):
+                action(begin + step * size, size, *args)
+            if begin + whole * size < end:
+                action(begin + whole * size, end - begin - whole * size, *args)
+
         with T.Kernel(blocks, threads=threads) as block:
-            stash = T.alloc_shared((kept, columns), dtype)
-            x = T.alloc_fragment((1, columns), dtype)
-            ahead = T.alloc_fragment((1, columns), dtype)
-            centre, total = T.alloc_var("float32"), T.alloc_var("float32")
-            T.copy(X[block, 0], ahead)
+            stash = T.alloc_shared((kept, lanes), dtype)
+            x = T.alloc_fragment((chunk, lanes), dtype)
+            centres = T.alloc_fragment((lanes,), "float32")
+            totals = T.alloc_fragment((lanes,), "float32")
+            shares = T.alloc_fragment((lanes,), "float32")
+            centre = T.alloc_fragment((1,), "float32")
+            factor = T.alloc_fragment((1,), "float32")
+            edge_x = T.alloc_fragment((lanes,), dtype)
+            edge_gain = T.alloc_fragment((lanes,), dtype)
+            edge_bias = T.alloc_fragment((lanes,), dtype)
+
+            @T.macro
+            def read(first: Any, count: int, row: Any, j: Any) -> None:
+                for k in T.unroll(count):
+                    x[k, j] = T.if_then_else(
+                        (first + k) * lanes + j < body, X[row, column(row, (first + k) * lanes + j)], 0
+                    )
+
+            @T.macro
+            def write(first: Any, count: int, row: Any, j: Any, source: Any, start: Any) -> None:
+                for k in T.unroll(count):
+                    index = (first + k) * lanes + j
+                    if index < body:
+                        Y[row, column(row, index)] = result(
+                            source[start + k, j], centre[0], factor[0], *body_weights(row, index)
+                        )
+
+            @T.macro
+            def summarize(first: Any, count: int, row: Any, j: Any, keeps: bool) -> None:
+                if row < height:
+                    read(first, count, row, j)
+                if keeps and row >= blocks:
+                    write(first, count, row - blocks, j, stash, first)
+                if row < height:
+                    for k in T.unroll(count):
+                        if keeps:
+                            stash[first + k, j] = x[k, j]
+                        if (first + k) * lanes + j < body:
+                            centres[j], totals[j] = rule.extend(
+                                centres[j], totals[j], T.float32(x[k, j]), first + k + 1
+                            )
+
+            @T.macro
+            def reread(first: Any, count: int, row: Any, j: Any) -> None:
+                read(first, count, row, j)
+                write(first, count, row, j, x, 0)
+
+            T.clear(centre)
+            T.clear(factor)
             for row in T.serial(block, height + blocks, blocks):
-                old_centre, old_factor = centre, rule.factor(total, width, epsilon)
-                centre, total = lowest if rule.centre == "max" else 0, 0
-                for chunk in T.serial(chunks):
-                    left = chunk * columns
-                    T.copy(ahead, x)
-                    T.copy(X[row + (chunk + 1) // chunks * blocks, (chunk + 1) % chunks * columns], ahead)
-                    if chunk < kept:
-                        if row >= blocks:
-                            for j in T.Parallel(columns):
-                                y = result(stash[chunk, j], old_centre, old_factor, Gain, Bias, left + j)
-                                Y[row - blocks, left + j] = y
-                        T.copy(x, stash[chunk, :])
-                    if row < height:
-                        count = T.min(width - left, columns)
-                        new_centre, new_total = summarize(x, count)
-                        new = _Summary(new_centre[0], new_total[0], count)
-                        centre, total = rule.join(_Summary(centre, total, left), new)
-                factor = rule.factor(total, width, epsilon)
-                for chunk in T.serial(kept, chunks):
-                    for j in T.Parallel(columns):
-                        column = chunk * columns + j
-                        Y[row, column] = result(X[row, column], centre, factor, Gain, Bias, column)
+                T.fill(centres, T.min_value("float32") if rule.centre == "max" else 0)
+                T.clear(totals)
+                for j in T.Parallel(lanes):
+                    if has_edge(j):
+                        at = column(row, body + j // vector) % width
+                        edge_x[j] = X[row, at]
+                        edge_gain[j], edge_bias[j] = weights(Gain, Bias, at)
+                    for_chunks(0, min(kept, pieces), summarize, row, j, True)
+                    for_chunks(kept, pieces, summarize, row, j, False)
+                    if has_edge(j):
+                        centres[j], totals[j] = rule.extend(centres[j], totals[j], T.float32(edge_x[j]), count_of(j))
+                if row < height:
+                    if rule.centre == "max":
+                        T.reduce_max(centres, centre, dim=0)
+                    elif rule.centre == "mean":
+                        for j in T.Parallel(lanes):
+                            shares[j] = centres[j] * count_of(j) * (1 / width)
+                        T.reduce_sum(shares, centre, dim=0)
+                    for j in T.Parallel(lanes):
+                        shares[j] = rule.recentre(totals[j], centres[j] - centre[0], count_of(j))
+                    T.reduce_sum(shares, factor, dim=0)
+                    factor[0] = rule.factor(factor[0], width, epsilon)
+                    for j in T.Parallel(lanes):
+                        if has_edge(j):
+                            y = result(edge_x[j], centre[0], factor[0], edge_gain[j], edge_bias[j])
+                            Y[row, column(row, body + j // vector) % width] = y
+                        for_chunks(kept, pieces, reread, row, j)
 
     @T.prim_func
     def normalize(
@@ -152,39 +267,38 @@ def _normalize(name: str, width: int, dtype: str, has_gain: bool, has_bias: bool
         epsilon: T.float32,
         Y: T.Tensor((height, width), dtype),
     ) -> None:
-        (long_rows if kept else whole_rows)(X, Gain, Bias, epsilon, Y)
+        (long_rows if isinstance(blocking, _LongRows) else whole_rows)(X, Gain, Bias, epsilon, Y)
 
     return normalize
 
 
-def _chunked(machine: Machine, vectors: int, vector: int, aligned: bool) -> _Blocking:
-    """For a row of so many 16-byte vectors, of `vector` elements each, that registers cannot hold."""
-    # Narrow loads keep fewer bytes in flight, which a second block on each multiprocessor makes up for.
-    threads, resident = (512, 1) if aligned else (256, 2)
-    per_thread = (
-        cdiv(vectors, threads * cdiv(vectors, 8 * threads)) if machine.hopper and aligned and vectors > 8192 else 4
-    )
-    room = (224 << 10) // resident if machine.hopper else 32 << 10
-    chunk = per_thread * threads
-    kept = min(cdiv(vectors, chunk), room // (16 * chunk))
-    return _Blocking(1, chunk * vector, threads, kept, resident * machine.processors)
-
-
 @functools.cache
-def _choose_blocking(machine: Machine, width: int, element_bytes: int, has_gain: bool, has_bias: bool) -> _Blocking:
+def _choose_blocking(
+    machine: Machine, width: int, element_bytes: int, has_gain: bool, has_bias: bool
+) -> _WholeRows | _LongRows:
     """The limits are where timings on an H100 cross. Gains and biases take registers, and leave room for less."""
     vector = 16 // element_bytes
-    vectors, aligned = cdiv(width, vector), width % vector == 0
-    if vectors > (5632 if aligned and not has_gain and not has_bias else 5120):
-        return _chunked(machine, vectors, vector, aligned)
-    if vectors <= 1024:
-        threads = max(next_power_of_2(cdiv(vectors, 4)), 32)
+    vectors = cdiv(width, vector)
+
+    def long_rows(threads: int, chunk: int, resident: int) -> _LongRows:
+        # What is left of an H100's 256 KiB is its L1 cache, through which all loads in flight pass.
+        room = (192 << 10) // resident if machine.hopper else 32 << 10
+        kept = min(cdiv(vectors, threads), room // (16 * threads))
+        return _LongRows(threads, vector, chunk, kept, resident * machine.processors, resident)
+
+    if vectors <= 2560:
+        threads = max(next_power_of_2(cdiv(vectors, 5)), 32)
         rows = max(128 // threads, 1)
-    elif aligned and has_bias and 1536 < vectors <= 2560:
-        threads, rows = 256, 2
-    else:
-        threads, rows = 256 if vectors <= (3072 if aligned and not has_bias else 2048) else 512, 1
-    return _Blocking(rows, cdiv(vectors, threads) * threads * vector, rows * threads)
+        return _WholeRows(rows, rows * threads)
+    if not machine.gpu:  # A core's cache holds what a GPU's registers cannot.
+        return _WholeRows(1, 128) if width <= 1 << 17 else long_rows(16, 4, resident=1)
+    if vectors <= 3072:
+        return _WholeRows(1, 512, resident=2)
+    if vectors <= 3712 and has_bias:
+        return long_rows(256, 4, resident=2)
+    if vectors <= 5120:
+        return _WholeRows(1, 512 if has_bias or (not has_gain and vectors <= 4352) else 1024)
+    return long_rows(512, 4 if has_bias and vectors > 12288 else 6, resident=1)
 
 
 def _run(name: str, x: Array, gain: Array, bias: Array, epsilon: float, target: TargetLike | None) -> Array:
@@ -192,7 +306,8 @@ def _run(name: str, x: Array, gain: Array, bias: Array, epsilon: float, target: 
     require(dtype in ("float32", "float16", "bfloat16"), f"{name} takes float32, float16 or bfloat16, but got {dtype}")
     require(len(shape) > 0 and shape[-1] > 0, f"{name} needs rows of at least one element, but got the shape {shape}")
     blocking = _choose_blocking(machine, shape[-1], x.dtype.itemsize, gain is not None, bias is not None)
-    kernel = _normalize(machine)(name, shape[-1], dtype, gain is not None, bias is not None, blocking)
+    normalize = _normalize(machine, threads=blocking.threads, blocks_per_multiprocessor=blocking.resident)
+    kernel = normalize(name, shape[-1], dtype, gain is not None, bias is not None, blocking)
     if len(shape) == 2:
         return kernel(x, gain, bias, epsilon)
     return kernel(x.reshape(-1, shape[-1]), gain, bias, epsilon).reshape(shape)
