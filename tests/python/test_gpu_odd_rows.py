@@ -39,6 +39,21 @@ def test_odd_rows_are_cut_into_a_body_and_an_edge(run, dtype, rows, width, tile)
     assert CUT in explain(main) and "passes through" not in explain(main)
 
 
+def test_an_access_that_only_the_edge_makes_is_still_ordered(run):
+    @T.prim_func
+    def main(X: T.Tensor((3, 301), "float32"), Y: T.Tensor((3, 301), "float32"), Z: T.Tensor((3,), "float32")):
+        with T.Kernel(3, threads=64) as row:
+            for j in T.Parallel(301):
+                Y[row, j] = X[row, j]
+            for j in T.Parallel(301):
+                if j == 300:
+                    Z[row] = Y[row, 200]
+
+    x = small_numbers("float32", 3, 301)
+    assert_array_equal(run(main, [1, 2], x)[1], x[:, 200])
+    assert CUT in explain(main)
+
+
 @pytest.mark.parametrize("use", ["reversed", "columns", "moving"])
 def test_rows_stay_whole_where_the_cut_would_show(run, use):
     @T.prim_func

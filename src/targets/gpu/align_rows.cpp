@@ -46,11 +46,14 @@ Shape box_of(const Stmt& stmt) {
 
 std::vector<Var> vars_of(const Parallel& loop) { return squeezed(loop.vars, constant_shape(loop).value_or(Shape{})); }
 
+/// The first variables of each body and its edge.
+using Cuts = std::vector<std::pair<Var, Var>>;
+
 /// Cuts all loops over one box in a block, and their fragments.
 class RowCutter {
  public:
-  RowCutter(Lowering& lowering, const Block& block, Shape box, const Facts& facts)
-      : lowering_(lowering), block_(block), box_(std::move(box)) {
+  RowCutter(Lowering& lowering, Cuts& cuts, const Block& block, Shape box, const Facts& facts)
+      : lowering_(lowering), cuts_(cuts), block_(block), box_(std::move(box)) {
     for (size_t d = 0; d < box_.size(); ++d) point_.push_back(make_var("i"));
     visit_with_facts(block, facts, [&](const Stmt& stmt, const Facts& here) {
       if (!is_member(stmt)) return;
@@ -77,7 +80,7 @@ class RowCutter {
                                        "its edges",
                                        body_columns(), edge_columns()));
     return rewrite(block_, [&](const Stmt& stmt) -> std::optional<Block> {
-      if (is_member(stmt)) return Block{part_of(stmt, offset, false), part_of(stmt, offset, true)};
+      if (is_member(stmt)) return cut_loop(stmt, offset);
       if (const auto* allocation = as<Allocate>(stmt); allocation != nullptr && fragments_.contains(allocation->buffer))
         return Block{allocate(bodies_.at(allocation->buffer)), allocate(edges_.at(allocation->buffer))};
       if (const auto* reduce = as<Reduce>(stmt); reduce != nullptr && fragments_.contains(reduce->source.buffer))
@@ -199,7 +202,13 @@ class RowCutter {
     });
   }
 
-  Stmt part_of(const Stmt& stmt, const Expr& offset, bool is_edge) {
+  Block cut_loop(const Stmt& stmt, const Expr& offset) {
+    Block parts{part_of(stmt, offset, false), part_of(stmt, offset, true)};
+    cuts_.emplace_back(as<Parallel>(parts[0])->vars[0], as<Parallel>(parts[1])->vars[0]);
+    return parts;
+  }
+
+  [[nodiscard]] Stmt part_of(const Stmt& stmt, const Expr& offset, bool is_edge) const {
     const Parallel& whole = *as<Parallel>(stmt);
     Parallel part = whole;
     for (Var& var : part.vars) var = make_var(var->name, var->dtype);
@@ -215,7 +224,6 @@ class RowCutter {
       indices[column_axis(tile_shape(expr->buffer))] = column;
       return place((is_edge ? edges_ : bodies_).at(expr->buffer), indices, mask_of(expr));
     });
-    if (is_edge) lowering_.plan.edge_loops.insert(part.vars[0]);
     return make_stmt(part, stmt->span);
   }
 
@@ -245,6 +253,7 @@ class RowCutter {
   }
 
   Lowering& lowering_;
+  Cuts& cuts_;
   const Block& block_;
   Shape box_;
   /// Stands for the variables of each loop.
@@ -258,26 +267,45 @@ class RowCutter {
 };
 
 /// Where the row depends on a loop around it, only that loop's body can be cut.
-Block cut_within(Lowering& lowering, Block block, const Facts& facts) {
+Block cut_within(Lowering& lowering, Cuts& cuts, Block block, const Facts& facts) {
   std::set<Shape> boxes;
   visit(block, [&](const Stmt& stmt) { boxes.insert(box_of(stmt)); });
   for (const Shape& box : boxes) {
-    if (!box.empty() && box.back() >= kFewestVectors) block = RowCutter(lowering, block, box, facts).run();
+    if (!box.empty() && box.back() >= kFewestVectors) block = RowCutter(lowering, cuts, block, box, facts).run();
   }
   return rewrite_with_facts(block, facts, [&](const Stmt& stmt, const Facts& here) {
     if (!is_control(stmt)) return Block{stmt};
-    return Block{
-        map_blocks(stmt, [&](const Block& inner) { return cut_within(lowering, inner, here.inside(stmt, inner)); })};
+    return Block{map_blocks(
+        stmt, [&](const Block& inner) { return cut_within(lowering, cuts, inner, here.inside(stmt, inner)); })};
   });
+}
+
+/// A barrier before the body also serves the edge, unless only the edge has turned out to make some access.
+void mark_edges(Lowering& lowering, const Cuts& cuts) {
+  std::unordered_map<Var, std::pair<BufferSet, BufferSet>, ExprHash> accesses;
+  visit(lowering.kernel.body, [&](const Stmt& stmt) {
+    const auto* loop = as<Parallel>(stmt);
+    if (loop == nullptr) return;
+    Effects effects = effects_of(stmt);
+    for (BufferSet* set : {&effects.reads, &effects.writes})
+      std::erase_if(*set, [](const Buffer& buffer) { return !is_memory(buffer); });
+    if (effects.atomics.empty()) accesses[loop->vars[0]] = {effects.reads, effects.writes};
+  });
+  for (const auto& [body, edge] : cuts) {
+    if (accesses.contains(body) && accesses.contains(edge) && accesses.at(body) == accesses.at(edge))
+      lowering.plan.edge_loops.insert(edge);
+  }
 }
 
 }  // namespace
 
 void align_rows(Lowering& lowering) {
   if (!lowering.plan.products.empty() || thread_count_observer(lowering.kernel)) return;
-  const Block body = cut_within(lowering, lowering.kernel.body, lowering.facts());
-  if (body == std::exchange(lowering.kernel.body, body)) return;
+  Cuts cuts;
+  lowering.kernel.body = cut_within(lowering, cuts, lowering.kernel.body, lowering.facts());
+  if (cuts.empty()) return;
   lowering.kernel = simplify(lowering.function, lowering.kernel);
+  mark_edges(lowering, cuts);
 }
 
 }  // namespace tw::gpu
