@@ -106,7 +106,7 @@ def _normalize(
         return y + bias if has_bias else y
 
     @T.macro
-    def whole_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any) -> None:
+    def whole_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any, blocking: _WholeRows) -> None:
         rows, threads, _ = blocking
         with T.Kernel(T.ceildiv(height, rows), threads=threads) as block:
             x = T.alloc_fragment((rows, width), dtype)
@@ -140,7 +140,7 @@ def _normalize(
         return Copies
 
     @T.macro
-    def long_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any) -> None:
+    def long_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any, blocking: _LongRows) -> None:
         """Lane j sums element j of each piece, so threads meet only at the end of a row. A block writes each kept
         piece of one row as the next row's takes its place, so memory is never idle.
 
@@ -267,7 +267,7 @@ def _normalize(
         epsilon: T.float32,
         Y: T.Tensor((height, width), dtype),
     ) -> None:
-        (long_rows if isinstance(blocking, _LongRows) else whole_rows)(X, Gain, Bias, epsilon, Y)
+        (long_rows if isinstance(blocking, _LongRows) else whole_rows)(X, Gain, Bias, epsilon, Y, blocking)
 
     return normalize
 

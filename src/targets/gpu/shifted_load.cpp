@@ -27,8 +27,8 @@ Block shifted_load(const Expr& aligned, const Expr& shift, const Buffer& registe
 
   // Registers cannot be indexed at run time, so each bit of the distance selects between words.
   const Expr distance = named("shift", shift * bits(dtype));
-  std::vector<Expr> words;
-  for (int64_t i = 0; i < 2 * kWords; ++i) words.push_back(named("word", load(element(window_words, i))));
+  std::vector<Expr> words(2 * kWords);
+  for (int64_t i = 0; i < 2 * kWords; ++i) words[i] = named("word", load(element(window_words, i)));
   for (const size_t step : {2, 1}) {
     const Expr moves = ne(binary(Op::BitAnd, distance, static_cast<int64_t>(32 * step)), 0);
     for (size_t i = 0; i + step < words.size(); ++i) words[i] = named("word", select(moves, words[i + step], words[i]));
