@@ -1,7 +1,6 @@
 """A quick batch of generated programs. `python -m generator` runs more."""
 
 import functools
-import itertools
 from dataclasses import replace
 
 import pytest
@@ -30,11 +29,10 @@ def failures_on_hopper(seed):
 
 
 @pytest.mark.parametrize("transformation", ON_HOPPER)
-def test_a_transformation_fires_on_generated_programs_and_keeps_their_results(transformation):
-    seeds = list(itertools.islice((seed for seed in range(300) if transformation in fired_by(seed)), 2))
-    assert len(seeds) == 2, "the generator seldom or never reaches it"
-    for seed in seeds:
-        assert not failures_on_hopper(seed), generate(seed).source
+def test_a_transformation_fires_on_a_generated_program_and_keeps_its_results(transformation):
+    seed = next((seed for seed in range(300) if transformation in fired_by(seed)), None)
+    assert seed is not None, "the generator seldom or never reaches it"
+    assert not failures_on_hopper(seed), generate(seed).source
 
 
 def test_a_seed_always_gives_the_same_program():

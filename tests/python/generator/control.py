@@ -23,7 +23,7 @@ def scope(w):
     try:
         yield
         for tile in w.tiles[tiles:]:
-            if tile.unread or w.chance(0.1):
+            if tile.unread or w.chance(0.1 * w.irregularity):
                 w.attempt(lambda w, tile=tile: store_tile(w, tile))
         if len(w.lines) == lines:
             w.emit("pass")

@@ -88,7 +88,12 @@ def write_kernel(w):
         counts = w.choice([[w.randint(130, 300)], [w.randint(5, 20), w.randint(5, 20)]])
 
     blocks, launch = grid(w, counts, 0.4 if style == "matrix" and max(counts) <= 6 else w.dynamism / 2)
-    w.start_kernel(thread_count, blocks, extents, *((0.15, 6) if style == "matrix" else (w.choice([1, 1, 0.5]), 1)))
+    w.start_kernel(
+        thread_count,
+        blocks,
+        extents,
+        *((0.15, 6) if style == "matrix" else (w.choice([1, 0.3]), 2 if style == "products" else 1)),
+    )
     weights = TILE_STATEMENTS | (THREAD_STATEMENTS if w.chance(0.25) else {})
     w.menu = [statement for statement, weight in weights.items() for _ in range(weight)]
     if w.chance(0.1):

@@ -8,9 +8,9 @@ from .tensors import combine_into_tensor, listed, load_into, new_window, read_wi
 from .values import Value, comparison, edge
 
 # The operands' type, the accumulator's, and the largest sum that is exact. Tensor cores sum float8 in fewer bits.
+HALF_TYPES = [*[("float16", "float32", 2**22)] * 5, *[("bfloat16", "float32", 2**22)] * 3]
 TYPES = [
-    *[("float16", "float32", 2**22)] * 5,
-    *[("bfloat16", "float32", 2**22)] * 3,
+    *HALF_TYPES,
     *[("float32", "float32", 2**22)] * 2,
     *[("int8", "int32", 2**22)] * 2,
     *[("float8_e4m3fn", "float32", 2**12)] * 2,
@@ -45,12 +45,12 @@ def unpacked(w, shape, dtype, along):
 class Product:
     """The choices for a product that may be repeated `steps` times into one accumulator."""
 
-    def __init__(self, w, steps=1, m=None, n=None, k=None):
+    def __init__(self, w, steps=1, m=None, n=None, k=None, among=TYPES):
         self.w = w
         self.m, self.n = m or w.choice(w.extents), n or w.choice(w.extents)
         self.k = k or w.choice([*w.extents, 16, 32, 32, 64])
         total = self.k * INPUT_BOUND**2 * steps
-        self.dtype, sum_type, limit = w.pick([types for types in TYPES if types[2] >= total + INPUT_BOUND])
+        self.dtype, sum_type, limit = w.pick([types for types in among if types[2] >= total + INPUT_BOUND])
         self.transpose_a, self.transpose_b = w.chance(0.25), w.chance(0.5)
         if self.dtype not in ("float16", "bfloat16") and w.chance(0.7):
             self.transpose_a, self.transpose_b = False, True  # The only form in which wgmma takes these types.
@@ -195,7 +195,7 @@ def epilogue(w, source, along):
 def chained_products(w):
     """One product feeds another from registers, with work on rows between them, as in attention."""
     steps = w.randint(1, 5)
-    second = Product(w, steps, m=w.extents[0], k=w.choice(w.extents))
+    second = Product(w, steps, m=w.extents[0], k=w.choice(w.extents), among=w.choice([TYPES, HALF_TYPES]))
     second.transpose_a = False
     width = w.choice([*w.extents, 32, 64])
     query = w.new_tile(
