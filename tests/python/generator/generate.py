@@ -1,6 +1,6 @@
 """From a seed to a program."""
 
-from . import control, products, tensors, threads, tiles
+from . import control, products, rows, tensors, threads, tiles
 from .program import Tensor
 from .writer import Index, Writer
 
@@ -12,6 +12,7 @@ TILE_STATEMENTS = {
     tensors.store: 1,
     tensors.round_trip: 1,
     tensors.atomic_store: 2,
+    tensors.atomic_total: 1,
     tiles.start_sum: 2,
     tiles.compute: 6,
     tiles.update: 5,
@@ -61,7 +62,7 @@ def grid(w, counts, dynamism):
 
 
 def write_kernel(w):
-    style = w.choice(["odd"] * 4 + ["even"] * 2 + ["products"] * 3 + ["many blocks"] + ["matrix"] * 4)
+    style = w.choice(["odd"] * 4 + ["even"] * 2 + ["products"] * 3 + ["many blocks"] + ["matrix"] * 4 + ["rows"])
     counts = [w.choice([1, 1, 2, 2, 3, 4]) for _ in range(w.choice([1, 1, 2, 2, 3]))]
     thread_count = w.choice([32, 64, 128, 128, 128, 256])
     if style == "odd":
@@ -73,13 +74,15 @@ def write_kernel(w):
         extents = [w.choice([64, 64, 128, 128, 192]), *w.sample([32, 40, 64, 64, 96, 128, 192, 256], w.randint(1, 2))]
         thread_count = w.choice([2 * extents[0]] * 3 + [128, 128, 256, 64])
         counts = counts[:2]
+    elif style == "rows":
+        extents, counts = [4, 9], [w.randint(2, 9)]
     elif style == "matrix":
         extents, thread_count = [w.choice([64, 64, 64, 128]), *w.sample([16, 32, 48, 64], 2)], w.choice([128, 128, 256])
         counts = [w.randint(2, 6) for _ in range(w.choice([1, 2, 2, 2, 3]))]
         if w.chance(0.55):
             # More blocks than an H100 runs at once.
-            rows = w.choice([1, 3, 11, *range(2, 18, 2)])
-            extents, counts = [64, 16, w.choice([16, 32])], w.sample([rows, w.randint(200, 264) // rows], 2)
+            side = w.choice([1, 3, 11, *range(2, 18, 2)])
+            extents, counts = [64, 16, w.choice([16, 32])], w.sample([side, w.randint(200, 264) // side], 2)
             thread_count = 128
             if w.chance(0.5):
                 w.program.options["tw.blocks_per_multiprocessor"] = 1
@@ -99,13 +102,15 @@ def write_kernel(w):
     if w.chance(0.1):
         w.emit(f"T.use_swizzle({w.randint(1, 5)})")
     with control.scope(w):
-        if style in ("products", "matrix") or w.chance(0.2):
+        if style == "rows":
+            w.attempt(rows.row_work)
+        elif style in ("products", "matrix") or w.chance(0.2):
             openings = [products.tiled_product] * 4 if style == "matrix" else [products.product_loop]
             opening = w.choice([*openings, *[products.chained_products] * (2 if style == "products" else 1)])
             any(w.attempt(opening) for _ in range(8))
         while not w.tiles and not w.attempt(tensors.load):
             w.extents = [*w.extents, 2]
-        counts = {"products": [0, 1, 2], "matrix": [0, 0, 0, 1]}.get(style, range(2, 8))
+        counts = {"products": [0, 1, 2], "matrix": [0, 0, 0, 1], "rows": [0, 0, 0, 1]}.get(style, range(2, 8))
         control.statements(w, w.choice(counts))
 
     header = f"    with T.Kernel({launch}, threads={thread_count}) as ({tensors.listed(blocks)},):"

@@ -194,6 +194,17 @@ def atomic_store(w):
     combine_into_tensor(w, w.source(), w.choice(["add", "add", "max", "min"]))
 
 
+def atomic_total(w):
+    """Every element of a tile, or of a row of it, goes to one address."""
+    tile = w.source()
+    operation = w.choice(["add", "add", "max", "min"])
+    bound = tile.bound * (w.runs * math.prod(tile.shape) if operation == "add" else 1) + INPUT_BOUND
+    dtype, kept = w.type_for(bound, ["float32", "int32"]), w.choice([0, 0, 1])
+    window = output_window(w, tile.shape[:kept] or (1,), dtype, bound, [i for i in w.indices if w.chance(0.3)])
+    with w.parallel(tile.shape) as at:
+        w.emit(f"T.atomic_{operation}({window.element(at[:kept] or [Index('0', 1)])}, {tile.name}[{listed(at)}])")
+
+
 def combine_into_tensor(w, tile, operation, along=None):
     """Several blocks and steps update the same elements."""
     bound = tile.bound * (w.runs if operation == "add" else 1) + INPUT_BOUND
