@@ -30,7 +30,7 @@ def failures_on_hopper(seed):
 
 @pytest.mark.parametrize("transformation", ON_HOPPER)
 def test_a_transformation_fires_on_a_generated_program_and_keeps_its_results(transformation):
-    seed = next((seed for seed in range(300) if transformation in fired_by(seed)), None)
+    seed = next((seed for seed in range(500) if transformation in fired_by(seed)), None)
     assert seed is not None, "the generator seldom or never reaches it"
     assert not failures_on_hopper(seed), generate(seed).source
 

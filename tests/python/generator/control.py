@@ -50,12 +50,14 @@ def perhaps_branch(w, probability):
 
 def loop_bounds(w, count):
     """Arguments that keep the index from 0 up to `count`."""
+    if w.irregularity == 0:
+        return str(count)
     kind = w.random()
     if w.irregularity < 1 and kind < 0.9 - w.irregularity / 2:
         # Lengths that grow or shrink along an axis of the grid, as causal ones do.
         block = w.choice(w.blocks)
         part = f"{block.text} * {count} // {block.count}"
-        return w.choice([str(count)] * 4 + [f"{part} + 1", f"{part}, {count}"])
+        return w.choice([str(count)] * 3 + [f"{part} + 1", f"{part}, {count}"])
     if kind < 0.55:
         return str(count)
     if kind < 0.7:

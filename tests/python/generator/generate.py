@@ -50,19 +50,20 @@ OPTIONS = {
 ODD_EXTENTS = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 40, 48, 64, 72, 100]
 
 
-def grid(w, counts, dynamism):
-    """The block indices, and the text of the launch's extents."""
+def grid(w, counts, tile, dynamism):
+    """The block indices, and the text of the launch's extents. The last may count the tiles of a dynamic size."""
     blocks = [Index(w.name("b"), count) for count in counts]
     extents = [str(count) for count in counts]
     if w.chance(dynamism):
-        sizer = Tensor(w.name("Sizer"), (counts[0] * 4 - w.randrange(4),), "int8", dynamic=(0,))
+        sizer = Tensor(w.name("Sizer"), (counts[-1] * tile - w.randrange(tile),), "int8", dynamic=(0,))
         w.program.tensors.append(sizer)
-        extents[0] = f"T.ceildiv({sizer.size_text(0)}, 4)"
+        w.sizers[blocks[-1], tile] = sizer
+        extents[-1] = f"T.ceildiv({sizer.size_text(0)}, {tile})"
     return blocks, ", ".join(extents)
 
 
 def write_kernel(w):
-    style = w.choice(["odd"] * 4 + ["even"] * 2 + ["products"] * 3 + ["many blocks"] + ["matrix"] * 4 + ["rows"])
+    style = w.choice(["odd"] * 4 + ["even"] * 2 + ["products"] * 3 + ["many blocks"] + ["matrix"] * 7 + ["rows"])
     counts = [w.choice([1, 1, 2, 2, 3, 4]) for _ in range(w.choice([1, 1, 2, 2, 3]))]
     thread_count = w.choice([32, 64, 128, 128, 128, 256])
     if style == "odd":
@@ -90,12 +91,12 @@ def write_kernel(w):
         extents = w.choice([[4, 9], [8, 16], [16], [64, 16]])
         counts = w.choice([[w.randint(130, 300)], [w.randint(5, 20), w.randint(5, 20)]])
 
-    blocks, launch = grid(w, counts, 0.4 if style == "matrix" and max(counts) <= 6 else w.dynamism / 2)
+    blocks, launch = grid(w, counts, extents[0], 0.45 if style == "matrix" else w.dynamism / 2)
     w.start_kernel(
         thread_count,
         blocks,
         extents,
-        *((0.15, 6) if style == "matrix" else (w.choice([1, 0.3]), 2 if style == "products" else 1)),
+        *((w.choice([0, 0.15]), 6) if style == "matrix" else (w.choice([1, 0.3]), 2 if style == "products" else 1)),
     )
     weights = TILE_STATEMENTS | (THREAD_STATEMENTS if w.chance(0.25) else {})
     w.menu = [statement for statement, weight in weights.items() for _ in range(weight)]

@@ -58,6 +58,7 @@ class Product:
         larger = {"float32": WIDE_BOUND, "float16": UNPACKED_BOUND, "bfloat16": UNPACKED_BOUND}.get(self.dtype)
         if (
             larger
+            and w.irregularity
             and total * larger // INPUT_BOUND < limit - INPUT_BOUND
             and w.chance(0.7 if larger == WIDE_BOUND else 0.15)
         ):
@@ -92,7 +93,7 @@ class Product:
         whole = list(shape)
         if w.chance(0.1 * w.irregularity):
             whole[w.randrange(2)] *= 2
-        scope = "fragment" if w.chance(in_registers) else "shared"
+        scope = "fragment" if w.irregularity and w.chance(in_registers) else "shared"
         tile = w.new_tile(whole, bound, dtype=self.dtype, scope=scope)
         load_into(w, tile, along, bound)
         tile.unread = False
@@ -152,8 +153,9 @@ def accumulate(w, plans, steps):
 
 def tiled_product(w):
     """The blocks tile a matrix: each sums products, changes its tile by position, and writes or adds it there."""
-    steps = w.choice([1, 2, 2, 2, 3, 4])
-    first = Product(w, steps, m=w.extents[0], n=w.choice(w.extents[1:]), k=w.choice([16, 32, 32, 32, 64]))
+    steps = w.choice([1, 2, 2, 2, 3, 4, 4])
+    among = TYPES if w.irregularity else w.choice([TYPES, HALF_TYPES, HALF_TYPES])
+    first = Product(w, steps, w.extents[0], w.choice(w.extents[1:]), w.choice([16, 32, 32, 32, 64]), among)
     others = [Product(w, steps, first.m, first.n, first.k)] if w.chance(0.2) else []
     accumulate(w, [first, *others], steps)
     (row, _), (_, column) = first.along(None)

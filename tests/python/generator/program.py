@@ -39,6 +39,8 @@ class Tensor:
     """No element is ever larger in magnitude."""
     dynamic: tuple[int, ...] = ()
     """The dimensions whose size is a symbol."""
+    borrowed: dict[int, str] = field(default_factory=dict)
+    """The dimensions whose size is another tensor's symbol."""
     padding: int = 0
     """Unused elements after each row."""
     skew: int = 0
@@ -70,6 +72,8 @@ class Tensor:
         return data.view(numpy_type(self.dtype)).astype(np.float32 if self.is_packed else np.float64)
 
     def size_text(self, dimension):
+        if dimension in self.borrowed:
+            return self.borrowed[dimension]
         return f"{self.name}_{dimension}" if dimension in self.dynamic else str(self.shape[dimension])
 
     def annotation(self):
@@ -94,7 +98,9 @@ class Program:
 
     @property
     def source(self):
-        symbols = [tensor.size_text(d) for tensor in self.tensors for d in tensor.dynamic]
+        symbols = dict.fromkeys(
+            tensor.size_text(d) for tensor in self.tensors for d in (*tensor.dynamic, *tensor.borrowed)
+        )
         lines = [f"# pass_configs={self.options}", "import tilewright.language as T", ""]
         lines += [f'{symbol} = T.dynamic("{symbol}")' for symbol in symbols]
         lines += ["", "@T.prim_func", "def main("]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from .program import INPUT_BOUND, Tensor
+from .program import FOUR_BIT_TYPES, INPUT_BOUND, Tensor
 from .writer import Index
 
 
@@ -66,6 +66,8 @@ def table(w, low, high, indices=None):
 
 def size_for(w, extent, count, offset, is_last):
     size = extent * count + offset
+    if is_last and size > 8 and w.chance(w.odd_pitches):
+        return size - w.randint(1, 7)
     if w.chance(w.raggedness):
         step = 16 if is_last and not w.chance(w.misalignment) else 1
         size += step * w.randint(-((extent - 1) // step), 2)
@@ -90,7 +92,14 @@ def new_window(w, prefix, shape, dtype, indices, along=None, **fields):
         corners.insert(position, linear(rest).text)
         extents.insert(position, None)
         sizes.insert(position, linear(rest).count)
-    return Window(new_tensor(w, prefix, sizes, dtype, **fields), corners, extents)
+    moved = [d for d, extent in enumerate(extents) if extent]
+    sizers = {d: w.sizers.get((index, extents[d])) for d, index in zip(moved, along, strict=True)}
+    sizers = {d: sizer for d, sizer in sizers.items() if sizer and dtype not in FOUR_BIT_TYPES}
+    for d, sizer in sizers.items():
+        sizes[d] = sizer.shape[0]
+    tensor = new_tensor(w, prefix, sizes, dtype, **fields)
+    tensor.borrowed = {d: sizer.size_text(0) for d, sizer in sizers.items()}
+    return Window(tensor, corners, extents)
 
 
 def input_window(w, shape, dtype, along=None, bound=INPUT_BOUND):

@@ -49,6 +49,9 @@ class Writer(random.Random):
         self.raggedness = self.choice([0, 0.3, 0.7])
         self.misalignment = self.choice([0, 0, 0.1, 0.6])
         self.dynamism = self.choice([0, 0, 0.15, 0.5])
+        self.odd_pitches = self.choice([0, 0, 0.5])
+        # For a block index and the extent of its tiles, the tensor from whose size the grid is computed.
+        self.sizers = {}
         self.readable = []
         self.written = []
 
