@@ -37,7 +37,7 @@ TILE_STATEMENTS = {
     control.jump: 1,
     control.change_variable: 1,
 }
-THREAD_STATEMENTS = {threads.exchange: 5, threads.tree_sum: 3, threads.atomic_by_each: 3, threads.vector_copy: 4}
+THREAD_STATEMENTS = {threads.exchange: 5, threads.tree_sum: 3, threads.atomic_by_each: 9, threads.vector_copy: 4}
 # Each is set in a few programs. They bring the choices that large kernels get within reach of small ones.
 OPTIONS = {
     "tw.cluster": [2, 2, 3, 4],
@@ -98,7 +98,7 @@ def write_kernel(w):
         extents,
         *((w.choice([0, 0.15]), 6) if style == "matrix" else (w.choice([1, 0.3]), 2 if style == "products" else 1)),
     )
-    weights = TILE_STATEMENTS | (THREAD_STATEMENTS if w.chance(0.25) else {})
+    weights = TILE_STATEMENTS | (THREAD_STATEMENTS if w.chance(0.35) else {})
     w.menu = [statement for statement, weight in weights.items() for _ in range(weight)]
     if w.chance(0.1):
         w.emit(f"T.use_swizzle({w.randint(1, 5)})")

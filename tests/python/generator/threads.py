@@ -76,7 +76,10 @@ def atomic_by_each(w):
     total = private_sum(w, thread)
     cells = w.randint(1, 9)
     window = output_window(w, (cells,), w.choice(["int32", "float32"]), total.bound * w.threads * w.runs + 4, [])
-    w.emit(f"T.atomic_add({window.element([Index(f'{thread.text} % {cells}', cells)])}, {total.text})")
+    # Mostly the same for a whole warp, or for half of one.
+    key = w.choice([thread.text, f"{thread.text} // {w.choice([16, 32, 32, 64])}", w.choice(w.indices).text])
+    operation = w.choice(["add", "add", "max", "min"])
+    w.emit(f"T.atomic_{operation}({window.element([Index(f'{key} % {cells}', cells)])}, {total.text})")
 
 
 def vector_copy(w):
