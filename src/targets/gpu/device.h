@@ -1,22 +1,32 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace tw::gpu {
 
+/// The lanes that NVIDIA's own instructions are defined over. General lowerings ask `Device::warp_size`.
 constexpr int kWarp = 32;
 constexpr int kWarpGroup = 128;
 
 /// What lowering needs to know about a GPU.
 struct Device {
-  /// Compute capability, such as 90.
+  /// The compute capability, such as 90, whose instructions lowering may use; 0 for the general lowerings alone.
   int capability = 90;
   /// The most that one block may use.
   int64_t shared_bytes = 232448;
   int multiprocessors = 132;
+  int warp_size = kWarp;
+  /// For messages.
+  std::string name = "sm_90";
 
   /// The usual figures for a compute capability.
   static Device of(int capability);
+  /// AMD's MI300.
+  static Device gfx942();
+  /// The same GPU, for an emitter that has barriers, shuffles and atomics, but no other machine instruction.
+  [[nodiscard]] Device general() const;
+  [[nodiscard]] bool is_general() const { return capability == 0; }
   /// The most that each of so many blocks may use, if all are to be resident on one multiprocessor.
   [[nodiscard]] int64_t shared_bytes_for(int blocks) const {
     constexpr int64_t kReservedForEachBlock = 1024;

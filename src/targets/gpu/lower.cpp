@@ -81,9 +81,9 @@ void run(std::span<const Pass> passes, Lowering& lowering) {
     list += fmt::format("\n  {}: {} bytes", placement.buffer->name, tile_bytes(placement.buffer));
   }
   refuse(lowering.kernel.span,
-         "the kernel needs {} bytes of shared memory with a single stage, but a block on sm_{} has {}; "
+         "the kernel needs {} bytes of shared memory with a single stage, but a block on {} has {}; "
          "use smaller tiles. Its buffers:{}",
-         launch.shared_bytes, lowering.device.capability, lowering.device.shared_bytes, list);
+         launch.shared_bytes, lowering.device.name, lowering.device.shared_bytes, list);
 }
 
 Kernel lower_sized(Lowering laid_out) {

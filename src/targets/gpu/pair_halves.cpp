@@ -163,6 +163,7 @@ std::optional<Block> in_pairs(const Lowering& lowering, const Stmt& stmt, Facts 
 }  // namespace
 
 void pair_halves(Lowering& lowering) {
+  if (lowering.device.is_general()) return;
   lowering.kernel.body =
       rewrite_with_facts(lowering.kernel.body, lowering.facts(),
                          [&](const Stmt& stmt, const Facts& facts) { return in_pairs(lowering, stmt, facts); });

@@ -43,7 +43,7 @@ std::string obstacle_to_splitting(const Lowering& lowering, const Gemm& gemm) {
   if (!lowering.context.options.split_float32) return "splitting float32 is switched off";
   // Elsewhere TF32 is at most twice as fast as float32.
   if (capability != 80 && capability != 90 && capability / 10 != 10)
-    return fmt::format("on sm_{}, three TF32 products are slower than one of float32", capability);
+    return fmt::format("on {}, three TF32 products are slower than one of float32", lowering.device.name);
   if (gemm.m() < 16 || gemm.n() < 8 || gemm.k() < 8) return "splitting float32 needs a tile of 16x8x8 or more";
   if (!lowering.plan.may_split_floats) return "there is no room to split float32 into TF32";
   return "";
@@ -79,6 +79,7 @@ UnitChoice UnitChooser::choose(const Gemm& gemm, const Facts& facts, int threads
 
 std::string UnitChooser::obstacle_to_mma(const Gemm& gemm, int threads) const {
   const DType dtype = gemm.a.buffer->dtype;
+  if (device_.is_general()) return "this target does not use tensor cores";
   if (!device_.has_mma()) return "tensor cores are used from sm_80 on";
   if (threads % kWarp != 0) return fmt::format("{} threads are not whole warps", threads);
   const bool is_cut = dtype == DType::TF32 || (dtype == DType::F32 && options_.tf32);
