@@ -49,7 +49,7 @@ format: $(VENV)/installed lint-packages
 
 bench: build gpu-packages
 	$(BIN)/python -m benchmarks.gemm
-	$(BIN)/python -m benchmarks.cpu_gemm
+	$(BIN)/python -m benchmarks.cpu
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.cache
 	$(BIN)/python -m benchmarks.compile_time

@@ -68,12 +68,12 @@ def median_milliseconds(call: Callable[[], object]) -> float:
     return do_bench(call, warmup=0, rep=MILLISECONDS_PER_TIMING, return_mode="median", target="cuda")
 
 
-def in_turn(*calls: Callable[[], object]) -> list[float]:
+def in_turn(*calls: Callable[[], object], timer: Callable[..., float] = median_milliseconds) -> list[float]:
     """The milliseconds of each call. The order flips each round, so that no call always follows the same one."""
     rounds = []
     for number in range(ROUNDS):
         step = -1 if number % 2 else 1
-        rounds.append([median_milliseconds(call) for call in calls[::step]][::step])
+        rounds.append([timer(call) for call in calls[::step]][::step])
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

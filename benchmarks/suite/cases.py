@@ -8,6 +8,10 @@ import torch
 
 TFLOPS = "TFLOP/s"
 TERABYTES = "TB/s"
+GFLOPS = "GFLOP/s"
+GIGABYTES = "GB/s"
+MILLION_CALLS = "M calls/s"
+UNITS = {TFLOPS: 1e12, TERABYTES: 1e12, GFLOPS: 1e9, GIGABYTES: 1e9, MILLION_CALLS: 1e6}
 
 
 class Trial(NamedTuple):
@@ -16,9 +20,14 @@ class Trial(NamedTuple):
     ours: Callable[[], Any]
     check: Callable[[Any], float]
     """Takes what `ours` returns, and gives the worst error. Raises if that is too large."""
-    peer: Callable[[], object] | None
+    peer: Callable[[], object] | list[Callable[[], object]] | None
+    """Of several, the fastest counts."""
     work: float
     """Operations or bytes, as the row's unit says."""
+
+    @property
+    def peers(self) -> list[Callable[[], object]]:
+        return [self.peer] if callable(self.peer) else self.peer or []
 
 
 class Row(NamedTuple):
@@ -29,7 +38,7 @@ class Row(NamedTuple):
     unit: str
     floor: float | None
     trial: Callable[..., Trial]
-    """Takes the items of a shape. It runs twice: on some thread, to compile, and then alone."""
+    """Takes the items of a shape. For a GPU it runs twice: on some thread, to compile, and then alone."""
     shapes: Sequence[tuple[Any, ...]]
     draw: Callable[[random.Random], tuple[Any, ...]]
     """Gives a fresh shape, often an odd one."""

@@ -14,7 +14,7 @@ class Result(NamedTuple):
     rate: float
     figure: float
     error: float
-    assembly: Assembly
+    assembly: Assembly | None
 
 
 Results = list[tuple[Row, list[Result]]]
@@ -30,24 +30,38 @@ def spell(row: Row, figure: float | None) -> str:
     return f"{figure:.2f}x" if row.peer else f"{figure:.0f} {row.unit}"
 
 
+def table_line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def header(titles: list[str], rows: Results) -> list[str]:
+    titles = titles + ["ptxas"] * any(worst_assembly(results) for _, results in rows)
+    return [table_line(titles), "|---" * len(titles) + "|"]
+
+
+def worst_assembly(results: list[Result]) -> list[str]:
+    """One cell, or none for a CPU."""
+    reports = [result.assembly for result in results if result.assembly]
+    return [str(Assembly(*map(max, zip(*reports, strict=True))))] if reports else []
+
+
 def line(row: Row, result: Result) -> str:
     cells = [row.name, result.shape, f"{result.microseconds:.1f}", f"{result.rate:.4g} {row.unit}"]
-    return f"| {' | '.join(cells)} | {spell(row, result.figure)} | {result.error:.1e} | {result.assembly} |"
+    return table_line([*cells, spell(row, result.figure), f"{result.error:.1e}", *worst_assembly([result])])
 
 
 def summary(rows: Results) -> str:
-    lines = ["| Work | Against | Shapes | Mean | Worst | Best | Floor | ptxas |", "|---|---|---|---|---|---|---|---|"]
+    lines = header(["Work", "Against", "Shapes", "Mean", "Worst", "Best", "Floor"], rows)
     for row, results in rows:
         figures = [result.figure for result in results]
         spelled = [spell(row, figure) for figure in (mean_figure(results), min(figures), max(figures), row.floor)]
-        worst = Assembly(*map(max, zip(*(result.assembly for result in results), strict=True)))
-        lines.append(f"| {' | '.join([row.name, row.peer or '', str(len(results)), *spelled, str(worst)])} |")
+        lines.append(table_line([row.name, row.peer or "", str(len(results)), *spelled, *worst_assembly(results)]))
     return "\n".join(lines)
 
 
 def write_table(path: pathlib.Path, device: str, rows: Results) -> None:
-    header = ["| Work | Shape | µs | Rate | Figure | Worst error | ptxas |", "|---|---|---|---|---|---|---|"]
-    details = "\n".join(header + [line(row, result) for row, results in rows for result in results])
+    titles = header(["Work", "Shape", "µs", "Rate", "Figure", "Worst error"], rows)
+    details = "\n".join(titles + [line(row, result) for row, results in rows for result in results])
     path.write_text(f"# {device}\n\nMeans are geometric.\n\n{summary(rows)}\n\n{details}\n", encoding="utf-8")
 
 
