@@ -26,11 +26,12 @@ T read_as(const File& file, uint64_t offset) {
 
 std::string read_compiler_build() {
   std::string build;
-  for (const char* name : {"libtilewright.so", "libtilewright_runtime.so", "libtilewright_llvm.so"}) {
+  for (const char* name :
+       {"libtilewright.so", "libtilewright_runtime.so", "libtilewright_llvm.so", "libtilewright_llvm_cross.so"}) {
     try {
       build += build_id_of(library_folder() + "/" + name);
     } catch (const StorageError&) {
-      // An installation may leave out the CPU back end.
+      // An installation may leave out LLVM.
       build += name;
     }
   }

@@ -180,7 +180,8 @@ TEST(Key, TellsVariablesOfOneNameApart) {
 }
 
 TEST(Key, CoversEachLibrarysBuild) {
-  for (const char* name : {"/libtilewright.so", "/libtilewright_runtime.so", "/libtilewright_llvm.so"}) {
+  for (const char* name :
+       {"/libtilewright.so", "/libtilewright_runtime.so", "/libtilewright_llvm.so", "/libtilewright_llvm_cross.so"}) {
     const std::string id = store::build_id_of(store::library_folder() + name);
     // The head of a note that holds a 20-byte hash of the library.
     EXPECT_THAT(id, HasSubstr(std::string("\4\0\0\0\24\0\0\0\3\0\0\0GNU", 15))) << name;

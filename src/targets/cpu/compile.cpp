@@ -14,7 +14,7 @@ Compiled compile(const Function& function, Context& context, const std::string& 
                            machine.vector_bytes()));
   Compiled compiled{.function = lower(function, machine, context)};
   llvm::Module module = llvm::emit(compiled.function, machine);
-  compiled.object = llvm::toolchain().compile(module.source, machine);
+  compiled.object = llvm::toolchain(machine).compile(module.source, machine);
   compiled.symbols = std::move(module.kernels);
   compiled.source = std::move(module.source);
   return compiled;

@@ -29,6 +29,8 @@ class Toolchain {
 
 /// Loads the module that holds LLVM on first use. Throws a `DeviceError` if it is missing.
 const Toolchain& toolchain();
+/// The same for the module that compiles for `machine`. Only this processor's own can load code.
+const Toolchain& toolchain(const Machine& machine);
 
 }  // namespace tw::llvm
 

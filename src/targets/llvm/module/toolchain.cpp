@@ -80,13 +80,29 @@ std::string compile_in(LLVMContextRef context, const std::string& source, const 
   return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
 }
 
+#define TW_REGISTER(name)             \
+  LLVMInitialize##name##TargetInfo(); \
+  LLVMInitialize##name##Target();     \
+  LLVMInitialize##name##TargetMC();   \
+  LLVMInitialize##name##AsmPrinter()
+
+void register_back_ends() {
+#ifdef TILEWRIGHT_CROSS
+  TW_REGISTER(AArch64);
+  TW_REGISTER(NVPTX);
+  TW_REGISTER(AMDGPU);
+#else
+  LLVMInitializeNativeTarget();
+  LLVMInitializeNativeAsmPrinter();
+#endif
+}
+
 class LinkedToolchain final : public Toolchain {
  public:
   LinkedToolchain() {
     // LLVM ends the process if this handler returns. Its code has unwind tables, so an exception gets through.
     LLVMInstallFatalErrorHandler([](const char* reason) { fail(reason); });
-    LLVMInitializeNativeTarget();
-    LLVMInitializeNativeAsmPrinter();
+    register_back_ends();
   }
 
   [[nodiscard]] Machine host() const override {
