@@ -55,6 +55,13 @@ bool same(Scalar a, Scalar b) {
   return a == b || (is_float(a.dtype) && std::isnan(a.as_float()) && std::isnan(b.as_float()));
 }
 
+/// Transcendental functions may end some places away, but on the same side of zero. cpu_math_test.cpp has their bounds.
+bool close(Op op, Scalar a, Scalar b) {
+  if (op < Op::Exp || op > Op::Tanh || op == Op::Sqrt || a.dtype == DType::F64) return false;
+  if (!std::isfinite(a.as_float()) || !std::isfinite(b.as_float())) return false;
+  return std::max(a.bits, b.bits) - std::min(a.bits, b.bits) <= (bits(a.dtype) == 32 ? 2 : 1);
+}
+
 bool takes(Op op, DType dtype) {
   const Operands kind = info(op).operands;
   if (dtype == DType::Bool)
@@ -133,7 +140,7 @@ class CpuOperations : public testing::TestWithParam<std::string> {
       // The sign of a NaN is not kept across conversions.
       if (item.op == Op::CopySign && std::isnan(operands[1].as_float())) continue;
       const Scalar expected = evaluate(item.op, item.result, operands);
-      ASSERT_TRUE(same(output.get(i), expected))
+      ASSERT_TRUE(same(output.get(i), expected) || close(item.op, output.get(i), expected))
           << info(item.op).name << " of " << name_of(operands[0].dtype) << std::hex << " 0x" << operands[0].bits
           << ", 0x" << operands.back().bits << " gave " << name_of(item.result) << " 0x" << output.get(i).bits
           << ", not 0x" << expected.bits;

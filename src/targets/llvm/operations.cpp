@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "support/error.h"
+#include "targets/llvm/math/functions.h"
 #include "targets/llvm/narrow.h"
 
 namespace tw::llvm {
@@ -81,7 +82,7 @@ Value Operations::on_floats(Op op, DType dtype, const std::vector<Value>& args) 
     case Op::CopySign: return intrinsic("copysign", args);
     default: break;
   }  // clang-format on
-  if (dtype != DType::F64) return cast(dtype, DType::F64, on_floats(op, DType::F64, cast_all(DType::F64, dtype, args)));
+  if (dtype != DType::F64) return math::transcendental(out_, machine_, op, args);
   if (op == Op::Rsqrt) return out_.binary("fdiv", number(dtype, a, 1), intrinsic("sqrt", args));
   if (op == Op::Exp10) return call_library("pow", {number(dtype, a, 10), a});
   ensure(!info(op).math_function.empty(), "an operation that floats lack");
