@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "ir/printer.h"
 
 namespace tw::sim {
@@ -110,6 +112,11 @@ void fail_undefined(const Turn& turn, int lane, Origin origin, std::string_view 
 }
 
 void note_undefined_write(const Turn& turn, int lane, Origin origin, const Buffer& tensor) {
+  // The compiler may copy a scratch tensor whole. The copy stays marked, so a use of it is still found.
+  const auto keeps_marks = [&](const Storage& storage) {
+    return storage.buffer == root(tensor) && storage.tensor.marks != nullptr;
+  };
+  if (origin == kUnknownOrigin && std::ranges::any_of(turn.launch().program.storages, keeps_marks)) return;
   std::string& report = turn.launch().undefined_write;
   if (report.empty()) report = describe_undefined(turn, lane, origin, fmt::format("a write to '{}'", tensor->name));
 }

@@ -189,6 +189,57 @@ def test_large_operands_with_odd_rows_are_padded_for_tma(run, N, K, padded):
     assert_array_equal(c, product(a, b))
 
 
+def test_an_operand_that_is_also_read_through_a_view_keeps_its_pitch(run):
+    @T.prim_func
+    def main(A: T.Tensor((130, 301), HALF), B: T.Tensor((301, 64), HALF), C: T.Tensor((130, 64), FLOAT)):
+        with T.Kernel(3, threads=128) as block:
+            a, b = T.alloc_shared((64, 64), HALF), T.alloc_shared((64, 64), HALF)
+            c = T.alloc_fragment((64, 64), FLOAT)
+            flat = T.reshape(A, (130 * 301,))
+            T.clear(c)
+            for k in T.Pipelined(5, num_stages=3):
+                load_tiles(A, B, a, b, block * 64, 0, k * 64)
+                T.gemm(a, b, c)
+            for i, j in T.Parallel(64, 64):
+                C[block * 64 + i, j] = c[i, j] + flat[(block * 64 + i) * 301 + j]
+
+    a, b, c = multiplied(run, main, 130, 64, 301)
+    assert_array_equal(c, product(a, b) + a[:, :64])
+
+
+@pytest.mark.parametrize(("columns", "pitch"), [(3, 8), (301, 320)])
+def test_padding_stays_in_proportion_to_a_row(columns, pitch):
+    func = gemm(20000, 64, columns, covered=(64, max(columns, 128)))
+    kernel = tw.compile(func, target={"kind": "sim", "arch": "sm_90a"})
+    assert f"A_padded: float16[20000, {pitch}]" in kernel.get_host_source()
+
+
+@pytest.mark.parametrize("used_rows", [120, 121])
+def test_unwritten_rows_of_a_padded_operand_are_a_fault_only_if_used(used_rows):
+    @T.prim_func
+    def main(A: T.Tensor((120, 301), HALF), B: T.Tensor((301, 64), HALF), C: T.Tensor((used_rows, 64), FLOAT)):
+        W = T.alloc_global((128, 301), HALF)
+        with T.Kernel(120, threads=128) as row:
+            T.copy(A[row, :], W[row, :])
+        with T.Kernel(2, threads=128) as block:
+            a, b = T.alloc_shared((64, 64), HALF), T.alloc_shared((64, 64), HALF)
+            c = T.alloc_fragment((64, 64), FLOAT)
+            T.clear(c)
+            for k in T.Pipelined(5, num_stages=3):
+                load_tiles(W, B, a, b, block * 64, 0, k * 64)
+                T.gemm(a, b, c)
+            T.copy(c, C[block * 64, 0])
+
+    kernel = tw.compile(main, [2], target={"kind": "sim", "arch": "sm_90a"})
+    assert "'W' is first copied to padded rows" in kernel.explain()
+    a, b = integers(120, 301), integers(301, 64)
+    if used_rows == len(a):
+        assert_array_equal(kernel(a, b), product(a, b))
+    else:
+        with pytest.raises(tw.SimulationError, match="undefined value: a write to 'C'"):
+            kernel(a, b)
+
+
 def test_batched_operands_are_padded_when_a_call_brings_odd_rows(run):
     batch, K = T.dynamic("batch"), T.dynamic("K")
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "targets/gpu/build.h"
+#include "targets/gpu/group_moves.h"
 #include "targets/gpu/product_loop.h"
 #include "targets/gpu/tma.h"
 
@@ -14,11 +15,19 @@ namespace {
 /// Threads load a smaller tensor in less time than another launch takes.
 constexpr int64_t kFewestBytes = 64 << 10;
 
+/// Whole cache lines are fastest, but would take a short row many times its memory.
+Expr padded_pitch(const Expr& columns, DType dtype) {
+  constexpr int64_t kFewestLines = 4;
+  const int64_t line = kLineBytes / bytes(dtype);
+  const int64_t vector = kVectorBits / bits(dtype);
+  const Expr is_short = lt(columns, kFewestLines * line);
+  return select(is_short, ceil_div(columns, vector), ceil_div(columns, line) * (line / vector)) * vector;
+}
+
 Buffer with_padded_rows(const Buffer& tensor) {
-  const int64_t line = kLineBytes / bytes(tensor->dtype);
   std::vector<Expr> strides(tensor->shape.size(), integer(1));
   for (size_t d = strides.size() - 1; d-- > 0;) {
-    strides[d] = d + 2 == strides.size() ? ceil_div(tensor->shape.back(), line) * line
+    strides[d] = d + 2 == strides.size() ? padded_pitch(tensor->shape.back(), tensor->dtype)
                                          : cast(DType::I64, strides[d + 1]) * tensor->shape[d + 1];
   }
   return make_buffer(tensor->name + "_padded", tensor->dtype, Scope::Global, tensor->shape, tensor->span, strides);
@@ -56,13 +65,18 @@ std::vector<PaddedTensor> pad_rows(Lowering& lowering) {
   const Effects effects = effects_of(lowering.kernel.body);
   if (effects.follows_pointers) return {};
   const Facts facts = lowering.facts().inside(loop->statement(), loop->loop().body);
+  // A view counts on the pitch of its owner.
+  BufferSet viewed;
+  visit_buffers(lowering.kernel.body, [&](const Buffer& buffer) {
+    if (buffer->owner) viewed.insert(buffer->owner);
+  });
   ByBuffer<Buffer> copies;
   std::vector<PaddedTensor> result;
   for (const Copy& load : loop->loads()) {
     const Buffer& tensor = load.source.buffer;
     const int64_t size = loop->size_of(tensor);
     const bool is_mostly_read = 2 * loop->distinct_bytes(load) >= static_cast<double>(size);
-    if (copies.contains(tensor) || size < kFewestBytes || !is_mostly_read ||
+    if (copies.contains(tensor) || viewed.contains(tensor) || size < kFewestBytes || !is_mostly_read ||
         may_alias(lowering.function, root(tensor), effects.writes) || !only_pitch_prevents_tma(lowering, load, facts)) {
       continue;
     }
