@@ -66,6 +66,8 @@ uint64_t on_integers(Op op, Scalar a, Scalar b) {
       return a.bits | b.bits;
     case Op::BitXor:
       return a.bits ^ b.bits;
+    case Op::Freeze:
+      return a.bits;
     case Op::Not:
     case Op::BitNot:
       return ~a.bits;

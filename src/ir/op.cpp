@@ -58,6 +58,7 @@ constexpr std::array kTable = {
     predicate(Op::And, "and", 2, Operands::Bools, "&&"),
     predicate(Op::Or, "or", 2, Operands::Bools, "||"),
     predicate(Op::Not, "not", 1, Operands::Bools, "!"),
+    predicate(Op::Freeze, "freeze", 1, Operands::Bools),
     arithmetic(Op::BitAnd, "bitwise_and", 2, Operands::IntegersOrBools, "&"),
     arithmetic(Op::BitOr, "bitwise_or", 2, Operands::IntegersOrBools, "|"),
     arithmetic(Op::BitXor, "bitwise_xor", 2, Operands::IntegersOrBools, "^"),

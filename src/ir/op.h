@@ -57,6 +57,9 @@ enum class Op : uint8_t {
   And,
   Or,
   Not,
+  /// Its operand, which counts as defined even if it comes from unwritten memory. For a choice between two ways to the
+  /// same result.
+  Freeze,
   BitAnd,
   BitOr,
   BitXor,

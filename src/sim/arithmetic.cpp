@@ -55,6 +55,7 @@ class Computation {
       // An operand that does not decide the result does not taint it.
       const LaneMask first = a_.nonzero();
       if (operation_.op == Op::Select) undefined = a_.undefined | (first & b_.undefined) | (~first & c_.undefined);
+      if (operation_.op == Op::Freeze) undefined = 0;
       if (operation_.op == Op::And) undefined &= (a_.undefined | first) & (b_.undefined | b_.nonzero());
       if (operation_.op == Op::Or) undefined &= (a_.undefined | ~first) & (b_.undefined | ~b_.nonzero());
       for (const Lanes* operand : {&c_, &b_, &a_}) {

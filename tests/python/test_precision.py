@@ -85,8 +85,30 @@ def test_explain_says_whether_float32_is_split():
     assert SPLIT not in explain(plain, **{"tw.tf32": True})
 
 
+def test_float32_of_sixteen_rows_is_not_split():
+    assert "multiply-adds (splitting float32 needs" in explain(matmul(16, 64, 64, (16, 64, 32), "float32"))
+
+
+def test_float32_operands_may_be_unwritten_where_results_are_unused(run):
+    @T.prim_func
+    def main(A: T.Tensor((50, 32)), B: T.Tensor((32, 20)), C: T.Tensor((50, 20))):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 32), "float32"), T.alloc_shared((32, 32), "float32")
+            c = T.alloc_fragment((64, 32), "float32")
+            T.copy(A, a[:50, :])
+            T.copy(B, b[:, :20])
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C[0, 0])
+
+    rng = np.random.default_rng(4)
+    a, b = (rng.integers(1, 9, shape).astype(np.float32) for shape in ((50, 32), (32, 20)))
+    a[3, 5] = np.inf
+    assert_array_equal(run(main, [2], a, b), (a[:, :, None] * b).sum(1))
+    assert SPLIT in explain(main)
+
+
 def test_float32_with_no_room_to_split(run):
-    tile = (16, 16, 1816)  # The two operands fill the shared memory of an H100.
+    tile = (32, 32, 908)  # The two operands fill the shared memory of an H100.
     assert "multiply-adds (there is no room" in explain(matmul(*tile, tile, "float32", stages=1))
     if run.target.get("arch", "sm_90a") == "sm_90a":
         check(run, *tile, tile, dtype="float32", stages=1)

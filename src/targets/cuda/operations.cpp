@@ -230,6 +230,7 @@ Code operation(Unit& unit, const Facts& facts, const Expr& expr, const std::vect
   const DType dtype = expr->args[0]->dtype;
   if (is_narrow_float(dtype)) return native(unit, op, tag(dtype), dtype, args);
   if (is_float(dtype)) return on_floats(unit, op, dtype, args);
+  if (op == Op::Freeze) return args[0];
   if (info(op).gives_bool) return plain(op, args);
   if (dtype == DType::Bool) return op == Op::BitNot ? plain(Op::Not, args) : call("bool", {plain(op, args)});
   return IntegerOperation(unit, facts, expr, args).print();

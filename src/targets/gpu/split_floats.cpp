@@ -156,14 +156,16 @@ class Splitter {
   /// Replaces the partial sums that are not finite. The sum of a row tells cheaply that it has none.
   [[nodiscard]] Block repair(const Expr& first) const {
     const Buffer rows = make_tile(partial_->name + "_rows", DType::F32, Scope::Fragment, {gemm_.m()}, span_);
-    const auto is_lost = [](const Expr& sum) { return negation(make(Op::IsFinite, {load(sum)})); };
+    // A program may leave operands unwritten where it does not use the results.
+    const auto is_lost = [](const Expr& sum) { return negation(make(Op::Freeze, {make(Op::IsFinite, {load(sum)})})); };
     const auto redo = [&](const std::vector<Expr>& at) {
       const Expr total = place(gemm_.c.buffer, indices_of(gemm_.c.at(at)));
       const Expr counter = element(make_tile("term", DType::I32, Scope::Local, {1}, span_), 0);
       const Expr k = first + load(counter);
       const Expr sum = make(Op::Fma, {factor(gemm_.a, at[0], k, !gemm_.transpose_a),
                                       factor(gemm_.b, at[1], k, gemm_.transpose_b), load(total)});
-      const While terms{both(lt(load(counter), stretch_), negation(make(Op::IsNan, {load(total)}))),
+      const Expr is_settled = make(Op::Freeze, {make(Op::IsNan, {load(total)})});
+      const While terms{both(lt(load(counter), stretch_), negation(is_settled)),
                         {store(total, sum, span_), store(counter, load(counter) + 1, span_)}};
       const Block body{allocate(counter->buffer), store(counter, integer(0), span_), make_stmt(terms, span_),
                        store(place(partial_, at), real(0), span_)};

@@ -44,7 +44,8 @@ std::string obstacle_to_splitting(const Lowering& lowering, const Gemm& gemm) {
   // Elsewhere TF32 is at most twice as fast as float32.
   if (capability != 80 && capability != 90 && capability / 10 != 10)
     return fmt::format("on {}, three TF32 products are slower than one of float32", lowering.device.name);
-  if (gemm.m() < 16 || gemm.n() < 8 || gemm.k() < 8) return "splitting float32 needs a tile of 16x8x8 or more";
+  // With 16 rows, splitting the right operand takes longer than its multiply-adds would.
+  if (gemm.m() <= 16 || gemm.n() < 8 || gemm.k() < 8) return "splitting float32 needs a tile of 17x8x8 or more";
   if (!lowering.plan.may_split_floats) return "there is no room to split float32 into TF32";
   return "";
 }

@@ -124,6 +124,7 @@ Value Operations::on_integers(Op op, DType dtype, const std::vector<Value>& args
     case Op::And: case Op::BitAnd: return out_.binary("and", a, b);
     case Op::Or: case Op::BitOr: return out_.binary("or", a, b);
     case Op::BitXor: return out_.binary("xor", a, b);
+    case Op::Freeze: return a;
     case Op::Not: case Op::BitNot: return out_.binary("xor", a, whole(a, -1));
     case Op::Shl: case Op::Shr: return shift(op, dtype, a, b);
     case Op::FloorDiv: case Op::FloorMod: case Op::TruncDiv: case Op::TruncMod: return divide(op, dtype, a, b);
