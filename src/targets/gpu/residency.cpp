@@ -60,7 +60,9 @@ void plan_residency(Lowering& lowering) {
   Kernel& kernel = lowering.kernel;
   if (!plan.products.empty()) return;
   const int64_t threads = ceil_div(kernel.threads, kWarp) * kWarp;
-  const int64_t registers = std::max(ceil_div(plan.registers, 8) * 8 + kWorkingRegisters, kFewestRegisters);
+  // The assembler also keeps about a quarter as many loaded values in flight.
+  const int64_t held = round_up(plan.registers + plan.registers / 4, 8);
+  const int64_t registers = std::max(held + kWorkingRegisters, kFewestRegisters);
   const int64_t planned = plan.reduces_rows ? kRegisterFile / (threads * registers) : 1;
   const int64_t wanted = lowering.context.options.plan.blocks_per_multiprocessor.value_or(planned);
   int blocks = static_cast<int>(std::min({wanted, kMostResidentThreads / threads, kMostResidentBlocks}));
