@@ -18,11 +18,16 @@ struct Mask {
   bool usual = true;
 };
 
-/// A masked element becomes a constant. Of two constants, zero is the one that leaves a sum alone.
+/// A masked element becomes a constant, or gains one. Of two constants, zero is the one that leaves a sum alone.
 std::optional<Mask> mask_of_choice(const Expr& choice) {
   const auto is_constant = [&](size_t side) { return choice->args[side]->op == Op::Const; };
   if (is_constant(1) && is_constant(2)) return Mask{choice->args[0], choice->args[2]->bits != 0};
   if (is_constant(1) || is_constant(2)) return Mask{choice->args[0], is_constant(2)};
+  for (const size_t side : {1, 2}) {
+    const Expr& masked = choice->args[side];
+    if (masked->op == Op::Add && masked->args[0] == choice->args[3 - side] && masked->args[1]->op == Op::Const)
+      return Mask{choice->args[0], side == 2};
+  }
   return std::nullopt;
 }
 

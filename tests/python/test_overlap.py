@@ -139,6 +139,39 @@ def test_accumulator_is_added_in_bulk_or_in_vectors(run, columns, how):
     assert_array_equal(c, want)
 
 
+def test_mask_written_before_a_product_gives_the_same_code_as_one_added_after_it():
+    def products(mask_first):
+        source = tw.compile(chain(512, lambda m: m, mask_first), target={"kind": "sim", "arch": "sm_90a"})
+        return re.findall(r"accumulate\w* = \w+|wgmma\.wait_group\S+ \d", source.get_kernel_source())
+
+    assert products(mask_first=True) == products(mask_first=False) != []
+
+
+@pytest.mark.parametrize("changes_flags", [False, True])
+def test_mask_keeps_its_values_wherever_it_is_added(run, changes_flags):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), HALF), Flags: T.Tensor((64,), "int32"), Out: T.Tensor((64, 64), FLOAT)):
+        with T.Kernel(1):
+            a = T.alloc_shared((64, 64), HALF)
+            flags = T.alloc_shared((64,), "int32")
+            sums = T.alloc_fragment((64, 64), FLOAT)
+            T.copy(Flags, flags)
+            for i, j in T.Parallel(64, 64):
+                if flags[j] > 0:
+                    sums[i, j] = T.if_then_else(j <= i, 0, -T.infinity(FLOAT))
+                else:
+                    sums[i, j] = 5
+            if changes_flags:
+                T.clear(flags)
+            T.copy(A, a)
+            T.gemm(a, a, sums)
+            T.copy(sums, Out)
+
+    a, flags = integers(64, 64), np.arange(64, dtype=np.int32) % 3
+    mask = np.where(flags > 0, np.where(np.tri(64), 0, -np.inf), 5)
+    assert_array_equal(run(main, [2], a, flags), product(a, a) + mask)
+
+
 def test_scalar_work_stays_ahead_of_the_wait_that_it_hides():
     source = tw.lower(chain(256, lambda m: 4), {"kind": "cuda", "arch": "sm_90a"}).kernel_source
     assert re.search(r"bra.uni again.*\n.*wgmma.wait_group.sync.aligned 0", source)

@@ -29,6 +29,7 @@ void shared_pass(Lowering& lowering) {
 constexpr Pass kTidyingPasses[] = {
     {"simplify", simplify_before_resizing, Level::Tile},
     {"recognize-copies", shared_pass<recognize_copies>, Level::Tile},
+    {"sink-masks", sink_masks, Level::Tile},
     {"choose-scopes", choose_scopes, Level::Tile},
     {"sink-allocations", sink_allocations, Level::Tile},
 };

@@ -9,6 +9,10 @@ namespace tw::gpu {
 /// Gives blocks and the steps of loops other sizes where that is faster and no result can tell.
 void resize_tiles(Lowering& lowering);
 
+/// Where a mask of constants is written first and a product adds to it, lets the product start from zero and adds the
+/// mask afterwards. The accumulator is then free until the product, and whole tiles can skip the mask.
+void sink_masks(Lowering& lowering);
+
 /// Moves fragments that registers cannot hold to shared memory, and the other way for shared tiles that only pass a
 /// fragment on to global memory.
 void choose_scopes(Lowering& lowering);

@@ -222,6 +222,9 @@ def chained_products(w):
         )
         if not (clears := w.chance(0.6)):
             w.emit(f"T.clear({scores.name})")
+            if w.chance(0.5):
+                with w.parallel(scores.shape) as at:
+                    w.emit(f"{scores.name}[{listed(at)}] = T.if_then_else({edge(w, at)}, 0, {w.randint(-3, 3)})")
         w.emit(f"T.gemm({query.name}, {key.name}, {scores.name}, transpose_B=True, clear_accum={clears})")
         work = [
             lambda: w.emit(f"T.reduce_max({scores.name}, {peak.name}, dim=1, clear=False)"),

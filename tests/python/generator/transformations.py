@@ -17,6 +17,7 @@ ON_HOPPER = {
     "sunk allocations": r"changed by sink-allocations",
     "staging tiles kept in registers": r"only passes results on to global memory",
     "hoisted masks": r"changed by hoist-masks",
+    "masks added after their product": r"changed by sink-masks",
     "folded clears": r"changed by fold-clears",
     "deferred sums": r"threads keep their own shares of this sum",
     "loops skipped under a row flag": r"bool has_work",
