@@ -58,7 +58,10 @@ Target current_gpu() {
 }
 
 Target simulator(Attributes& attributes) {
-  Target target = gpu_target(Target::Kind::Simulator, take(attributes, "arch").value_or("sm_90a"));
+  const std::string architecture = take(attributes, "arch").value_or("sm_90a");
+  const gpu::Device amd = gpu::Device::gfx942();
+  Target target = architecture == amd.name ? Target{Target::Kind::Simulator, architecture, amd}
+                                           : gpu_target(Target::Kind::Simulator, architecture);
   const std::string lowered = take(attributes, "lowered").value_or("true");
   target.lowered = lowered == "true" || lowered == "True";
   if (!target.lowered && lowered != "false" && lowered != "False") {

@@ -31,8 +31,12 @@ class Stopwatch {
 
 class Simulation final : public runtime::Executable {
  public:
-  Simulation(Function function, Level level, runtime::LaunchPlan plan, sim::Hooks hooks)
-      : function_(std::move(function)), level_(level), plan_(std::move(plan)), hooks_(std::move(hooks)) {}
+  Simulation(Function function, Level level, runtime::LaunchPlan plan, sim::Hooks hooks, int warp_size)
+      : function_(std::move(function)),
+        level_(level),
+        plan_(std::move(plan)),
+        hooks_(std::move(hooks)),
+        warp_size_(warp_size) {}
 
   void launch(runtime::Call& call, void* /*stream*/) const override {
     // Sizes that the other targets refuse are refused here too.
@@ -40,7 +44,7 @@ class Simulation final : public runtime::Executable {
     grids_of(plan_, call);
 
     const std::vector<int64_t> symbols(call.symbols().begin(), call.symbols().end());
-    sim::simulate(function_, level_, call.parameters(), symbols, hooks_);
+    sim::simulate(function_, level_, call.parameters(), symbols, hooks_, warp_size_);
   }
 
  private:
@@ -48,6 +52,7 @@ class Simulation final : public runtime::Executable {
   Level level_;
   runtime::LaunchPlan plan_;
   sim::Hooks hooks_;
+  int warp_size_;
 };
 
 bool has_user_code(const Kernel& kernel) {
@@ -117,12 +122,14 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
     variant.lowering_seconds = stopwatch.seconds();
   } else {
     Function lowered = target.lowered ? gpu::lower(function, target.device, context) : function;
-    variant.source = target.lowered ? cuda::emit(lowered, target.device, context.options) : to_string(lowered);
+    variant.source = target.lowered && !target.device.is_general() ? cuda::emit(lowered, target.device, context.options)
+                                                                   : to_string(lowered);
     variant.plan = host::launch_plan_of(lowered);
     variant.lowering_seconds = stopwatch.seconds();
     if (target.kind == Target::Kind::Simulator) {
-      variant.executable = std::make_unique<Simulation>(
-          std::move(lowered), target.lowered ? Level::Thread : Level::Tile, variant.plan, settings.simulator_hooks);
+      variant.executable =
+          std::make_unique<Simulation>(std::move(lowered), target.lowered ? Level::Thread : Level::Tile, variant.plan,
+                                       settings.simulator_hooks, target.device.warp_size);
     } else if (goal == Goal::Executable) {
       assemble(variant, lowered, target, settings, context);
     }

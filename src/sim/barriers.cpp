@@ -42,10 +42,12 @@ SharedMeeting arrive_at_numbered_barrier(const Turn& turn) {
   const int lane = first_lane(turn.active);
   const int64_t id = turn.integer(0, lane);
   const int64_t count = turn.command.operands.size() > 1 ? turn.integer(1, lane) : turn.command.threads;
-  if (id < 0 || id >= kNamedBarriers || count <= 0 || count % kLanes != 0) {
+  const int warp_size = turn.launch().warp_size;
+  const bool has_whole_warps = count % warp_size == 0 || (count % kLanes == 0 && count == turn.launch().kernel.threads);
+  if (id < 0 || id >= kNamedBarriers || count <= 0 || !has_whole_warps) {
     fail(turn, lane,
          fmt::format("bad barrier: number {} for {} threads; numbers run from 0 to {}, and counts are multiples of {}",
-                     id, count, kNamedBarriers - 1, kLanes));
+                     id, count, kNamedBarriers - 1, warp_size));
   }
   // The hardware counts a last, partial warp as a whole one.
   const int absent = lane == 0 ? std::max(0, turn.warp.thread(kLanes) - turn.launch().kernel.threads) : 0;

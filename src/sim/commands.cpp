@@ -46,14 +46,23 @@ void print(const Turn& turn) {
   });
 }
 
+/// What a thread offers to a shuffle. All that have not left are at this command, with their operands evaluated.
+Element offered_by(const Turn& turn, int thread) {
+  if (thread >= turn.launch().kernel.threads) return {0, kUnknownOrigin};
+  const Warp& owner = turn.block().warps[thread / kLanes];
+  const int lane = thread % kLanes;
+  return (owner.live & lane_bit(lane)) != 0 ? owner[turn.command.operands[0]].get(lane) : Element{0, kUnknownOrigin};
+}
+
 void shuffle(const Turn& turn, bool exclusive_or) {
-  const Lanes& values = turn.warp[turn.command.operands[0]];
+  const int width = turn.launch().warp_size;
   const Lanes& selectors = turn.warp[turn.command.operands[1]];
   Lanes& result = turn.warp.writable(turn.command.results[0]);
   for_each_lane(turn.active, [&](int lane) {
     const Element selector = selectors.get(lane);
-    const int source = static_cast<int>(selector.bits % kLanes) ^ (exclusive_or ? lane : 0);
-    Element value = (turn.active & lane_bit(source)) != 0 ? values.get(source) : Element{0, kUnknownOrigin};
+    const int thread = turn.warp.thread(lane);
+    const int start = exclusive_or ? thread : thread - thread % width;
+    Element value = offered_by(turn, start ^ static_cast<int>(selector.bits % width));
     if (selector.undefined != 0) value.undefined = selector.undefined;
     result.set(lane, value);
   });

@@ -16,9 +16,11 @@ constexpr size_t kMaxPollingClusters = 512;
 
 struct Resident {
   Resident(Launch& launch, int64_t index) : cluster(launch, index) {
-    const int warps = launch.lowered ? 1 : launch.block_warps;
+    const int warps = launch.lowered ? launch.warp_size / kLanes : launch.block_warps;
     for (ThreadBlock& block : cluster.blocks) {
-      for (int first = 0; first < launch.block_warps; first += warps) teams.emplace_back(block, first, warps);
+      for (int first = 0; first < launch.block_warps; first += warps) {
+        teams.emplace_back(block, first, std::min(warps, launch.block_warps - first));
+      }
     }
   }
 

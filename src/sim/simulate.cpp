@@ -42,7 +42,18 @@ void check_register_budgets(const Kernel& kernel, const Block& block) {
   }
 }
 
-void launch_kernel(const Kernel& kernel, Level level, Bindings bindings, const Hooks& hooks) {
+/// All machine instructions but shuffles are NVIDIA's.
+void check_instructions_of_wide_warps(const Launch& launch) {
+  for (const Command& command : launch.program.commands) {
+    if (command.action == Action::TensorCopy || command.action == Action::Wgmma ||
+        (command.action == Action::Instruction && !command.kind<Instruction>().result)) {
+      fail_launch(launch.kernel,
+                  fmt::format("bad instruction: warps of {} lanes have shuffles, and no other", launch.warp_size));
+    }
+  }
+}
+
+void launch_kernel(const Kernel& kernel, Level level, Bindings bindings, const Hooks& hooks, int warp_size) {
   std::array<int64_t, 3> grid{1, 1, 1};
   for (size_t axis = 0; axis < kernel.grid.size(); ++axis) grid[axis] = bindings.value_of(kernel.grid[axis]);
   if (*std::min_element(grid.begin(), grid.end()) <= 0) return;
@@ -58,7 +69,8 @@ void launch_kernel(const Kernel& kernel, Level level, Bindings bindings, const H
     bindings.scalars[launched] = Scalar::of_int(launched->dtype, grid[0]);
   }
   if (level == Level::Thread) check_register_budgets(kernel, kernel.body);
-  Launch launch(kernel, level, bindings, grid, hooks);
+  Launch launch(kernel, level, bindings, grid, hooks, warp_size);
+  if (warp_size != kLanes) check_instructions_of_wide_warps(launch);
   encode_tensor_maps(launch, bindings);
   run_blocks(launch);
   if (!launch.undefined_write.empty()) throw SimulationError(launch.undefined_write);
@@ -80,7 +92,8 @@ void check_supported(const Function& function) {
 }
 
 void simulate(const Function& function, Level level, std::span<const uint64_t> parameters,
-              std::span<const int64_t> symbols, const Hooks& hooks) {
+              std::span<const int64_t> symbols, const Hooks& hooks, int warp_size) {
+  ensure(warp_size == kLanes || warp_size == 2 * kLanes, "a simulated warp has 32 or 64 lanes");
   ensure(parameters.size() == function.parameters.size() && symbols.size() == function.symbols.size(),
          "the simulator needs one value for each parameter and symbol");
   check_supported(function);
@@ -99,7 +112,7 @@ void simulate(const Function& function, Level level, std::span<const uint64_t> p
   for (const Buffer& buffer : function.scratch) {
     bindings.tensors[buffer] = scratch.emplace_back(bindings.value_of(spanned_bytes(buffer))).memory();
   }
-  for (const Kernel& kernel : function.kernels) launch_kernel(kernel, level, bindings, hooks);
+  for (const Kernel& kernel : function.kernels) launch_kernel(kernel, level, bindings, hooks, warp_size);
 }
 
 }  // namespace tw::sim

@@ -28,8 +28,8 @@ void check_supported(const Function& function);
 
 /// Runs the function's kernels in order on host memory. At `Level::Tile` it gives the lock-step meaning of unlowered
 /// IR; at `Level::Thread` it models the GPU and looks for races and deadlocks. `parameters` holds each tensor's address
-/// or scalar's bits. Scratch tensors are allocated here.
+/// or scalar's bits. Scratch tensors are allocated here. `warp_size` is 32 or 64.
 void simulate(const Function& function, Level level, std::span<const uint64_t> parameters,
-              std::span<const int64_t> symbols, const Hooks& hooks = {});
+              std::span<const int64_t> symbols, const Hooks& hooks = {}, int warp_size = 32);
 
 }  // namespace tw::sim

@@ -44,10 +44,11 @@ Cluster::Cluster(Launch& owner, int64_t number)
 }
 
 Launch::Launch(const Kernel& launched, Level level, const Bindings& bindings, const std::array<int64_t, 3>& extents,
-               const Hooks& callbacks)
+               const Hooks& callbacks, int lanes_of_warp)
     : kernel(launched),
       hooks(callbacks),
       lowered(level == Level::Thread),
+      warp_size(lanes_of_warp),
       program(compile(launched, level, bindings)),
       grid(extents),
       cluster_blocks(launched.launch.cluster),
@@ -77,7 +78,8 @@ Visit Turn::visit(int lane, Engine engine, Effect effect) const {
 }
 
 void Turn::converge() const {
-  if (launch().lowered) warp.knowledge.converge(launch().tick());
+  // Only NVIDIA's instructions order memory.
+  if (launch().lowered && launch().warp_size == kLanes) warp.knowledge.converge(launch().tick());
 }
 
 }  // namespace tw::sim

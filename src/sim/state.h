@@ -176,7 +176,7 @@ struct EncodedMap {
 
 struct Launch {
   Launch(const Kernel& launched, Level level, const Bindings& bindings, const std::array<int64_t, 3>& extents,
-         const Hooks& callbacks);
+         const Hooks& callbacks, int lanes_of_warp);
 
   [[nodiscard]] int64_t blocks() const { return grid[0] * grid[1] * grid[2]; }
   [[nodiscard]] std::array<int64_t, 3> position(int64_t block) const {
@@ -192,6 +192,8 @@ struct Launch {
   const Hooks& hooks;
   /// Threads are not in step, so the order of their accesses is tracked.
   bool lowered;
+  /// The GPU's. A warp of 64 lanes is two `Warp`s in one team.
+  int warp_size;
   Program program;
   std::array<int64_t, 3> grid;
   int cluster_blocks;

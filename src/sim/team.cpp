@@ -85,12 +85,13 @@ void Team::step(Strand& strand) {
   const Command& command = block_.cluster.launch.program.commands[strand.next];
   turns_.clear();
   for (int i = 0; i < size(); ++i) {
-    if (strand.lanes[i] == 0) continue;
-    if (command.warp_wide && strand.lanes[i] != warp(i).live) {
+    // A lowered team is one warp of the GPU, so all its parts must have come.
+    const bool takes_part = strand.lanes[i] != 0;
+    if (command.warp_wide && strand.lanes[i] != warp(i).live && (takes_part || block_.cluster.launch.lowered)) {
       strand.stalled_at = block_.cluster.events;
       return;
     }
-    turns_.push_back({warp(i), command, strand.lanes[i]});
+    if (takes_part) turns_.push_back({warp(i), command, strand.lanes[i]});
   }
   strand.stalled_at = 0;
   // Every thread reads before any writes.

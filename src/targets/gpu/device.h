@@ -32,6 +32,11 @@ struct Device {
     constexpr int64_t kReservedForEachBlock = 1024;
     return (shared_bytes + kReservedForEachBlock) / blocks - kReservedForEachBlock;
   }
+  /// How many neighbouring lanes can shuffle in a block of so many threads; 1 if none can. A warp of 64 may be half
+  /// full.
+  [[nodiscard]] int shuffle_width(int64_t threads) const {
+    return threads % warp_size == 0 ? warp_size : threads % kWarp == 0 ? kWarp : 1;
+  }
   /// wgmma, and with it the rest of the sm_90a path.
   [[nodiscard]] bool is_hopper() const { return capability == 90; }
   /// mma.sync with 32 bytes of K, and cp.async.

@@ -10,14 +10,14 @@ namespace {
 
 class AtomicJoiner {
  public:
-  explicit AtomicJoiner(Lowering& lowering) : lowering_(lowering), uniformity_(lowering.kernel) {
-    definitions_[lowering.kernel.thread] = warp_ * kWarp + lane_;
+  AtomicJoiner(Lowering& lowering, int width) : lowering_(lowering), width_(width), uniformity_(lowering.kernel) {
+    definitions_[lowering.kernel.thread] = warp_ * width_ + lane_;
   }
 
   Block run() {
     Facts facts = lowering_.facts();
-    facts.bind_range(warp_, integer(0), integer(lowering_.kernel.threads / kWarp));
-    facts.bind_range(lane_, integer(0), integer(kWarp));
+    facts.bind_range(warp_, integer(0), integer(lowering_.kernel.threads / width_));
+    facts.bind_range(lane_, integer(0), integer(width_));
     return rewrite_with_facts(lowering_.kernel.body, facts, [&](const Stmt& stmt, const Facts& here) {
       constexpr uint32_t kLargestIndex = 64;
       if (const auto* let = as<Let>(stmt)) {
@@ -50,14 +50,14 @@ class AtomicJoiner {
     const DType dtype = atomic.value->dtype;
     Var total = make_var("total", dtype);
     Block result{make_stmt(Let{total, select(mask_of(atomic.place), atomic.value, combiner.identity(dtype))}, span)};
-    for (int64_t mask = 1; mask < kWarp; mask *= 2) {
+    for (int64_t mask = 1; mask < width_; mask *= 2) {
       const Var other = make_var("other", dtype);
       result.push_back(make_stmt(Instruction{Opcode::ShuffleXor, {total, integer(mask)}, other}, span));
       const Expr sum = combiner.join(total, other);
       total = make_var("total", dtype);
       result.push_back(make_stmt(Let{total, sum}, span));
     }
-    const Expr is_first = eq(lowering_.kernel.thread % kWarp, 0);
+    const Expr is_first = eq(lowering_.kernel.thread % width_, 0);
     atomic.place = place(atomic.place->buffer, indices_of(atomic.place), both(is_first, mask_of(atomic.place)));
     atomic.value = total;
     result.push_back(make_stmt(atomic, span));
@@ -65,6 +65,8 @@ class AtomicJoiner {
   }
 
   Lowering& lowering_;
+  /// The lanes that join their values.
+  int width_;
   Uniformity uniformity_;
   Var warp_ = make_var("warp");
   Var lane_ = make_var("lane");
@@ -75,7 +77,8 @@ class AtomicJoiner {
 }  // namespace
 
 void join_atomics(Lowering& lowering) {
-  if (lowering.kernel.threads % kWarp == 0) lowering.kernel.body = AtomicJoiner(lowering).run();
+  const int width = lowering.device.shuffle_width(lowering.kernel.threads);
+  if (width > 1) lowering.kernel.body = AtomicJoiner(lowering, width).run();
 }
 
 }  // namespace tw::gpu

@@ -91,6 +91,7 @@ Kernel lower_sized(Lowering laid_out) {
   const Device& device = laid_out.device;
   Context& context = laid_out.context;
   run(kLayoutPasses, laid_out);
+  check_wide_warps(laid_out);
   const size_t notes = context.notes.size();
   int64_t spare = device.shared_bytes - arrange_shared(laid_out).bytes;
   while (true) {

@@ -10,6 +10,8 @@
 namespace tw::gpu {
 namespace {
 
+constexpr int64_t kMostUnrolledParts = 32;
+
 /// A part `(thread / weight) % extent` of the thread's number that moves along the reduced axis.
 struct ThreadDigit {
   int64_t weight = 1;
@@ -26,11 +28,11 @@ class ReductionLowering {
         result_(crew.layout_of(reduce_.destination.buffer)),
         totals_(crew.registers_of(reduce_.destination.buffer)) {
     if (crew.lowering.plan.partial_sums.contains(reduce_.destination.buffer)) return;
+    const int64_t width = crew.lowering.device.shuffle_width(crew.size);
     int64_t weight = 1;
     for (const Digit& digit : source_.threads) {
       if (digit.axis == reduce_.axis) {
-        const bool in_warp = crew.size % kWarp == 0 && kWarp % weight == 0;
-        const int64_t lanes = in_warp ? std::gcd(digit.extent, kWarp / weight) : 1;
+        const int64_t lanes = width % weight == 0 ? std::gcd(digit.extent, width / weight) : 1;
         for (int64_t bit = 1; bit < lanes; bit *= 2) lane_masks_.push_back(bit * weight);
         if (digit.extent > lanes) distant_.push_back({weight * lanes, digit.extent / lanes});
       }
@@ -101,8 +103,9 @@ class ReductionLowering {
     });
     const Stmt gather = for_each_total([&](const Var& reg, const Expr& total) {
       const auto one = [&](const Var& which) { return Block{join(total, load(partial(reg, which, boolean(true))))}; };
-      return Block{reset(total),
-                   repeat("part", parts, parts <= kWarp ? LoopKind::Unrolled : LoopKind::Serial, one, span_)};
+      return Block{
+          reset(total),
+          repeat("part", parts, parts <= kMostUnrolledParts ? LoopKind::Unrolled : LoopKind::Serial, one, span_)};
     });
     return {allocate(partials), publish, gather};
   }

@@ -24,6 +24,9 @@ void sink_allocations(Lowering& lowering);
 /// Sets the thread count, unless the program observes it.
 void plan_threads(Lowering& lowering);
 
+/// On a GPU whose warps are wider than the language's checks assume, refuses barriers that would split one.
+void check_wide_warps(const Lowering& lowering);
+
 /// Ensures: each product sums into a whole fragment of 32-bit or wider elements, which is not one of its operands.
 void isolate_accumulators(Lowering& lowering);
 

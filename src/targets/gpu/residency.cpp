@@ -59,7 +59,7 @@ void plan_residency(Lowering& lowering) {
   const Plan& plan = lowering.plan;
   Kernel& kernel = lowering.kernel;
   if (!plan.products.empty()) return;
-  const int64_t threads = ceil_div(kernel.threads, kWarp) * kWarp;
+  const int64_t threads = round_up(kernel.threads, lowering.device.warp_size);
   // The assembler also keeps about a quarter as many loaded values in flight.
   const int64_t held = round_up(plan.registers + plan.registers / 4, 8);
   const int64_t registers = std::max(held + kWorkingRegisters, kFewestRegisters);

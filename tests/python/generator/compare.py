@@ -16,6 +16,7 @@ REFERENCE = {"kind": "sim", "lowered": False}
 TARGETS = {
     "sim": {"kind": "sim", "arch": "sm_90a"},
     "sim80": {"kind": "sim", "arch": "sm_80"},
+    "sim942": {"kind": "sim", "arch": "gfx942"},
     "cpu": {"kind": "cpu"},
     "cuda": {"kind": "cuda"},
     "cuda80": {"kind": "cuda", "arch": "sm_80"},
