@@ -59,8 +59,9 @@ target_include_directories(tilewright_runtime SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR
 tilewright_sources(llvm_sources src/targets/llvm/module)
 tilewright_sources(deploy_sources src/deploy)
 tilewright_sources(worker_sources src/worker)
+tilewright_sources(emulated_sources src/emulated)
 tilewright_sources(compiler_sources src)
-list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources} ${deploy_sources} ${worker_sources})
+list(REMOVE_ITEM compiler_sources ${runtime_sources} ${llvm_sources} ${deploy_sources} ${worker_sources} ${emulated_sources})
 add_library(tilewright SHARED ${compiler_sources})
 target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers ${BLAKE2_ARCHIVE})
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL)
@@ -74,6 +75,7 @@ set_target_properties(tilewright-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CM
 install(TARGETS tilewright-worker RUNTIME DESTINATION tilewright)
 
 include(cmake/deploy.cmake)
+include(cmake/aarch64.cmake)
 include(cmake/llvm.cmake)
 if(TILEWRIGHT_PYTHON)
   include(cmake/python.cmake)

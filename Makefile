@@ -9,21 +9,31 @@ BIN := $(abspath $(VENV))/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev libb2-dev \
 	llvm-19-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-22
+# An AArch64 machine runs its own code.
+CROSS_PACKAGES := $(if $(filter aarch64,$(shell uname -m)),,g++-aarch64-linux-gnu qemu-user)
 CPP_FILES = $(shell find include src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 
 # The wheel is built with the same compiler, so that it finds its objects in the cache.
 export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 
-.PHONY: build demo test memcheck lint format bench wheel clean build-packages lint-packages gpu-packages
+.PHONY: build aarch64 demo test memcheck lint format bench wheel clean build-packages lint-packages gpu-packages
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core
 
+# CMake looks for the cross compiler again, now that it is there.
+aarch64: build
+ifneq ($(CROSS_PACKAGES),)
+	@scripts/install-packages $(CROSS_PACKAGES)
+	cmake $(BUILD)
+	cmake --build $(BUILD) --parallel $(JOBS) --target tilewright_aarch64
+endif
+
 demo: build gpu-packages
 	$(BIN)/python examples/gemm.py
 
-test: build gpu-packages
+test: build aarch64 gpu-packages
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest $(PYTEST_FLAGS)
@@ -60,7 +70,7 @@ wheel: $(VENV)/installed
 	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
 
 clean:
-	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker _core.pyi include cmake/*Version.cmake)
+	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker _core.pyi aarch64 include cmake/*Version.cmake)
 
 $(BUILD)/build.ninja: | $(VENV)/installed
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python

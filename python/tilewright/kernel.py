@@ -62,6 +62,10 @@ class PassDump(NamedTuple):
     text: str
 
 
+def _attribute(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
 def resolve_target(target: TargetLike | None = None) -> _core.Target:
     """The target that a string or a dict names; by default, that of the environment, or else "auto"."""
     if target is None:
@@ -71,7 +75,7 @@ def resolve_target(target: TargetLike | None = None) -> _core.Target:
     if isinstance(target, str):
         return _core.Target(target)
     if isinstance(target, Mapping):
-        return _core.Target({str(key): str(value) for key, value in target.items()})
+        return _core.Target({str(key): _attribute(value) for key, value in target.items()})
     raise TypeError(f"target must be a string or a dict, but is {target!r}")
 
 
@@ -175,9 +179,9 @@ class JITKernel(_core.Kernel):
         """Writes a library that needs no Python, and its C header, and returns their paths.
 
         "DIR/libNAME.so" and "DIR/NAME" both give DIR/libNAME.so and DIR/NAME.h. The C functions' names start with
-        `name`, by default NAME. `compiler` links the library; by default it is $CC, or else cc.
+        `name`, by default NAME. `compiler` links the library; by default it is $CC, or else cc or a cross gcc.
         """
-        command = [os.fspath(compiler)] if compiler else shlex.split(os.environ.get("CC") or "cc")
+        command = [os.fspath(compiler)] if compiler else shlex.split(os.environ.get("CC", ""))
         library, header = self._export(path, name or "", command)
         return library, header
 

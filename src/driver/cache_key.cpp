@@ -104,7 +104,7 @@ class Canonicalizer {
 CanonicalForm canonical_form(const Function& function, const Target& target, const Settings& settings) {
   Canonicalizer out;
   out.add_all(function, target, settings.options);
-  if (target.kind == Target::Kind::Cpu) out.add(llvm::Machine::host(target.architecture));
+  if (target.kind == Target::Kind::Cpu) out.add(llvm::Machine::named(target.architecture));
   if (target.kind == Target::Kind::Cuda) {
     static const std::string nvrtc_build = store::build_id_of(cuda::nvrtc_path(settings.cuda_toolkits));
     out.add_all(nvrtc_build, settings.cuda_flags);

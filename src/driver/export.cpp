@@ -1,14 +1,11 @@
 #include "driver/export.h"
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdlib>
 
 #include "driver/c_interface.h"
 #include "driver/cached_variant.h"
+#include "driver/foreign_code.h"
+#include "driver/tools.h"
 #include "store/build_id.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -20,56 +17,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::error_code reported_by_mkdtemp;
-    std::string pattern = fs::absolute(fs::temp_directory_path(reported_by_mkdtemp) / "tilewright-XXXXXX");
-    if (mkdtemp(pattern.data()) == nullptr) {
-      throw StorageError(fmt::format("cannot make '{}': {}", pattern, std::generic_category().message(errno)));
-    }
-    path_ = pattern;
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  std::string operator/(const std::string& name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
-
-/// There is no shell, so each word reaches the compiler as it is.
-void run_compiler(std::vector<std::string> command, const std::string& log_path) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-
-  const File log(log_path, O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, log.descriptor(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, log.descriptor(), STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    throw StorageError(fmt::format("exporting needs a C compiler, but '{}' cannot be run: {}; install gcc, or set CC",
-                                   command[0], std::generic_category().message(error)));
-  }
-  int status = 0;
-  TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-  if (status != 0) throw StorageError(fmt::format("'{}' could not link the library:\n{}", command[0], log.read_all()));
-}
-
 std::string link_library(const CInterface& interface, const std::string& header, const std::string& file_name,
-                         std::vector<std::string> command) {
-  if (command.empty()) refuse({}, "the C compiler's command is empty");
+                         std::vector<std::string> command, bool is_foreign) {
+  if (command.empty()) command = {is_foreign ? kCrossCompiler : "cc"};
+  const std::string runtime = "libtilewright_deploy.a";
+  const std::string archive = is_foreign ? cross_built(runtime) : store::library_folder() + "/" + runtime;
   const TemporaryFolder work;
   const auto add_input = [&](const std::string& name, std::string_view bytes) {
     command.push_back(work / name);
@@ -86,9 +38,8 @@ std::string link_library(const CInterface& interface, const std::string& header,
                  {"-Xlinker", "--version-script=" + work / "exports", "-Xlinker", "-soname=" + file_name});
   // It is never unloaded, since its threads never end.
   command.insert(command.end(), {"-shared", "-fPIC", "-s", "-Wl,--gc-sections,-z,defs,-z,nodelete,-z,noexecstack"});
-  command.insert(command.end(), {store::library_folder() + "/libtilewright_deploy.a", "-l:libstdc++.so.6", "-lm",
-                                 "-ldl", "-pthread", "-o", work / "library.so"});
-  run_compiler(std::move(command), work / "log");
+  command.insert(command.end(), {archive, "-l:libstdc++.so.6", "-lm", "-ldl", "-pthread", "-o", work / "library.so"});
+  run_linker(command, work);
   return File(work / "library.so", O_RDONLY).read_all();
 }
 
@@ -132,8 +83,13 @@ ExportedFiles export_library(const Function& function, Target target, const Sett
   if (target.kind == Target::Kind::Simulator) {
     refuse({}, R"(a simulated kernel cannot be exported; compile it with target="cpu" or "cuda")");
   }
-  // A level is something that the library can check for, and that its user can look up.
-  if (target.kind == Target::Kind::Cpu) target.architecture = llvm::Machine::host(target.architecture).level();
+  bool is_foreign = false;
+  if (target.kind == Target::Kind::Cpu) {
+    const llvm::Machine machine = llvm::Machine::named(target.architecture);
+    is_foreign = machine.is_foreign();
+    // A level is something that the library can check for, and that its user can look up. Arm has none to fall back on.
+    if (!target.architecture.starts_with("aarch64")) target.architecture = machine.level();
+  }
 
   ExportedFiles files = files_for(request.path);
   constexpr runtime::Conditions kAny{.aligned = false, .disjoint = false, .ragged_symbols = ~uint64_t{0}};
@@ -144,7 +100,8 @@ ExportedFiles export_library(const Function& function, Target target, const Sett
   };
   const std::string header = File(store::library_folder() + "/include/tilewright/kernel_abi.h", O_RDONLY).read_all() +
                              c_declarations(interface);
-  write_file(files.library, link_library(interface, header, files.library.filename(), request.compiler), 0777);
+  write_file(files.library, link_library(interface, header, files.library.filename(), request.compiler, is_foreign),
+             0777);
   write_file(files.header, header);
   return files;
 }

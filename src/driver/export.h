@@ -12,8 +12,8 @@ struct ExportRequest {
   std::filesystem::path path;
   /// What the C functions' names start with. If empty, it is made from NAME.
   std::string name;
-  /// The command of a C compiler, which links the library.
-  std::vector<std::string> compiler = {"cc"};
+  /// The command of a C compiler, which links the library. If empty, it is the usual one for the target.
+  std::vector<std::string> compiler;
   /// The scalar parameters that are addresses.
   std::vector<size_t> pointers;
 };

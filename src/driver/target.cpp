@@ -6,6 +6,7 @@
 
 #include "runtime/cuda_device.h"
 #include "support/error.h"
+#include "targets/llvm/machine.h"
 
 namespace tw::driver {
 namespace {
@@ -70,10 +71,20 @@ Target simulator(Attributes& attributes) {
   return target;
 }
 
+Target cpu_target(Attributes& attributes) {
+  const auto architecture = take(attributes, "arch");
+  const auto triple = take(attributes, "mtriple");
+  const auto cpu = take(attributes, "mcpu");
+  const auto features = take(attributes, "mattr");
+  if (!triple && !cpu && !features) return {Target::Kind::Cpu, architecture.value_or("")};
+  if (architecture) refuse({}, "a CPU target takes either 'arch', or 'mtriple', 'mcpu' and 'mattr', but not both");
+  return {Target::Kind::Cpu, llvm::arch_of_options(triple.value_or(""), cpu.value_or(""), features.value_or(""))};
+}
+
 /// Removes the attributes that it reads.
 Target make_target(const std::string& kind, Attributes& attributes) {
   if (kind == "auto") return runtime::has_cuda_device() ? current_gpu() : Target{};
-  if (kind == "cpu" || kind == "llvm" || kind == "c") return {Target::Kind::Cpu, take(attributes, "arch").value_or("")};
+  if (kind == "cpu" || kind == "llvm" || kind == "c") return cpu_target(attributes);
   if (kind == "sim") return simulator(attributes);
   if (kind != "cuda") refuse({}, "there is no target '{}'; use auto, cuda, cpu or sim", kind);
   const auto architecture = take(attributes, "arch");

@@ -5,6 +5,7 @@
 
 #include "analysis/check.h"
 #include "analysis/effects.h"
+#include "driver/foreign_code.h"
 #include "ir/printer.h"
 #include "ir/walk.h"
 #include "runtime/cuda_launcher.h"
@@ -141,6 +142,7 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
 std::unique_ptr<runtime::Executable> load_code(const Variant& variant, const Target& target) {
   if (target.kind == Target::Kind::Cuda)
     return runtime::load_cuda_code({variant.plan, variant.code, target.architecture});
+  if (auto foreign = load_if_foreign(variant, target)) return foreign;
   cpu::Loaded loaded = cpu::load(variant.code, variant.host_symbols);
   return runtime::load_host_code(variant.plan, std::move(loaded.kernels), std::move(loaded.code));
 }

@@ -255,6 +255,11 @@ uint64_t Call::end_of(size_t parameter) const {
   return slots_[parameter] + (last + 1) * bytes(signature_.parameters[parameter].dtype);
 }
 
+std::span<char> Call::memory_of(size_t parameter) const {
+  if (!arrays_[parameter].given || arrays_[parameter].empty || !signature_.parameters[parameter].touched) return {};
+  return {reinterpret_cast<char*>(slots_[parameter]), end_of(parameter) - slots_[parameter]};
+}
+
 Conditions Call::conditions() const {
   Conditions conditions;
   const auto& specs = signature_.parameters;

@@ -29,6 +29,8 @@ class Call {
   /// The shape of the array of `storage_type` that holds this tensor.
   std::span<int64_t> output_shape(size_t parameter);
   void finish();
+  /// In place of all the above, for a call that another process has finished.
+  void restore_slot(size_t slot, uint64_t value) { slots_[slot] = value; }
 
   [[nodiscard]] const Signature& signature() const { return signature_; }
   /// Where the tensors are; nothing until one is given.
@@ -38,6 +40,8 @@ class Call {
   [[nodiscard]] std::span<const uint64_t> slots() const { return slots_; }
   [[nodiscard]] std::span<const uint64_t> parameters() const { return slots().first(arrays_.size()); }
   [[nodiscard]] std::span<const uint64_t> symbols() const { return slots().subspan(arrays_.size()); }
+  /// From a tensor's first byte to its last. Empty for a scalar, and for a tensor that the kernel does not touch.
+  [[nodiscard]] std::span<char> memory_of(size_t parameter) const;
 
   /// Memory that lasts as long as the call.
   std::pmr::memory_resource* arena() { return &arena_; }

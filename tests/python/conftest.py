@@ -12,6 +12,7 @@ import tilewright as tw
 import tilewright.language as T
 
 os.environ.setdefault("TILEWRIGHT_VERIFY", "1")
+os.environ.setdefault("TILEWRIGHT_EMULATOR", "qemu-aarch64 -L /usr/aarch64-linux-gnu")
 
 
 def pytest_configure(config):

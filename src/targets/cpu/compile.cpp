@@ -8,7 +8,7 @@
 namespace tw::cpu {
 
 Compiled compile(const Function& function, Context& context, const std::string& arch) {
-  const llvm::Machine machine = llvm::Machine::host(arch);
+  const llvm::Machine machine = llvm::Machine::named(arch);
   context.note(function.span, "target",
                fmt::format("{}, with {} vector registers of {} bytes", machine.cpu, machine.vector_registers(),
                            machine.vector_bytes()));

@@ -20,7 +20,7 @@ struct Compiled {
 };
 
 /// Takes a function at `Level::Tile` to machine code.
-/// `arch` limits the instruction set to a level such as "x86-64-v3"; if empty, all that the host has is used.
+/// `arch` names the processor, as for `llvm::Machine::named`.
 [[nodiscard]] Compiled compile(const Function& function, Context& context, const std::string& arch = {});
 
 struct Loaded {

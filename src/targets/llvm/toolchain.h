@@ -21,6 +21,8 @@ class Toolchain {
   virtual ~Toolchain() = default;
 
   [[nodiscard]] virtual Machine host() const = 0;
+  /// Lists all that the processor's name and the given features imply. A name that LLVM lacks is a `CompileError`.
+  [[nodiscard]] virtual Machine with_implied_features(const Machine& machine) const = 0;
   /// Optimises LLVM IR and gives an object file. LLVM's complaints become an `InternalError`.
   [[nodiscard]] virtual std::string compile(const std::string& source, const Machine& machine) const = 0;
   /// Links an object file into this process, and looks up `symbols`.

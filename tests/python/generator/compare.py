@@ -18,6 +18,10 @@ TARGETS = {
     "sim80": {"kind": "sim", "arch": "sm_80"},
     "sim942": {"kind": "sim", "arch": "gfx942"},
     "cpu": {"kind": "cpu"},
+    "sse2": {"kind": "cpu", "arch": "x86-64"},
+    "avx2": {"kind": "cpu", "arch": "x86-64-v3"},
+    # Another machine needs TILEWRIGHT_EMULATOR.
+    "aarch64": {"kind": "cpu", "arch": "aarch64"},
     "cuda": {"kind": "cuda"},
     "cuda80": {"kind": "cuda", "arch": "sm_80"},
     # Compiled as far as machine code, and not run.

@@ -1,4 +1,4 @@
-// The only file that includes LLVM. It keeps to the C interface, which is stable across versions and quick to compile.
+// This keeps to LLVM's C interface, which is stable across versions and quick to compile.
 
 #include "targets/llvm/toolchain.h"
 
@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "support/error.h"
+#include "targets/llvm/module/features.h"
 
 namespace tw::llvm {
 namespace {
@@ -107,6 +108,10 @@ class LinkedToolchain final : public Toolchain {
 
   [[nodiscard]] Machine host() const override {
     return {take(LLVMGetDefaultTargetTriple()), take(LLVMGetHostCPUName()), take(LLVMGetHostCPUFeatures())};
+  }
+
+  [[nodiscard]] Machine with_implied_features(const Machine& machine) const override {
+    return {machine.triple, machine.cpu, implied_features(machine)};
   }
 
   [[nodiscard]] std::string compile(const std::string& source, const Machine& machine) const override {
