@@ -6,5 +6,6 @@ def pytest_addoption(parser):
         "--target",
         action="append",
         help="cpu, sim, reference (the simulator on unlowered IR) or cuda, with an optional architecture as in "
-        "sim:sm_80; may be repeated (default: cpu and sim)",
+        "sim:sm_80, sim:gfx942 or cpu:aarch64; x86 stands for the levels below AVX-512; may be repeated "
+        "(default: cpu and sim, and a sample on other architectures)",
     )

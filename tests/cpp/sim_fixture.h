@@ -92,7 +92,7 @@ class Bench {
     addresses.reserve(data_.size());
     for (auto& data : data_) addresses.push_back(std::bit_cast<uint64_t>(data.data()));
     try {
-      simulate(function, level, addresses, {}, hooks);
+      simulate(function, level, addresses, {}, hooks, warp_size);
     } catch (const SimulationError& error) {
       return error.what();
     }
@@ -117,6 +117,7 @@ class Bench {
   const Var block = make_var("block");
   Kernel kernel;
   Hooks hooks;
+  int warp_size = 32;
 
  private:
   Function function_;

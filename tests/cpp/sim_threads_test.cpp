@@ -122,6 +122,24 @@ TEST_F(Threads, ShufflesNeedTheWholeWarp) {
   EXPECT_TRUE(mentions(bench.run({when(lt(thread, 16), swap), barrier}), {"deadlock", "other lanes of their warp"}));
 }
 
+TEST_F(Threads, AWarpMayHave64Lanes) {
+  bench.warp_size = 64;
+  const Var other = make_var("other");
+  const auto exchange = [&](Opcode opcode, int selector) {
+    return Block{instruction(opcode, {thread, integer(selector)}, other), line(Store{at(out, thread), other})};
+  };
+  ASSERT_EQ(bench.run(exchange(Opcode::ShuffleXor, 35)), "");
+  EXPECT_EQ(bench.values(out), tabulate(kThreads, [](int64_t i) { return i ^ 35; }));
+  ASSERT_EQ(bench.run(exchange(Opcode::Shuffle, 40)), "");
+  EXPECT_EQ(bench.values(out), tabulate(kThreads, [](int64_t) { return 40; }));
+
+  EXPECT_TRUE(mentions(bench.run({when(lt(thread, 32), exchange(Opcode::ShuffleXor, 1)), barrier}),
+                       {"deadlock", "threads 0-31", "other lanes of their warp"}));
+  EXPECT_TRUE(mentions(bench.run({fill, exchange(Opcode::ShuffleXor, 1)[0], reverse}), {"race", "'tile'"}));
+  EXPECT_TRUE(mentions(bench.run({line(Barrier{integer(1), integer(32)})}), {"bad barrier", "multiples of 64"}));
+  EXPECT_TRUE(mentions(bench.run({instruction(Opcode::CpAsyncCommit)}), {"bad instruction"}));
+}
+
 TEST_F(Threads, UndefinedValuesMayMoveButNotMatter) {
   const Buffer padding = bench.local("padding", DType::I32, 1);
   const Expr junk = get(padding, 0) + 1;

@@ -3,6 +3,7 @@
 import os
 import runpy
 import tempfile
+import zlib
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
 import numpy as np
@@ -10,9 +11,14 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from machines import parse_target, skip_unless_runnable
 
 os.environ.setdefault("TILEWRIGHT_VERIFY", "1")
 os.environ.setdefault("TILEWRIGHT_EMULATOR", "qemu-aarch64 -L /usr/aarch64-linux-gnu")
+
+GROUPS = {"x86": ["cpu:x86-64", "cpu:x86-64-v2", "cpu:x86-64-v3"]}
+# Without --target, one test in so many also runs on each of these.
+SAMPLED = {"sim:gfx942": 20, "cpu:aarch64": 30, **dict.fromkeys(GROUPS["x86"], 30)}
 
 
 def pytest_configure(config):
@@ -26,14 +32,27 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
-        names = metafunc.config.getoption("target") or ["cpu", "sim"]
-        metafunc.parametrize("target", [parse_target(name) for name in names], ids=names)
+        chosen = metafunc.config.getoption("target") or ["cpu", "sim", *SAMPLED]
+        names = [name for choice in chosen for name in GROUPS.get(choice, [choice])]
+        metafunc.parametrize("target", names, ids=names, indirect=True)
 
 
-def parse_target(name):
-    kind, _, arch = name.partition(":")
-    target = {"kind": "sim", "lowered": False} if kind == "reference" else {"kind": kind}
-    return target | {"arch": arch} if arch else target
+def pytest_collection_modifyitems(config, items):
+    """A test's name decides whether it is in a sample, so that new tests move no others in or out."""
+
+    def is_kept(item):
+        name = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+        return not isinstance(name, str) or zlib.crc32(item.name.encode()) % SAMPLED.get(name, 1) == 0
+
+    if not config.getoption("target"):
+        items[:] = filter(is_kept, items)
+
+
+@pytest.fixture
+def target(request):
+    if request.param in SAMPLED and not request.config.getoption("target"):
+        skip_unless_runnable(request.param)
+    return parse_target(request.param)
 
 
 class Mirror:

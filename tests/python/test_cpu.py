@@ -3,7 +3,6 @@
 import ctypes
 import math
 import mmap
-import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -13,23 +12,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
+from machines import skip_unless_runnable
 
 
 @pytest.fixture(params=["native", "x86-64", "x86-64-v3"])
 def build(request):
     """Compiles for one instruction set."""
-    if request.param != "native" and platform.machine() != "x86_64":
-        pytest.skip("not an x86-64 machine")
-
-    def compile_for_arch(func, out_idx=None):
-        try:
-            return tw.compile(func, out_idx, target={"kind": "cpu", "arch": request.param})
-        except tw.DeviceError as error:
-            if "this CPU cannot run" not in str(error):
-                raise
-            pytest.skip(str(error))
-
-    return compile_for_arch
+    skip_unless_runnable(f"cpu:{request.param}")
+    return lambda func, out_idx=None: tw.compile(func, out_idx, target={"kind": "cpu", "arch": request.param})
 
 
 def cpu(func, out_idx=None):
@@ -322,8 +312,8 @@ def test_extern_calls_reach_only_c_mathematics():
 
 
 def test_unknown_arch_lists_the_known_ones():
-    with pytest.raises(tw.CompileError, match=r"unknown CPU arch 'pentium'.*x86-64-v3"):
-        tw.compile(calling("expf"), target={"kind": "cpu", "arch": "pentium"})
+    with pytest.raises(tw.CompileError, match=r"unknown CPU arch 'abacus'.*x86-64-v3"):
+        tw.compile(calling("expf"), target={"kind": "cpu", "arch": "abacus"})
 
 
 def test_source_is_llvm_ir_and_threads_may_compile_at_once():

@@ -17,6 +17,7 @@ from tilewright.__main__ import main
 
 OUTSIDE = Path(__file__).parent.parent / "outside"
 OK, ARGUMENT_ERROR, DEVICE_ERROR = range(3)
+LOADERS = ("ld-linux-x86-64", "ld-linux-aarch64")
 FLOAT32, FLOAT64 = 0x12002, 0x14002
 
 
@@ -126,7 +127,7 @@ def test_a_malformed_tensor_is_refused(exported, changes, complaint):
 def test_a_library_needs_and_shows_nothing_of_ours(exported):
     dynamic = output_of("readelf", "--dynamic", exported[1])
     needed = set(re.findall(r"NEEDED.*\[(.*?)\.so", dynamic))
-    assert needed <= {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s", "ld-linux-x86-64"}
+    assert needed <= {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s", *LOADERS}
     assert "TEXTREL" not in dynamic
     assert output_of("nm", "-Dj", "--defined-only", exported[1]).split() == ["reverse_error", "reverse_launch"]
 
