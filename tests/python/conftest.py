@@ -17,8 +17,9 @@ os.environ.setdefault("TILEWRIGHT_VERIFY", "1")
 os.environ.setdefault("TILEWRIGHT_EMULATOR", "qemu-aarch64 -L /usr/aarch64-linux-gnu")
 
 GROUPS = {"x86": ["cpu:x86-64", "cpu:x86-64-v2", "cpu:x86-64-v3"]}
-# Without --target, one test in so many also runs on each of these.
-SAMPLED = {"sim:gfx942": 20, "cpu:aarch64": 30, **dict.fromkeys(GROUPS["x86"], 30)}
+# Without --target, one in so many of the language's tests also runs on each of these.
+SAMPLED = {"sim:gfx942": 20, "cpu:aarch64": 10, **dict.fromkeys(GROUPS["x86"], 8)}
+LANGUAGE = "control conversions copies gemm generated hard_cases reductions scalar_ops scalars threads".split()
 
 
 def pytest_configure(config):
@@ -32,7 +33,8 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
-        chosen = metafunc.config.getoption("target") or ["cpu", "sim", *SAMPLED]
+        is_language = metafunc.definition.path.stem.removeprefix("test_") in LANGUAGE
+        chosen = metafunc.config.getoption("target") or ["cpu", "sim", *(SAMPLED if is_language else ())]
         names = [name for choice in chosen for name in GROUPS.get(choice, [choice])]
         metafunc.parametrize("target", names, ids=names, indirect=True)
 
