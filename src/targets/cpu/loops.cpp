@@ -32,6 +32,12 @@ Block nest(const std::vector<Var>& vars, const std::vector<Expr>& extents, Block
   return body;
 }
 
+int64_t count_nodes(const Block& body) {
+  int64_t nodes = 0;
+  visit(body, [&](const Stmt& stmt) { for_each_expr(stmt, [&](const Expr& expr) { nodes += expr->size; }); });
+  return nodes;
+}
+
 Block move_to_shared(const Block& block, const BufferSet& buffers, const Expr& index, int64_t copies) {
   if (buffers.empty()) return block;
   std::map<Buffer, Buffer, ByCreation> moved;

@@ -1,6 +1,7 @@
 #include "targets/cpu/passes.h"
 #include "transform/expand_tiles.h"
 #include "transform/flatten.h"
+#include "transform/hoist_masks.h"
 #include "transform/simplify.h"
 
 namespace tw::cpu {
@@ -23,6 +24,8 @@ constexpr Pass kPasses[] = {
     {"loop-over-threads", loop_over_threads, Level::Tile},
     // As copies, a pipelined loop's loads can be prefetched.
     {"recognize-copies", shared<recognize_copies>, Level::Tile},
+    {"hoist-masks", shared<hoist_masks>, Level::Tile},
+    {"fuse-loops", fuse_loops, Level::Mixed},
     {"lower-tiles", lower_tiles, Level::Mixed},
     {"simplify-loops", shared<simplify>, Level::Mixed},
     {"split-interior", split_interior, Level::Mixed},

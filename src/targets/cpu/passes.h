@@ -22,6 +22,10 @@ struct Job {
 /// is left. What differed between threads runs in parallel loops over them.
 [[nodiscard]] Kernel loop_over_threads(const Kernel& kernel, const Job& job);
 
+/// Fuses neighbouring parallel loops, copies, fills and reductions, element by element or else by strips of rows, and
+/// drops or shrinks the tiles between them. Ensures: reductions along rows have become vector code.
+[[nodiscard]] Kernel fuse_loops(const Kernel& kernel, const Job& job);
+
 /// Ensures: no tile operation or fragment is left. Products have become micro-kernels, and the rest parallel loops.
 [[nodiscard]] Kernel lower_tiles(const Kernel& kernel, const Job& job);
 

@@ -50,7 +50,6 @@ Block lower_block(const Block& block, const Facts& outer, Lookaheads& plans, con
       fast = lower_gemm(stmt, plans[stmt.get()], job);
       plans.erase(stmt.get());
     }
-    if (as<Reduce>(stmt) != nullptr) fast = lower_row_reduction(stmt, job);
     return fast ? *fast : expand_tile_operation(job.function, stmt, facts);
   });
 }

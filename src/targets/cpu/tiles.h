@@ -23,9 +23,6 @@ std::optional<Block> lower_gemm(const Stmt& stmt, const Lookahead& lookahead, co
 /// Converts and transposes a matrix into the top left corner of the two-dimensional `destination`.
 Block transpose(const Region& source, const Buffer& destination, const llvm::Machine& machine);
 
-/// A reduction along the contiguous axis: vectors of partial results, which are then folded in halves.
-std::optional<Block> lower_row_reduction(const Stmt& stmt, const Job& job);
-
 /// The place at a row and column of the region's last two dimensions.
 Expr matrix_place(const Region& region, const Expr& row, const Expr& column, const Expr& mask = {});
 

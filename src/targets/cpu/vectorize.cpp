@@ -14,6 +14,9 @@ namespace {
 /// A loop of up to this many vectors is unrolled if its body is short, so that the locals it indexes can be registers.
 constexpr int64_t kMostUnrolled = 8;
 constexpr int64_t kUnrolledNodes = 160;
+/// So many vectors in flight hide the latency of a running sum. A loop over accumulators that is no longer is always
+/// unrolled.
+constexpr int kIndependentVectors = 4;
 
 /// One way to run a parallel loop as vectors.
 struct Choice {
@@ -24,12 +27,6 @@ struct Choice {
   std::string obstacle;
 };
 
-int64_t count_nodes(const Block& body) {
-  int64_t nodes = 0;
-  visit(body, [&](const Stmt& stmt) { for_each_expr(stmt, [&](const Expr& expr) { nodes += expr->size; }); });
-  return nodes;
-}
-
 /// As many as fill a register with the widest type that is accessed or computed in floating point.
 int full_lanes(const Block& body, const llvm::Machine& machine) {
   int lanes = machine.vector_bytes() / 2;
@@ -38,6 +35,21 @@ int full_lanes(const Block& body, const llvm::Machine& machine) {
     if (is_float(expr->dtype) && expr->op > Op::Extern) lanes = std::min(lanes, machine.lanes(DType::F32));
   });
   return lanes;
+}
+
+bool updates_outer_local(const Block& body) {
+  BufferSet written = effects_of(body).writes;
+  visit(body, [&](const Stmt& stmt) {
+    if (const auto* allocation = as<Allocate>(stmt)) written.erase(allocation->buffer);
+  });
+  return std::any_of(written.begin(), written.end(),
+                     [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
+}
+
+/// A short serial loop in each iteration, such as a sum down a column, waits for its own last step unless it runs on
+/// several vectors at once.
+bool is_bound_by_latency(const Block& body) {
+  return count_nodes(body) <= kUnrolledNodes && any_of(body, [](const Stmt& stmt) { return as<For>(stmt) != nullptr; });
 }
 
 Choice choose(const Parallel& loop, const Facts& inside, const llvm::Machine& machine) {
@@ -56,20 +68,34 @@ Choice choose(const Parallel& loop, const Facts& inside, const llvm::Machine& ma
     const double cost = static_cast<double>(trial.contiguous + trial.scattered * lanes) / static_cast<double>(used);
     if (trial.obstacle.empty() && (best.lanes == 1 || cost < best.cost)) best = {axis, lanes, cost, ""};
     if (best.lanes == 1 && axis + 1 == loop.vars.size()) best.obstacle = trial.obstacle;
-    if (best.lanes == widest && trial.scattered == 0) break;
+    if (best.lanes != widest || trial.scattered != 0) continue;
+    const int64_t vectors =
+        std::min<int64_t>(as_int(loop.extents[best.axis]).value_or(0) / widest, kIndependentVectors);
+    if (best.axis == axis && vectors > 1 && is_bound_by_latency(loop.body)) {
+      best.lanes *= static_cast<int>(std::bit_floor(static_cast<uint64_t>(vectors)));
+    }
+    break;
   }
   return best;
 }
 
 /// Whole vectors, and then a masked one for what is left.
-Block vector_loop(const Block& body, const Var& var, const Expr& extent, int lanes, const Facts& inside) {
+Block vector_loop(const Block& body, const Var& var, const Expr& extent, int lanes, const Facts& inside,
+                  const Function& function) {
+  // A test that no iteration can change is made once.
+  if (const auto* branch = body.size() == 1 ? as<If>(body[0]) : nullptr;
+      branch != nullptr && branch->otherwise.empty() && as_int(extent).value_or(0) > 0 &&
+      !uses(branch->condition, var) && !depends(function, effects_of(branch->condition), effects_of(branch->then))) {
+    return when(branch->condition, vector_loop(branch->then, var, extent, lanes, inside, function));
+  }
   const auto at = [&](const Expr& first, const Expr& mask) {
     return widen(body, {var, first, lanes, mask}, inside).body;
   };
   const Expr vectors = extent / lanes;
   const int64_t known = as_int(vectors).value_or(INT32_MAX);
   Block result;
-  if (known <= kMostUnrolled && known * count_nodes(body) <= kUnrolledNodes) {
+  if ((known <= kMostUnrolled && known * count_nodes(body) <= kUnrolledNodes) ||
+      (known <= kIndependentVectors && updates_outer_local(body))) {
     for (int64_t i = 0; i < known; ++i) append(result, at(integer(i * lanes, var->dtype), boolean(true)));
   } else {
     result = repeat(var->name, vectors, [&](const Expr& i) { return at(i * lanes, boolean(true)); });
@@ -97,7 +123,7 @@ Block lower_loop(const Stmt& stmt, const Facts& facts, const Job& job) {
   const Choice choice = choose(loop, inside, job.machine);
   Block body = loop.body;
   if (choice.lanes > 1) {
-    body = vector_loop(loop.body, vars[choice.axis], extents[choice.axis], choice.lanes, inside);
+    body = vector_loop(loop.body, vars[choice.axis], extents[choice.axis], choice.lanes, inside, job.function);
     vars.erase(vars.begin() + static_cast<ptrdiff_t>(choice.axis));
     extents.erase(extents.begin() + static_cast<ptrdiff_t>(choice.axis));
   }

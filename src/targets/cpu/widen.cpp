@@ -109,7 +109,16 @@ class Widener {
     if (offset->lanes == 1) return place(buffer, {offset}, mask->lanes == 1 ? mask : Expr());
     ++(is_ramp(offset) && is_int(offset->args[1], 1) && bits(buffer->dtype) >= 8 ? result_.contiguous
                                                                                  : result_.scattered);
-    return place(buffer, {offset}, both(mask_, mask));
+    const bool whole = is_true(mask) && is_register(buffer, offset);
+    return place(buffer, {offset}, whole ? mask : both(mask_, mask));
+  }
+
+  /// A whole vector at a known position in a local can stay in a register, as long as no access to it is masked.
+  [[nodiscard]] bool is_register(const Buffer& buffer, const Expr& offset) const {
+    if (buffer->scope != Scope::Local || bits(buffer->dtype) < 8 || !is_ramp(offset) || !is_int(offset->args[1], 1))
+      return false;
+    const int64_t first = as_int(offset->args[0]).value_or(-1);
+    return first >= 0 && bytes(buffer->dtype, first + count_) <= tile_bytes(root(buffer));
   }
 
   Expr define(Block& out, const std::string& name, const Expr& value) {
@@ -156,8 +165,11 @@ class Widener {
       values_[let->var] = define(out, let->var->name, value);
     } else if (const auto* store = as<Store>(stmt)) {
       const Expr target = widen_place(store->place, true);
-      const Expr value = widen(store->value);
-      out.push_back(make_stmt(Store{target, broadcast(value, count_)}, stmt->span));
+      Expr value = broadcast(widen(store->value), count_);
+      if (!result_.obstacle.empty()) return;
+      if (is_true(mask_of(target)) && is_register(target->buffer, target->args[0]))
+        value = select(mask, value, load(target));
+      out.push_back(make_stmt(Store{target, value}, stmt->span));
     } else if (const auto* allocation = as<Allocate>(stmt)) {
       const Buffer& local = allocation->buffer;
       locals_[local] = make_tile(local->name, local->dtype, local->scope, {product(tile_shape(local)) * count_});
