@@ -14,6 +14,8 @@ from .timing import in_turn
 
 FAMILIES = [
     "products",
+    "attention",
+    "rows",
 ]
 
 

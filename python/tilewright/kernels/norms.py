@@ -73,6 +73,8 @@ class _WholeRows(NamedTuple):
     threads: int
     resident: int | None = None
     """How many blocks share a multiprocessor, where the compiler would choose fewer."""
+    keeps_terms: bool = False
+    """Whether there is room to keep a row's terms, where they are its values too."""
 
 
 class _LongRows(NamedTuple):
@@ -107,7 +109,7 @@ def _normalize(
 
     @T.macro
     def whole_rows(X: Any, Gain: Any, Bias: Any, epsilon: Any, Y: Any, blocking: _WholeRows) -> None:
-        rows, threads, _ = blocking
+        rows, threads, _, keeps_terms = blocking
         with T.Kernel(T.ceildiv(height, rows), threads=threads) as block:
             x = T.alloc_fragment((rows, width), dtype)
             terms = T.alloc_fragment((rows, width), "float32")
@@ -126,7 +128,10 @@ def _normalize(
             for i in T.Parallel(rows):
                 factor[i] = rule.factor(factor[i], width, epsilon)
             for i, j in T.Parallel(rows, width):
-                Y[block * rows + i, j] = result(x[i, j], centre[i], factor[i], *weights(Gain, Bias, j))
+                if keeps_terms and rule.term is rule.value:
+                    Y[block * rows + i, j] = terms[i, j] * factor[i]
+                else:
+                    Y[block * rows + i, j] = result(x[i, j], centre[i], factor[i], *weights(Gain, Bias, j))
 
     @T.macro
     def shifted_copies(Gain: Any, Bias: Any, vector: int) -> Any:
@@ -286,12 +291,12 @@ def _choose_blocking(
         kept = min(cdiv(vectors, threads), room // (16 * threads))
         return _LongRows(threads, vector, chunk, kept, resident * machine.processors, resident)
 
+    if not machine.gpu:  # A core's cache holds what a GPU's registers cannot, and short rows share their vectors.
+        return _WholeRows(min(next_power_of_2(cdiv(2048, width)), 16), 128, keeps_terms=True)
     if vectors <= 2560:
         threads = max(next_power_of_2(cdiv(vectors, 5)), 32)
         rows = max(128 // threads, 1)
         return _WholeRows(rows, rows * threads)
-    if not machine.gpu:  # A core's cache holds what a GPU's registers cannot.
-        return _WholeRows(1, 128) if width <= 1 << 17 else long_rows(16, 4, resident=1)
     if vectors <= 3072:
         return _WholeRows(1, 512, resident=2)
     if vectors <= 3712 and has_bias:

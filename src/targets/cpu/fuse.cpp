@@ -195,26 +195,27 @@ Run merge(const Run& run, const Job& job) {
 
 class Fuser {
  public:
-  Fuser(const Kernel& kernel, const Job& job) : job_(job), accesses_(count_accesses(kernel.body)) {
+  Fuser(const Kernel& kernel, const Job& job)
+      : job_(job), block_(kernel.block_vars[0]), accesses_(count_accesses(kernel.body)) {
     visit(kernel.body, [&](const Stmt& stmt) {
       if (const auto* gemm = as<Gemm>(stmt)) factors_.insert({root(gemm->a.buffer), root(gemm->b.buffer)});
     });
   }
 
-  Block fuse(const Block& block, Facts facts) {
+  Block fuse(const Block& block, Facts facts, bool outermost) {
     Block result;
     Run run;
     for (const Stmt& stmt : block) {
       if (std::optional<Sweep> sweep = loads_factor(stmt) ? std::nullopt : as_sweep(stmt, axes_, facts, job_)) {
         run.push_back(std::move(*sweep));
       } else {
-        append(result, lower(std::exchange(run, {})));
-        const auto inner = [&](const Block& body) { return fuse(body, facts.inside(stmt, body)); };
+        append(result, lower(std::exchange(run, {}), outermost));
+        const auto inner = [&](const Block& body) { return fuse(body, facts.inside(stmt, body), false); };
         result.push_back(as<Parallel>(stmt) != nullptr ? stmt : map_blocks(stmt, inner));
       }
       facts.step_over(stmt);
     }
-    append(result, lower(std::move(run)));
+    append(result, lower(std::move(run), outermost));
     return result;
   }
 
@@ -239,16 +240,18 @@ class Fuser {
     return temporaries;
   }
 
-  [[nodiscard]] Block lower(Run run) const {
+  [[nodiscard]] Block lower(Run run, bool outermost) const {
     const BufferSet temporaries = find_temporaries(run);
     forward_copies(run, temporaries, job_);
     remove_dead_stores(run, temporaries);
     run = merge(run, job_);
     remove_dead_stores(run, temporaries);
+    if (outermost) add_prefetches(run, block_);
     return lower_by_rows(run, temporaries, job_);
   }
 
   const Job& job_;
+  Var block_;
   Counts accesses_;
   BufferSet factors_;
   std::vector<Var> axes_;
@@ -258,7 +261,7 @@ class Fuser {
 
 Kernel fuse_loops(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  result.body = Fuser(kernel, job).fuse(kernel.body, Facts(job.function, kernel));
+  result.body = Fuser(kernel, job).fuse(kernel.body, Facts(job.function, kernel), true);
   return result;
 }
 

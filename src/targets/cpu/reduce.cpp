@@ -91,7 +91,9 @@ class ReducingSweep {
     }
     const auto chunk = [&](const Expr& first, int64_t count) {
       return in_parallel("lane", count, [&](const Expr& lane) {
-        Block body = substitute(sweep_.body, {{sweep_.vars.back(), first + lane}});
+        Block body = sweep_.body;
+        append(body, sweep_.prefetches);
+        body = substitute(body, {{sweep_.vars.back(), first + lane}});
         for (size_t r = 0; r < partials.size(); ++r) {
           const Expr own = place(partials[r], {lane});
           store_join(body, sweep_.reductions[r].combiner, own, load(own), sweep_.reductions[r].element);

@@ -20,6 +20,7 @@ const Var& add_axis(Sweep& sweep, int64_t extent, std::vector<Var>& axes) {
 
 Parallel loop_of(const Sweep& sweep) {
   Parallel loop{sweep.vars, {}, sweep.body};
+  append(loop.body, sweep.prefetches);
   for (const int64_t extent : sweep.extents) loop.extents.push_back(integer(extent));
   return loop;
 }
@@ -119,6 +120,7 @@ void Sweep::rewrite_exprs(const ExprRewriter& rewriter) {
   const Block before = code();
   body = tw::rewrite_exprs(body, rewriter);
   finish = tw::rewrite_exprs(finish, rewriter);
+  prefetches = tw::rewrite_exprs(prefetches, rewriter);
   if (code() != before) original = nullptr;
 }
 

@@ -26,6 +26,8 @@ struct Sweep {
   std::vector<Reduction> reductions;
   /// Stores the totals, once for each row.
   Block finish;
+  /// Run with the body, but are kept from the analyses, to which an address looks like a write.
+  Block prefetches;
   /// It only computes and stores, on consecutive elements along the last axis, so it is sure to run as vectors.
   bool streams = false;
   Span span;
@@ -45,6 +47,10 @@ std::optional<Sweep> as_sweep(const Stmt& stmt, std::vector<Var>& axes, const Fa
 
 /// Whether all that passes between the two stays among iterations that agree on the first `axes` axes.
 bool meet_only_along(const Sweep& first, const Sweep& second, size_t axes, const Job& job);
+
+/// A run that reads its rows, works on them and then writes them leaves memory idle in between. So its longest sweep
+/// after the first prefetches what the next block will read, and what this one will write.
+void add_prefetches(std::vector<Sweep>& run, const Var& block);
 
 Block lower_sweep(const Sweep& sweep, const Job& job);
 

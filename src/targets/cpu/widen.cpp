@@ -194,6 +194,10 @@ class Widener {
       values_.erase(loop->var);
       out.push_back(
           make_stmt(For{loop->var, begin, end, widen_inside(stmt, loop->body, mask), loop->kind}, stmt->span));
+    } else if (const auto* call = as<Evaluate>(stmt); call != nullptr && call->value->name == llvm::kPrefetch) {
+      const Expr& wanted = call->value->args[0];
+      const Expr offset = widen(wanted->args[0]);
+      if (is_ramp(offset)) out.push_back(make_stmt(Evaluate{llvm::prefetch(place(wanted->buffer, {offset->args[0]}))}));
     } else {
       give_up("it holds more than stores, branches and counted loops");
     }
