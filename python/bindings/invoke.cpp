@@ -1,7 +1,10 @@
 #include "invoke.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "arrays.h"
 #include "ir/scalar.h"
@@ -40,6 +43,17 @@ std::optional<Scalar> to_scalar(DType dtype, nb::handle value) {
   return std::nullopt;
 }
 
+/// Faulting in a large new array a small page at a time takes longer than most kernels take to fill it.
+void ask_for_huge_pages(const DLTensor& tensor) {
+  constexpr size_t kHugePage = 2 << 20;
+  size_t size = tensor.dtype.bits / 8;
+  for (int d = 0; d < tensor.ndim; ++d) size *= static_cast<size_t>(tensor.shape[d]);
+  void* start = tensor.data;
+  if (size < 2 * kHugePage || std::align(kHugePage, kHugePage, start, size) == nullptr) return;
+  // Only a hint, so a refusal changes nothing.
+  madvise(start, size - size % kHugePage, MADV_HUGEPAGE);
+}
+
 /// One call from Python. It holds the arrays' descriptions until the kernel has been launched.
 class Invocation {
  public:
@@ -68,7 +82,9 @@ class Invocation {
     const DType dtype = runtime::storage_type(signature.parameters[parameter].dtype);
     nb::object array =
         make_array(library, call_.output_shape(parameter), dtype, on_cuda() ? std::optional(ordinal()) : std::nullopt);
-    call_.set_tensor(parameter, borrow(parameter, array, library).tensor);
+    const BorrowedTensor borrowed = borrow(parameter, array, library);
+    call_.set_tensor(parameter, borrowed.tensor);
+    if (!on_cuda()) ask_for_huge_pages(borrowed.tensor);
     follow_stream(parameter, library);
     return array;
   }

@@ -8,7 +8,7 @@ import pytest
 from generator.compare import TARGETS, compare, first_difference
 from generator.generate import generate
 from generator.shrink import shrink
-from generator.transformations import ON_HOPPER, fired
+from generator.transformations import PATTERNS, fired
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -19,20 +19,20 @@ def test_targets_agree_on_a_generated_program(seed, target):
 
 
 @functools.cache
-def fired_by(seed):
-    return fired(generate(seed))
+def fired_by(seed, name):
+    return fired(generate(seed), name)
 
 
 @functools.cache
-def failures_on_hopper(seed):
-    return compare(generate(seed), {"sim": TARGETS["sim"]})
+def failures_on(seed, name):
+    return compare(generate(seed), {name: TARGETS[name]})
 
 
-@pytest.mark.parametrize("transformation", ON_HOPPER)
-def test_a_transformation_fires_on_a_generated_program_and_keeps_its_results(transformation):
-    seed = next((seed for seed in range(500) if transformation in fired_by(seed)), None)
+@pytest.mark.parametrize(("name", "transformation"), [(name, each) for name in PATTERNS for each in PATTERNS[name]])
+def test_a_transformation_fires_on_a_generated_program_and_keeps_its_results(name, transformation):
+    seed = next((seed for seed in range(500) if transformation in fired_by(seed, name)), None)
     assert seed is not None, "the generator seldom or never reaches it"
-    assert not failures_on_hopper(seed), generate(seed).source
+    assert not failures_on(seed, name), generate(seed).source
 
 
 def test_a_seed_always_gives_the_same_program():

@@ -277,7 +277,6 @@ def _normalize(
     return normalize
 
 
-@functools.cache
 def _choose_blocking(
     machine: Machine, width: int, element_bytes: int, has_gain: bool, has_bias: bool
 ) -> _WholeRows | _LongRows:
@@ -306,13 +305,18 @@ def _choose_blocking(
     return long_rows(512, 4 if has_bias and vectors > 12288 else 6, resident=1)
 
 
-def _run(name: str, x: Array, gain: Array, bias: Array, epsilon: float, target: TargetLike | None) -> Array:
-    machine, dtype, shape = machine_for(x, target), dtype_of(x), tuple(x.shape)
+@functools.cache
+def _kernel_for(machine: Machine, name: str, width: int, dtype: str, has_gain: bool, has_bias: bool) -> Any:
     require(dtype in ("float32", "float16", "bfloat16"), f"{name} takes float32, float16 or bfloat16, but got {dtype}")
-    require(len(shape) > 0 and shape[-1] > 0, f"{name} needs rows of at least one element, but got the shape {shape}")
-    blocking = _choose_blocking(machine, shape[-1], x.dtype.itemsize, gain is not None, bias is not None)
+    blocking = _choose_blocking(machine, width, 4 if dtype == "float32" else 2, has_gain, has_bias)
     normalize = _normalize(machine, threads=blocking.threads, blocks_per_multiprocessor=blocking.resident)
-    kernel = normalize(name, shape[-1], dtype, gain is not None, bias is not None, blocking)
+    return normalize(name, width, dtype, has_gain, has_bias, blocking)
+
+
+def _run(name: str, x: Array, gain: Array, bias: Array, epsilon: float, target: TargetLike | None) -> Array:
+    machine, shape = machine_for(x, target), tuple(x.shape)
+    require(len(shape) > 0 and shape[-1] > 0, f"{name} needs rows of at least one element, but got the shape {shape}")
+    kernel = _kernel_for(machine, name, shape[-1], dtype_of(x), gain is not None, bias is not None)
     if len(shape) == 2:
         return kernel(x, gain, bias, epsilon)
     return kernel(x.reshape(-1, shape[-1]), gain, bias, epsilon).reshape(shape)

@@ -41,23 +41,23 @@ void add_prefetches(std::vector<Sweep>& run, const Var& block) {
     });
   }
   BufferSet seen;
-  const auto add = [&](const Expr& access, const Expr& wanted_block) {
+  const auto add = [&](const Expr& access, const Expr& wanted_block, Sweep& sweep) {
     const Expr at = place(access->buffer, indices_of(access));
     const bool predictable = !at->reads_memory && !any_of(at, [&](const Expr& part) { return defined.contains(part); });
     if (at->buffer->scope != Scope::Global || !predictable || !uses(at, block) || !uses(at, host->vars.back())) return;
     if (is_small(at->buffer) || bytes(at->buffer->dtype, product(host->extents)) > kNearBytes) return;
     if (!seen.insert(at->buffer).second) return;
-    host->prefetches.push_back(make_stmt(Evaluate{llvm::prefetch(substitute(at, {{block, wanted_block}}))}));
-    host->original = nullptr;
+    sweep.prefetches.push_back(make_stmt(Evaluate{llvm::prefetch(substitute(at, {{block, wanted_block}}))}));
+    sweep.original = nullptr;
   };
   if (mode & 1)
     visit_exprs(first->body, [&](const Expr& expr) {
-      if (expr->op == Op::Load) add(expr->args[0], block + 1);
+      if (expr->op == Op::Load) add(expr->args[0], block + 1, *host);
     });
-  if (mode & 2)
-    for (auto later = host + 1; later != run.end(); ++later) {
+  if (mode & 6)
+    for (auto later = (mode & 4 ? first : host) + 1; later != run.end(); ++later) {
       for (const Stmt& stmt : later->body) {
-        if (const auto* store = as<Store>(stmt); store != nullptr && is_alike(*later)) add(store->place, block);
+        if (const auto* store = as<Store>(stmt); store != nullptr && is_alike(*later)) add(store->place, block, mode & 4 ? *first : *host);
       }
     }
 }

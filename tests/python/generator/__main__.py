@@ -10,7 +10,7 @@ from contextlib import closing
 from .compare import TARGETS
 from .generate import generate
 from .shrink import shrink
-from .transformations import ON_HOPPER, fired
+from .transformations import PATTERNS, fired
 from .worker import Worker
 
 
@@ -59,9 +59,10 @@ def run_seeds(seeds, arguments):
 
 
 def print_coverage(seeds):
-    counts = Counter(name for seed in seeds for name in fired(generate(seed)))
-    for name in ON_HOPPER:
-        print(f"{counts[name] / len(seeds):6.1%}  {name}")
+    for target, patterns in PATTERNS.items():
+        counts = Counter(name for seed in seeds for name in fired(generate(seed), target))
+        for name in patterns:
+            print(f"{counts[name] / len(seeds):6.1%}  {name}")
 
 
 def main():

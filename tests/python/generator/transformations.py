@@ -1,4 +1,4 @@
-"""The GPU path's transformations, and how to see that one has changed a program."""
+"""The compiler's transformations, and how to see that one has changed a program."""
 
 import itertools
 import re
@@ -49,11 +49,18 @@ ON_HOPPER = {
     "pairs of small integers converted by their bits": r"0x64006400|0x43004300",
 }
 
+ON_CPU = {
+    "fused loops": r"runs inside an earlier loop",
+    "strips of rows": r"take turns on strips",
+    "rows reduced in vectors": r"each row is reduced in",
+}
+PATTERNS = {"sim": ON_HOPPER, "cpu": ON_CPU}
 
-def fired(program):
-    """The names of those that change the program when it is lowered for sm_90a."""
-    kernel = compile_for(TARGETS["sim"], program, trace(program))
+
+def fired(program, target="sim"):
+    """The names of those that change the program when it is lowered for sm_90a, or for the CPU."""
+    kernel = compile_for(TARGETS[target], program, trace(program))
     dumps = itertools.pairwise(kernel.ir_after_passes())
     changes = [f"changed by {after.name}" for before, after in dumps if before.text != after.text]
     evidence = "\n".join([kernel.explain(), kernel.get_kernel_source(), *changes])
-    return {name for name, pattern in ON_HOPPER.items() if re.search(pattern, evidence)}
+    return {name for name, pattern in PATTERNS[target].items() if re.search(pattern, evidence)}
