@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
-#include <map>
 #include <unordered_set>
 
 #include "ir/walk.h"
@@ -23,7 +21,6 @@ bool is_small(const Buffer& tensor) {
 }  // namespace
 
 void add_prefetches(std::vector<Sweep>& run, const Var& block) {
-  const int mode = getenv("TW_PF") ? atoi(getenv("TW_PF")) : 3;
   const auto first = std::find_if(run.begin(), run.end(), [](const Sweep& sweep) { return !sweep.reductions.empty(); });
   if (first == run.end() || !first->streams) return;
   const auto is_alike = [&](const Sweep& sweep) { return sweep.streams && sweep.extents == first->extents; };
@@ -41,25 +38,23 @@ void add_prefetches(std::vector<Sweep>& run, const Var& block) {
     });
   }
   BufferSet seen;
-  const auto add = [&](const Expr& access, const Expr& wanted_block, Sweep& sweep) {
+  const auto add = [&](const Expr& access, const Expr& wanted_block) {
     const Expr at = place(access->buffer, indices_of(access));
     const bool predictable = !at->reads_memory && !any_of(at, [&](const Expr& part) { return defined.contains(part); });
     if (at->buffer->scope != Scope::Global || !predictable || !uses(at, block) || !uses(at, host->vars.back())) return;
     if (is_small(at->buffer) || bytes(at->buffer->dtype, product(host->extents)) > kNearBytes) return;
     if (!seen.insert(at->buffer).second) return;
-    sweep.prefetches.push_back(make_stmt(Evaluate{llvm::prefetch(substitute(at, {{block, wanted_block}}))}));
-    sweep.original = nullptr;
+    host->prefetches.push_back(make_stmt(Evaluate{llvm::prefetch(substitute(at, {{block, wanted_block}}))}));
+    host->original = nullptr;
   };
-  if (mode & 1)
-    visit_exprs(first->body, [&](const Expr& expr) {
-      if (expr->op == Op::Load) add(expr->args[0], block + 1, *host);
-    });
-  if (mode & 6)
-    for (auto later = (mode & 4 ? first : host) + 1; later != run.end(); ++later) {
-      for (const Stmt& stmt : later->body) {
-        if (const auto* store = as<Store>(stmt); store != nullptr && is_alike(*later)) add(store->place, block, mode & 4 ? *first : *host);
-      }
+  visit_exprs(first->body, [&](const Expr& expr) {
+    if (expr->op == Op::Load) add(expr->args[0], block + 1);
+  });
+  for (auto later = host + 1; later != run.end(); ++later) {
+    for (const Stmt& stmt : later->body) {
+      if (const auto* store = as<Store>(stmt); store != nullptr && is_alike(*later)) add(store->place, block);
     }
+  }
 }
 
 }  // namespace tw::cpu
