@@ -30,6 +30,16 @@ def add_into(A, B, C):
             C[i] = A[i] + B[i]
 
 
+def add_in_blocks(A, B, C, block):
+    n = T.const("n")
+    A: T.Tensor((n,), "float32")
+    B: T.Tensor((n,), "float32")
+    C: T.Tensor((n,), "float32")
+    with T.Kernel(T.ceildiv(n, block)) as b:
+        for i in T.Parallel(block):
+            C[b * block + i] = A[b * block + i] + B[b * block + i]
+
+
 def compare(title: str, statements: dict[str, str], names: dict[str, Any], wait: Callable[[], object]) -> None:
     timers = {label: timeit.Timer(statement, wait, globals=names) for label, statement in statements.items()}
     rounds = [[timer.timeit(BATCH) / BATCH for timer in timers.values()] for _ in range(ROUNDS)]
@@ -49,7 +59,25 @@ def our_calls(target: str, a: Any, b: Any, c: Any) -> tuple[dict[str, str], dict
 
 def on_cpu() -> None:
     statements, names = our_calls("cpu", *np.zeros((3, 32), np.float32))
-    compare("NumPy arrays", statements | {"numpy.add": "add(a, b, c)"}, names | {"add": np.add}, lambda: None)
+    in_blocks = tw.jit(add_in_blocks, target="cpu")
+    names |= {"add": np.add, "four": in_blocks.compile(*np.zeros((3, 32), np.float32), 8)}
+    statements |= {"kernel of 4 blocks": "four(a, b, c)", "numpy.add": "add(a, b, c)"}
+    compare("NumPy arrays", statements, names, lambda: None)
+
+    a, b, c = np.zeros((3, 1 << 17), np.float32)
+    names = {"add": np.add, "kernel": in_blocks.compile(a, b, c, 4096), "a": a, "b": b, "c": c}
+    statements = {"kernel": "kernel(a, b, c)", "numpy.add": "add(a, b, c)"}
+    compare("128k elements, on our own threads", statements, names, lambda: None)
+
+
+def between_torch_operators() -> None:
+    import torch
+
+    a, b, c = torch.zeros(3, 1 << 17)
+    names = {"add": torch.add, "kernel": tw.jit(add_in_blocks, target="cpu").compile(a, b, c, 4096)}
+    ours, theirs = "kernel(a, b, c)", "add(a, b, out=c)"
+    statements = {"kernel": ours, "torch.add": theirs, "one after the other": f"{ours}; {theirs}"}
+    compare("128k elements, beside PyTorch", statements, names | {"a": a, "b": b, "c": c}, lambda: None)
 
 
 def on_gpu() -> None:
@@ -94,6 +122,8 @@ def in_a_queue() -> None:
 
 if __name__ == "__main__":
     on_cpu()
+    if importlib.util.find_spec("torch"):
+        between_torch_operators()
     if tw.resolve_target("auto").kind == "cuda":
         on_gpu()
         in_a_queue()

@@ -8,6 +8,7 @@
 
 #include "ir/walk.h"
 #include "runtime/host_launcher.h"
+#include "runtime/thread_pool.h"
 #include "support/error.h"
 #include "targets/host/formulas.h"
 #include "targets/host/interface.h"
@@ -136,16 +137,21 @@ const char* pause_twice(const uint64_t* arguments, const int64_t* grid, int64_t 
 
 constexpr size_t kBlocks = 7 * 11 * 13;
 
+/// Gives a function that launches the kernel, with the address of its operand as the only argument.
+auto launcher_of(const runtime::HostKernel& kernel, const std::vector<Expr>& grid) {
+  const Function function{.name = "f", .parameters = {make_var("data", DType::U64)}, .kernels = {{.grid = grid}}};
+  return [signature = host::signature_of(function, runtime::Memory::Host),
+          code = runtime::load_host_code(host::launch_plan_of(function), {kernel}, nullptr)](void* data) {
+    Call call(signature);
+    call.set_scalar(0, reinterpret_cast<uint64_t>(data));
+    call.finish();
+    code->launch(call, nullptr);
+  };
+}
+
 std::vector<int> visits_of(const runtime::HostKernel& kernel) {
-  const Function function{.name = "f",
-                          .parameters = {make_var("visits", DType::U64)},
-                          .kernels = {{.grid = {integer(7), integer(11), integer(13)}}}};
-  const runtime::Signature signature = host::signature_of(function, runtime::Memory::Host);
   std::vector<int> visits(kBlocks);
-  Call call(signature);
-  call.set_scalar(0, reinterpret_cast<uint64_t>(visits.data()));
-  call.finish();
-  runtime::load_host_code(host::launch_plan_of(function), {kernel}, nullptr)->launch(call, nullptr);
+  launcher_of(kernel, {integer(7), integer(11), integer(13)})(visits.data());
   return visits;
 }
 
@@ -161,6 +167,46 @@ TEST(HostLauncher, RunsEachBlockOnceForManyCallersAtATime) {
   }
   for (std::thread& caller : callers) caller.join();
   EXPECT_EQ(right, 400);
+}
+
+TEST(HostLauncher, KeepsTinyWorkToOneThreadUntilItGrows) {
+  struct Probe {
+    bool slow = false;
+    std::atomic<int> batches = 0;
+  };
+  const runtime::HostEntry entry = [](const uint64_t* arguments, const int64_t*, int64_t, int64_t, void*) {
+    Probe& probe = *reinterpret_cast<Probe*>(arguments[0]);
+    ++probe.batches;
+    if (probe.slow) std::this_thread::sleep_for(std::chrono::milliseconds(15));
+    return static_cast<const char*>(nullptr);
+  };
+  if (runtime::thread_count() == 1) GTEST_SKIP() << "there is one thread";
+  const auto launch = launcher_of({entry}, {integer(4)});
+  // Shared work goes block by block here. A thread on its own tries one block, and then takes the rest at once.
+  const auto is_shared = [&](bool slow) {
+    Probe probe{slow};
+    launch(&probe);
+    return probe.batches == 4;
+  };
+  EXPECT_TRUE(is_shared(false));
+  int tries = 0;
+  while (is_shared(false)) ASSERT_LT(++tries, 10000);
+  EXPECT_TRUE(is_shared(true));
+}
+
+TEST(HostLauncher, LetsABlockWaitForTheOneBeforeIt) {
+  const runtime::HostEntry entry = [](const uint64_t* arguments, const int64_t*, int64_t first, int64_t last, void*) {
+    auto& done = *reinterpret_cast<std::atomic<int64_t>*>(arguments[0]);
+    while (done != first) std::this_thread::yield();
+    done = last;
+    return static_cast<const char*>(nullptr);
+  };
+  const auto launch = launcher_of({entry}, {integer(100)});
+  for (int round = 0; round < 20; ++round) {
+    std::atomic<int64_t> done = 0;
+    launch(&done);
+    EXPECT_EQ(done, 100);
+  }
 }
 
 TEST(HostLauncher, RepeatsWhileBlocksPauseAtGridBarriers) {

@@ -95,7 +95,7 @@ void give_arguments(runtime::Call& call, const std::vector<Argument>& arguments,
 void for_each_chunk(int64_t count, const std::function<void(int64_t, int64_t)>& work) {
   if (count <= kChunk) return count > 0 ? work(0, count) : void();
   std::atomic<int64_t> next = 0;
-  runtime::run_on_all_threads([&] {
+  runtime::run_on_all_threads([&](int /*thread*/) {
     for (int64_t first = 0; (first = next.fetch_add(kChunk)) < count;) work(first, std::min(first + kChunk, count));
   });
 }
