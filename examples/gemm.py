@@ -19,15 +19,16 @@ def matmul(
     threads: int = 128,
     stages: int = 3,
 ) -> Any:
-    """C = A B, summed in float32."""
+    """C = A B, summed in float32. Of int8, the sums and C are int32."""
     block_m, block_n, block_k = tile
+    sums, result = ("int32", "int32") if dtype == "int8" else ("float32", dtype)
 
     @T.prim_func
-    def gemm(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), dtype)):
+    def gemm(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), result)):
         with T.Kernel(T.ceildiv(N, block_n), T.ceildiv(M, block_m), threads=threads) as (bx, by):
             a = T.alloc_shared((block_m, block_k), dtype)
             b = T.alloc_shared((block_k, block_n), dtype)
-            c = T.alloc_fragment((block_m, block_n), "float32")
+            c = T.alloc_fragment((block_m, block_n), sums)
             T.clear(c)
             for k in T.Pipelined(T.ceildiv(K, block_k), num_stages=stages):
                 T.copy(A[by * block_m, k * block_k], a)

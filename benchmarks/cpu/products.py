@@ -70,4 +70,8 @@ def rows(dtype: str, peer: str, floor: float) -> list[Row]:
     ]
 
 
-ROWS = [*rows("float32", "MKL, OpenBLAS or oneDNN", 0.95), *rows("bfloat16", "oneDNN", 0.9)]
+ROWS = [
+    *rows("float32", "MKL, OpenBLAS or oneDNN", 0.95),
+    *rows("bfloat16", "oneDNN", 0.9),
+    *rows("int8", "oneDNN", 0.9),
+]

@@ -14,6 +14,7 @@
 #include "runtime/cuda_device.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
+#include "targets/cpu/product_tile.h"
 #include "targets/cuda/nvrtc.h"
 #include "targets/host/interface.h"
 #include "targets/llvm/machine.h"
@@ -106,6 +107,13 @@ void bind_devices(nb::module_& module) {
     return fmt::format("{} ({})", machine.cpu, machine.level());
   });
   module.def("cpu_thread_count", runtime::thread_count);
+  module.def("cpu_product_tile",
+             [](const Target& target, int64_t m, int64_t n, int64_t k, std::string_view dtype, bool transpose_b) {
+               const cpu::ProductTile tile = cpu::choose_product_tile(
+                   {.size = {m, n, k}, .operand = parse_dtype(dtype).value(), .transpose_b = transpose_b},
+                   llvm::Machine::named(target.architecture));
+               return std::vector{tile.rows, tile.columns, tile.depth};
+             });
 }
 
 void bind_options(nb::module_& module) {

@@ -4,9 +4,11 @@
 #include <map>
 #include <unordered_map>
 
+#include "runtime/thread_pool.h"
 #include "store/build_id.h"
 #include "support/bytes.h"
 #include "support/fields.h"
+#include "targets/cpu/product_tile.h"
 #include "targets/cuda/nvrtc.h"
 #include "targets/llvm/machine.h"
 
@@ -104,7 +106,9 @@ class Canonicalizer {
 CanonicalForm canonical_form(const Function& function, const Target& target, const Settings& settings) {
   Canonicalizer out;
   out.add_all(function, target, settings.options);
-  if (target.kind == Target::Kind::Cpu) out.add(llvm::Machine::named(target.architecture));
+  // Tiles are fitted to the threads and the cache.
+  if (target.kind == Target::Kind::Cpu)
+    out.add_all(llvm::Machine::named(target.architecture), int64_t{runtime::thread_count()}, cpu::cache_bytes());
   if (target.kind == Target::Kind::Cuda) {
     static const std::string nvrtc_build = store::build_id_of(cuda::nvrtc_path(settings.cuda_toolkits));
     out.add_all(nvrtc_build, settings.cuda_flags);

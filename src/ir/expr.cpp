@@ -281,6 +281,8 @@ Expr call_extern(DType dtype, std::string name, std::vector<Expr> args) {
   node.dtype = dtype;
   node.name = std::move(name);
   node.args = std::move(args);
+  // A call that gives Bool folds a mask; any other works lane by lane.
+  if (dtype != DType::Bool && !node.args.empty() && node.args[0]->op != Op::Place) node.lanes = node.args[0]->lanes;
   return intern(std::move(node));
 }
 

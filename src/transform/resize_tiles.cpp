@@ -7,6 +7,7 @@
 #include "analysis/facts.h"
 #include "analysis/linear.h"
 #include "ir/walk.h"
+#include "transform/simplify.h"
 #include "transform/tile_axes.h"
 
 namespace tw {
@@ -289,6 +290,23 @@ bool only_accumulates(const For& loop, const TileAxis& axis, const Block& outsid
 }
 
 }  // namespace
+
+bool has_idle_index(const Kernel& kernel) {
+  for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
+    if (is_int(kernel.grid[axis], 1) && uses(kernel.body, kernel.block_vars[axis]))
+      return any_of(kernel.body, [](const Stmt& stmt) { return as<Gemm>(stmt) != nullptr; });
+  }
+  return false;
+}
+
+Kernel simplify_keeping_idle_indices(const Function& function, const Kernel& kernel) {
+  Kernel result = kernel;
+  // What holds for two blocks holds for the first.
+  if (has_idle_index(kernel)) std::replace(result.grid.begin(), result.grid.end(), integer(1), integer(2));
+  result = simplify(function, result);
+  result.grid = kernel.grid;
+  return result;
+}
 
 std::optional<Kernel> resize_blocks(const Function& function, const Kernel& kernel, size_t axis, Scale scale) {
   const Var& index = kernel.block_vars[axis];

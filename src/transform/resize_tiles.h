@@ -18,6 +18,12 @@ struct Scale {
   [[nodiscard]] int64_t of(int64_t size) const { return size * to / from; }
 };
 
+/// Whether the kernel multiplies, and has one block along an axis whose index it still names.
+bool has_idle_index(const Kernel& kernel);
+
+/// Simplifies, but keeps such an index, without which its axis could not be resized.
+[[nodiscard]] Kernel simplify_keeping_idle_indices(const Function& function, const Kernel& kernel);
+
 /// Scales the part of an axis of the grid that each block takes. Requires: no statement observes the grid.
 [[nodiscard]] std::optional<Kernel> resize_blocks(const Function& function, const Kernel& kernel, size_t axis,
                                                   Scale scale);

@@ -47,6 +47,14 @@ def test_few_tiles_with_a_long_sum_are_split():
     assert choose_tiling(hopper, 4096, 4096, 4096, 2).splits == 1
 
 
+@pytest.mark.parametrize(("M", "transpose_b"), [(2, True), (20, True), (70, False)])
+def test_int8_matmul_is_exact(run, M, transpose_b):
+    a, b = (np.random.default_rng(M).integers(-128, 128, shape, np.int8) for shape in [(M, 144), (144, 96)])
+    result = run.call(kernels.matmul, a, b.T.copy() if transpose_b else b, transpose_b=transpose_b, target=run.target)
+    assert result.dtype == np.int32
+    np.testing.assert_array_equal(result, wide(a) @ wide(b))
+
+
 def test_float8_matmul(run):
     a, b = normal(20, 160, dtype="float8_e4m3fn"), normal(48, 160, dtype="float8_e4m3fn")
     result = run.call(kernels.matmul, a, b, transpose_b=True, scale=0.25, target=run.target)

@@ -18,6 +18,8 @@ _MOST_COLUMNS = {64: 256, 128: 320, 192: 192, 256: 160}
 """What registers hold of an accumulator with so many rows."""
 _LONGEST_SIDES = {1: 192, 4: 128}
 """By the size of an element: float8 and float32 need registers for partial sums too. The other side is up to 128."""
+_FEW_CPU_ROWS = 4
+"""Up to this many, the compiler multiplies by a transposed operand where it lies."""
 
 
 class Tiling(NamedTuple):
@@ -30,9 +32,10 @@ class Tiling(NamedTuple):
     flipped: bool = False
     """The block computes the transpose, since wgmma takes columns in eights, but rows only in sixty-fours."""
 
-    @property
-    def choices(self) -> dict[str, int]:
+    def choices_on(self, machine: Machine) -> dict[str, int]:
         """What the planner cannot choose well without knowing the number of rows."""
+        if not machine.gpu:
+            return {"widen_tiles": False}
         if self.cluster is None:
             return {}
         return {"cluster": self.cluster, "blocks_per_multiprocessor": 1, "widen_tiles": False}
@@ -115,6 +118,19 @@ def _fastest(processors: int, problem: _Problem, column_step: int, plain: bool, 
     return min(tilings(), key=lambda tiling: _estimated_cycles(tiling, processors, problem))
 
 
+@functools.lru_cache(maxsize=1024)
+def _cpu_tiling(machine: Machine, M: int, N: int, K: int, dtype: str, transpose_b: bool, plain: bool) -> Tiling:
+    if M > _FEW_CPU_ROWS:
+        step = max(next_power_of_2(M) // 16, 8)
+        M = cdiv(M, step) * step
+    # The second operand has to be transposed, so it had better be the small one. The result is transposed too.
+    if transpose_b and not plain and _FEW_CPU_ROWS < M <= min(N, K) // 4:
+        columns, rows, depth = _core.cpu_product_tile(machine.target, N, M, K, dtype, True)
+        return Tiling(rows, columns, depth, flipped=True)
+    rows, columns, depth = _core.cpu_product_tile(machine.target, M, N, K, dtype, transpose_b)
+    return Tiling(min(rows, max(M, 1)), columns, depth)
+
+
 def choose_tiling(
     machine: Machine,
     M: int,
@@ -125,10 +141,11 @@ def choose_tiling(
     column_step: int = 16,
     plain: bool = False,
     fast_sums: bool = False,
+    dtype: str = "float32",
 ) -> Tiling:
-    """The columns are a multiple of `column_step`. A `plain` tiling is neither split nor flipped."""
+    """On a GPU the columns are a multiple of `column_step`. A `plain` tiling is neither split nor flipped."""
     if not machine.gpu:
-        return Tiling(16 if M <= 16 else 128, 256, 64)
+        return _cpu_tiling(machine, M, N, K, dtype, transpose_b, plain)
     if not machine.hopper:
         rows = min(max(next_power_of_2(M), 16), 128 if element_bytes < 4 else 64)
         return Tiling(rows, 128, 64 // element_bytes)

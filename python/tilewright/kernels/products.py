@@ -49,6 +49,7 @@ def _matmul(
     M = T.dynamic("M")
     block_m, block_n, block_k, splits, _, flipped = tiling
     steps = T.ceildiv(K, block_k * splits)
+    sum_type = "int32" if dtype == "int8" else "float32"
     b_shape, b_tile = ((N, K), (block_n, block_k)) if transpose_b else ((K, N), (block_k, block_n))
 
     def finish(total: Any, scale: Any, Bias: Any, Residual: Any, row: Any, column: Any) -> Any:
@@ -70,7 +71,7 @@ def _matmul(
         with T.Kernel(T.ceildiv(N, block_n), T.ceildiv(M, block_m), splits, threads=128) as (bx, by, split):
             a = T.alloc_shared((block_m, block_k), dtype)
             b = T.alloc_shared(b_tile, dtype)
-            c = T.alloc_fragment((block_n, block_m) if flipped else (block_m, block_n), "float32")
+            c = T.alloc_fragment((block_n, block_m) if flipped else (block_m, block_n), sum_type)
             top, left = by * block_m, bx * block_n
             T.clear(c)
             for step in T.Pipelined(steps, num_stages=3):
@@ -94,15 +95,17 @@ def _matmul(
     return matmul
 
 
-def _checked_dtype(function: str, a: Array, activation: str | None = None) -> str:
+def _checked_dtype(
+    function: str, a: Array, activation: str | None = None, known: tuple[str, ...] = _INPUT_TYPES
+) -> str:
     dtype = dtype_of(a)
-    require(dtype in _INPUT_TYPES, f"{function} multiplies {', '.join(_INPUT_TYPES)}, but got {dtype}")
+    require(dtype in known, f"{function} multiplies {', '.join(known)}, but got {dtype}")
     require(activation in _ACTIVATIONS, f"{function}: the activation {activation!r} is none of {list(_ACTIVATIONS)}")
     return dtype
 
 
 def _result_dtype(dtype: str) -> str:
-    return "bfloat16" if dtype.startswith("float8") else dtype
+    return "bfloat16" if dtype.startswith("float8") else "int32" if dtype == "int8" else dtype
 
 
 def matmul(
@@ -123,15 +126,16 @@ def matmul(
     With `fast_sums`, a GPU may keep only about 14 bits of the running sums of float8 products.
     """
     machine = machine_for(a, target)
-    dtype = _checked_dtype("matmul", a, activation)
+    dtype = _checked_dtype("matmul", a, activation, (*_INPUT_TYPES, "int8"))
     require_ranks("matmul", a=(a, 2), b=(b, 2))
     (M, K), N = a.shape, b.shape[0 if transpose_b else 1]
     out_dtype = _result_dtype(dtype) if out_dtype is None else T.dtype(out_dtype)
-    tiling = choose_tiling(
-        machine, M, N, K, a.dtype.itemsize, transpose_b, column_step=16 if transpose_b else 32, fast_sums=fast_sums
-    )
+    # Shared sums are joined in float32, which would round those of integers.
+    plain = machine.gpu and dtype == "int8"
+    step = 16 if transpose_b else 32
+    tiling = choose_tiling(machine, M, N, K, a.dtype.itemsize, transpose_b, step, plain, fast_sums, dtype)
     epilogue = scale is not None, bias is not None, activation, residual is not None
-    kernel = _matmul(machine, fast_float8_sums=fast_sums, **tiling.choices)(
+    kernel = _matmul(machine, fast_float8_sums=fast_sums, **tiling.choices_on(machine))(
         N, K, dtype, out_dtype, transpose_b, *epilogue, tiling
     )
     return kernel(a, b, 1.0 if scale is None else scale, bias, residual)
@@ -177,9 +181,9 @@ def gated_matmul(
     dtype = _checked_dtype("gated_matmul", x, activation)
     require_ranks("gated_matmul", x=(x, 2), gate=(gate, 2))
     N, K = gate.shape
-    both = choose_tiling(machine, x.shape[0], 2 * N, K, x.dtype.itemsize, column_step=32, plain=True)
+    both = choose_tiling(machine, x.shape[0], 2 * N, K, x.dtype.itemsize, column_step=32, plain=True, dtype=dtype)
     tiling = both._replace(columns=both.columns // 2)
-    return _gated_matmul(machine, **tiling.choices)(N, K, dtype, activation, tiling)(x, gate, up)
+    return _gated_matmul(machine, **tiling.choices_on(machine))(N, K, dtype, activation, tiling)(x, gate, up)
 
 
 @program(out_idx=[-1])
@@ -238,7 +242,7 @@ def grouped_matmul(
     require_ranks("grouped_matmul", x=(x, 2), w=(w, 3))
     (M, K), groups, N = x.shape, w.shape[0], w.shape[1 if transpose_w else 2]
     require(groups > 0, "grouped_matmul needs at least one group")
-    tiling = choose_tiling(machine, M, N, K, x.dtype.itemsize, transpose_w, column_step=128, plain=True)
+    tiling = choose_tiling(machine, M, N, K, x.dtype.itemsize, transpose_w, column_step=128, plain=True, dtype=dtype)
     tiling = tiling._replace(rows=min(tiling.rows, 128 if M > 64 * groups else 64))
     cluster = None
     if machine.hopper and x.dtype.itemsize == 2:

@@ -4,8 +4,8 @@
 #include "ir/walk.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
-#include "targets/cpu/loops.h"
-#include "targets/cpu/tiles.h"
+#include "targets/cpu/product.h"
+#include "targets/cpu/product_tile.h"
 #include "transform/expand_tiles.h"
 
 namespace tw::cpu {
@@ -26,11 +26,11 @@ double step_cycles(int64_t rows, int64_t vectors) {
   return std::max({static_cast<double>(rows * vectors) / 2, loads / 2, kLatency}) + loads / 8;
 }
 
-RegisterTile choose_tile(int64_t rows, int64_t vectors, const llvm::Machine& machine) {
+RegisterTile choose_tile(int64_t rows, int64_t vectors, const Multiplier& multiplier, const llvm::Machine& machine) {
   RegisterTile best;
   double least = std::numeric_limits<double>::infinity();
   // Beside the sums there is a row of B, an element of A and, with no fused multiply-add, a product.
-  const int64_t registers = machine.vector_registers() - (machine.has_fma() ? 1 : 2);
+  const int64_t registers = machine.vector_registers() - (multiplier.is_fused ? 1 : 2);
   for (int64_t wide = 1; wide <= vectors; ++wide) {
     for (int64_t tall = 1; tall <= rows && (tall + 1) * wide <= registers; ++tall) {
       const auto column_cycles = [&](int64_t width) {
@@ -53,167 +53,278 @@ DType sum_type(DType result) {
   return bits(result) == 64 ? DType::I64 : DType::I32;
 }
 
-class GemmLowering {
+bool overlaps_result(const Product& product, const Matrix& operand) {
+  return root(operand.buffer()) == root(product.c.buffer());
+}
+
+int64_t bytes_of(const Region& region) { return bytes(region.buffer->dtype, product(region.extents)); }
+
+Block branch(const Expr& condition, const Block& then, const Block& otherwise) {
+  if (as_int(condition)) return is_true(condition) ? then : otherwise;
+  return {make_stmt(If{condition, then, otherwise})};
+}
+
+class ProductLowering {
  public:
-  GemmLowering(const Stmt& stmt, const Lookahead& lookahead, const Job& job)
-      : stmt_(stmt),
-        lookahead_(lookahead),
+  ProductLowering(const Product& product, const Facts& facts, const Job& job)
+      : product_(product),
+        facts_(facts),
         job_(job),
-        gemm_(*as<Gemm>(map_exprs(stmt, [&](const Expr& expr) { return read_once(expr); }))),
-        dtype_(sum_type(gemm_.c.buffer->dtype)),
-        lanes_(job.machine.lanes(dtype_)),
-        tile_(choose_tile(gemm_.m(), ceil_div(gemm_.n(), lanes_), job.machine)) {}
+        // Words are gathered along the rows of A, a strip at a time.
+        multiplier_(job.machine, product.a.dtype(), product.c.dtype(),
+                    product.a.is_row_major() && !overlaps_result(product, product.a)),
+        lanes_(multiplier_.lanes),
+        words_(ceil_div(product.a.columns(), multiplier_.group())),
+        tile_(choose_tile(product.c.rows(), ceil_div(product.c.columns(), lanes_), multiplier_, job.machine)),
+        width_(tile_.vectors * lanes_),
+        a_(product.a) {}
 
   Block run() {
-    const Region a = prepare(gemm_.a, false);
-    const Region b = prepare(gemm_.b, gemm_.transpose_b);
-    const int64_t m = gemm_.m();
-    const int64_t n = gemm_.n();
-    const int64_t width = tile_.vectors * lanes_;
-    const int64_t whole_rows = m / tile_.rows;
-    // One panel of B stays in the nearest cache while all of A passes by.
-    const auto panel = [&](const Expr& index, int64_t columns) {
-      Block result = repeat("row", integer(whole_rows), [&](const Expr& i) {
-        return micro_kernel(a, b, i * tile_.rows, tile_.rows, index * width, columns, index * whole_rows + i);
-      });
-      append(result, micro_kernel(a, b, integer(whole_rows * tile_.rows), m % tile_.rows, index * width, columns, {}));
-      return result;
-    };
-    append(result_, repeat("panel", integer(n / width), [&](const Expr& j) { return panel(j, width); }));
-    if (n % width != 0) append(result_, panel(integer(n / width), n % width));
-
-    job_.context.note(
-        stmt_->span, "gemm",
-        fmt::format("micro-kernel of {} rows by {} vectors of {} {}{}", tile_.rows, tile_.vectors, lanes_,
-                    name_of(dtype_), lookahead_.regions.empty() ? "" : "; it prefetches the next step's tiles"));
-    // A scope of its own lets the next product use the same memory.
-    return scoped(result_);
+    prepare_a();
+    prepare_b();
+    plan_lookahead();
+    append(result_, in_pieces("strip", product_.c.rows(), tile_.rows,
+                              [&](const Expr& row, int64_t rows) { return multiply_strip(row, rows); }));
+    note(fmt::format("micro-kernel of {} rows by {} vectors of {} {}{}{}", tile_.rows, tile_.vectors, lanes_,
+                     name_of(multiplier_.sum), multiplier_.dot ? fmt::format(", by {}", multiplier_.dot->name) : "",
+                     next_step_.regions.empty() ? "" : "; it prefetches the next step's tiles"));
+    return result_;
   }
 
  private:
-  Expr read_once(const Expr& expr) {
-    if (!expr->reads_memory) return expr;
-    Var var = make_var("operand", expr->dtype);
-    result_.push_back(make_stmt(Let{var, expr}));
-    return var;
+  void note(std::string text) const { job_.context.note(product_.span, "gemm", std::move(text)); }
+
+  [[nodiscard]] bool is_ready(const Matrix& operand) const {
+    return !multiplier_.dot && operand.dtype() == multiplier_.sum && !overlaps_result(product_, operand);
   }
 
-  /// The operand in the type of the sums, and safe from writes to the result.
-  Region prepare(const Region& operand, bool transposing) {
-    if (!transposing && operand.buffer->dtype == dtype_ && root(operand.buffer) != root(gemm_.c.buffer)) return operand;
-    int64_t rows = operand.extents[operand.extents.size() - 2];
-    int64_t columns = operand.extents.back();
-    if (transposing) std::swap(rows, columns);
-    // An odd number of vectors to a row spreads a column over all the cache's sets.
-    const int64_t pitch = (ceil_div(columns, lanes_) | 1) * lanes_;
-    const Buffer packed = make_tile(operand.buffer->name + "_packed", dtype_, Scope::Shared, {rows, pitch});
-    result_.push_back(make_stmt(Allocate{packed}));
-    job_.context.note(stmt_->span, "gemm",
-                      fmt::format("'{}' is first {} as {}", operand.buffer->name, transposing ? "transposed" : "copied",
-                                  name_of(dtype_)));
-    if (transposing) {
-      append(result_, transpose(operand, packed, job_.machine));
-    } else {
-      const Var i = make_var("row");
-      const Var j = make_var("column");
-      const Stmt copy = assign(place(packed, {i, j}), cast(dtype_, load(matrix_place(operand, i, j))));
-      result_.push_back(make_stmt(Parallel{{i, j}, {integer(rows), integer(columns)}, {copy}}));
+  void prepare_a() {
+    if (!a_.is_global() && is_ready(a_)) return;
+    packs_strips_ = a_.is_row_major() && !overlaps_result(product_, a_);
+    note(fmt::format("'{}' is copied as {}{}", a_.buffer()->name, name_of(multiplier_.element()),
+                     packs_strips_ ? ", a strip at a time" : ""));
+    if (packs_strips_) return;
+    const bool flips = !a_.is_row_major();
+    a_ = pack_rows(result_, a_.transposed(flips), multiplier_, false).transposed(flips);
+  }
+
+  void prepare_b() {
+    const Matrix& b = product_.b;
+    const bool is_read_once = product_.c.rows() <= tile_.rows && facts_.proves(b.all_exist());
+    if (is_ready(b) && b.is_row_major() && (!b.is_global() || is_read_once)) return;
+    Block& block = product_.before_loop != nullptr ? *product_.before_loop : result_;
+    panels_ = pack_panels(block, b, width_, multiplier_, facts_);
+    if (multiplier_.is_biased()) measure_bias(block);
+    note(fmt::format("'{}' is {} into panels of {}{}", b.buffer()->name, b.is_row_major() ? "packed" : "transposed",
+                     name_of(multiplier_.element()), product_.before_loop != nullptr ? ", once before the loop" : ""));
+  }
+
+  /// What the bias of A adds to each column of the result: the product of a row of biased zeros.
+  void measure_bias(Block& block) {
+    const int64_t columns = round_up(product_.c.columns(), lanes_);
+    excess_ = make_tile("excess", multiplier_.sum, Scope::Shared, {columns});
+    block.push_back(make_stmt(Allocate{excess_}));
+    const Expr zeros = broadcast(integer(static_cast<int32_t>(0x80808080U)), lanes_);
+    append(block, in_pieces("panel", columns, width_, [&](const Expr& column, int64_t width) {
+             const Buffer sums = make_tile("sums", multiplier_.sum, Scope::Local, {width});
+             const Var k = make_var("k");
+             Block body = {make_stmt(Allocate{sums})};
+             Block step;
+             Block finish;
+             for (int64_t j = 0; j < width; j += lanes_) {
+               const Expr sum = place(sums, {multiplier_.vector(integer(j))});
+               body.push_back(assign(sum, broadcast(integer(0), lanes_)));
+               step.push_back(assign(sum, multiplier_.add_product(load(sum), zeros, read_b(k, column, j, {}))));
+               finish.push_back(assign(place(excess_, {multiplier_.vector(column + j)}), load(sum)));
+             }
+             append(body, nest({k}, {integer(words_)}, step));
+             append(body, finish);
+             return body;
+           }));
+  }
+
+  /// Larger boxes would push this step's panels out of the cache.
+  void plan_lookahead() {
+    next_step_.wanted = product_.lookahead.wanted;
+    for (Region region : product_.lookahead.regions) {
+      if (packs_strips_ && region.buffer == a_.buffer() && region.extents == a_.region.extents &&
+          region.buffer != product_.b.buffer()) {
+        region.extents[a_.row_axis] = tile_.rows;
+      }
+      if (bytes_of(region) <= cache_bytes() / 4) next_step_.regions.push_back(region);
     }
-    return Region::whole(packed);
   }
 
-  [[nodiscard]] Expr multiply_add(const Expr& a, const Expr& b, const Expr& sum) const {
-    return is_float(dtype_) && job_.machine.has_fma() ? make(Op::Fma, {a, b, sum}) : a * b + sum;
+  [[nodiscard]] Lookahead next_strip(const Expr& row) const {
+    const Expr next = row + tile_.rows;
+    Lookahead result{{}, lt(next, product_.c.rows())};
+    if (a_.is_global()) result.regions.push_back(a_.strip(next, tile_.rows).region);
+    if (product_.c.is_global() || bytes_of(product_.c.region) > cache_bytes() / 4)
+      result.regions.push_back(product_.c.strip(next, tile_.rows).region);
+    return result;
+  }
+
+  [[nodiscard]] Block multiply_strip(const Expr& row, int64_t rows) const {
+    Block result;
+    Matrix strip = a_.strip(row, rows);
+    if (packs_strips_) strip = pack_rows(result, strip, multiplier_, multiplier_.is_biased());
+    append(result, in_pieces("panel", product_.c.columns(), width_, [&](const Expr& column, int64_t columns) {
+             const Expr is_used = product_.c.part(row, column, rows, columns).starts_in_time();
+             return when(is_used, micro_kernel(strip, row, column, columns));
+           }));
+    return when(product_.c.strip(row, rows).starts_in_time(), result);
+  }
+
+  [[nodiscard]] Expr read_b(const Expr& k, const Expr& panel_start, int64_t offset, const Expr& mask) const {
+    if (!panels_) return load(product_.b.at(k, multiplier_.vector(panel_start + offset), mask));
+    return load(place(panels_, {panel_start / width_, k, multiplier_.vector(integer(offset))}));
   }
 
   /// Prefetches go a few at a time between the steps, since a burst of them stalls the core until memory answers.
-  [[nodiscard]] Block sum_loop(const Var& k, const Block& step, const Expr& share) const {
-    constexpr int64_t kStepsPerPrefetch = 8;
-    const int64_t length = std::min(gemm_.k(), kStepsPerPrefetch);
-    const int64_t runs = share && !lookahead_.regions.empty() && length > 0 ? gemm_.k() / length : 0;
-    const int64_t sharers = ceil_div(gemm_.n(), tile_.vectors * lanes_) * (gemm_.m() / tile_.rows);
+  [[nodiscard]] Block sum_loop(const Var& k, const Block& step, const Expr& row, const Expr& column,
+                               bool is_whole_strip) const {
+    constexpr int64_t kStepsPerPrefetch = 16;
+    const Lookahead strip = next_strip(row);
+    const bool prefetches = is_whole_strip && !(strip.regions.empty() && next_step_.regions.empty());
+    const int64_t length = std::min(words_, kStepsPerPrefetch);
+    const int64_t runs = prefetches ? words_ / length : 0;
+    const int64_t in_strip = ceil_div(product_.c.columns(), width_) * runs;
     const auto steps = [&](const Expr& first, int64_t count) {
       return repeat("k", integer(count), [&](const Expr& i) { return scoped(substitute(step, {{k, first + i}})); });
     };
     Block result = repeat("run", integer(runs), [&](const Expr& run) {
-      Block body = prefetch_share(lookahead_, share * runs + run, sharers * runs);
+      const Expr part = column / width_ * runs + run;
+      Block body = prefetch_share(strip, part, in_strip);
+      append(body,
+             prefetch_share(next_step_, row / tile_.rows * in_strip + part, product_.c.rows() / tile_.rows * in_strip));
       append(body, steps(run * length, length));
       return body;
     });
-    append(result, steps(integer(runs * length), gemm_.k() - runs * length));
+    append(result, steps(integer(runs * length), words_ - runs * length));
     return result;
   }
 
-  /// `share` numbers the micro-kernels that prefetch, and is null for any other.
-  [[nodiscard]] Block micro_kernel(const Region& a, const Region& b, const Expr& row, int64_t rows, const Expr& column,
-                                   int64_t columns, const Expr& share) const {
-    if (rows == 0) return {};
+  [[nodiscard]] Block micro_kernel(const Matrix& strip, const Expr& row, const Expr& column, int64_t columns) const {
+    const DType dtype = multiplier_.sum;
     const int64_t vectors = ceil_div(columns, lanes_);
-    const Buffer sums = make_tile("sums", dtype_, Scope::Local, {rows * vectors * lanes_});
-    const auto vector = [&](const Expr& first) { return ramp(first, integer(1), lanes_); };
-    const auto sum = [&](int64_t i, int64_t v) { return place(sums, {vector(integer((i * vectors + v) * lanes_))}); };
-    const auto in_row = [&](const Region& matrix, const Expr& i, int64_t v) {
+    const Buffer sums = make_tile("sums", dtype, Scope::Local, {strip.rows() * vectors * lanes_});
+    const auto mask = [&](int64_t v) {
       const int64_t left = columns - v * lanes_;
-      return matrix_place(matrix, i, vector(column + v * lanes_),
-                          left < lanes_ ? lt(vector(integer(0)), left) : Expr());
+      return left < lanes_ ? lt(multiplier_.vector(integer(0)), left) : Expr();
     };
 
     const Var k = make_var("k");
     Block step;
     std::vector<Var> b_row;
     for (int64_t v = 0; v < vectors; ++v) {
-      b_row.push_back(make_var("b", dtype_, lanes_));
-      step.push_back(make_stmt(Let{b_row.back(), load(in_row(b, k, v))}));
+      b_row.push_back(make_var("b", multiplier_.word(), lanes_));
+      step.push_back(make_stmt(Let{b_row.back(), read_b(k, column, v * lanes_, mask(v))}));
     }
+    const auto sum = [&](int64_t i, int64_t v) {
+      return place(sums, {multiplier_.vector(integer((i * vectors + v) * lanes_))});
+    };
     Block clear;
-    Block fetch;
-    Block finish;
-    for (int64_t i = 0; i < rows; ++i) {
-      const Var element = make_var("a", dtype_, lanes_);
-      const Expr source = gemm_.transpose_a ? matrix_place(a, k, row + i) : matrix_place(a, row + i, k);
-      step.push_back(make_stmt(Let{element, broadcast(load(source), lanes_)}));
+    for (int64_t i = 0; i < strip.rows(); ++i) {
+      const Var element = make_var("a", multiplier_.word(), lanes_);
+      step.push_back(make_stmt(Let{element, broadcast(load(strip.at(integer(i), k)), lanes_)}));
       for (int64_t v = 0; v < vectors; ++v) {
-        const Expr c = in_row(gemm_.c, row + i, v);
-        clear.push_back(assign(sum(i, v), broadcast(integer(0, dtype_), lanes_)));
-        fetch.push_back(assign(sum(i, v), cast(dtype_, load(c))));
-        step.push_back(assign(sum(i, v), multiply_add(element, b_row[v], load(sum(i, v)))));
-        finish.push_back(assign(c, cast(gemm_.c.buffer->dtype, load(sum(i, v)))));
+        clear.push_back(assign(sum(i, v), broadcast(integer(0, dtype), lanes_)));
+        step.push_back(assign(sum(i, v), multiplier_.add_product(load(sum(i, v)), element, b_row[v])));
       }
     }
+    const auto move_sums = [&](const Matrix& box, bool storing) {
+      Block moves;
+      for (int64_t i = 0; i < box.rows(); ++i) {
+        for (int64_t v = 0; v < vectors; ++v) {
+          const Expr cells = box.at(integer(i), multiplier_.vector(integer(v * lanes_)), mask(v));
+          Expr total = load(sum(i, v));
+          if (excess_) total = total - load(place(excess_, {multiplier_.vector(column + v * lanes_)}));
+          moves.push_back(storing ? assign(cells, cast(box.dtype(), total))
+                                  : assign(sum(i, v), cast(dtype, load(cells))));
+        }
+      }
+      return moves;
+    };
+    const Matrix c = product_.c.part(row, column, strip.rows(), columns);
     Block result = {make_stmt(Allocate{sums})};
-    append(result, when(gemm_.clear, clear));
-    append(result, when(negation(gemm_.clear), fetch));
-    append(result, sum_loop(k, step, share));
-    append(result, finish);
+    append(result, branch(product_.clear, clear, access_result(c, false, move_sums)));
+    append(result, sum_loop(k, step, row, column, strip.rows() == tile_.rows));
+    append(result, access_result(c, true, move_sums));
     return result;
   }
 
-  const Stmt& stmt_;
-  const Lookahead& lookahead_;
+  /// A box that crosses an edge goes through a small tile, which takes less code than a mask on each vector.
+  [[nodiscard]] Block access_result(const Matrix& box, bool storing,
+                                    const std::function<Block(const Matrix&, bool)>& move) const {
+    if (facts_.proves(product_.c.all_exist())) return move(box, storing);
+    const Buffer tile = make_tile("edge", multiplier_.sum, Scope::Shared, {box.rows(), width_});
+    const Matrix edge = Matrix::of(Region::whole(tile)).part(integer(0), integer(0), box.rows(), box.columns());
+    const Var i = make_var("row");
+    const Var j = make_var("column");
+    const Stmt copy = storing ? assign(box.at(i, j, box.exists(i, j)), cast(box.dtype(), edge.read(i, j)))
+                              : assign(edge.at(i, j), cast(multiplier_.sum, box.read(i, j)));
+    Block indirect = move(edge, storing);
+    indirect.insert(storing ? indirect.end() : indirect.begin(),
+                    make_stmt(Parallel{{i, j}, {integer(box.rows()), integer(box.columns())}, {copy}}));
+    indirect.insert(indirect.begin(), make_stmt(Allocate{tile}));
+    return branch(box.all_exist(), move(box, storing), indirect);
+  }
+
+  const Product& product_;
+  const Facts& facts_;
   const Job& job_;
-  Block result_;
-  Gemm gemm_;
-  DType dtype_;
+  Multiplier multiplier_;
   int lanes_;
+  /// The steps of the sum.
+  int64_t words_;
   RegisterTile tile_;
+  /// The columns of a panel.
+  int64_t width_;
+
+  Matrix a_;
+  bool packs_strips_ = false;
+  /// Null if B is read in place.
+  Buffer panels_;
+  Buffer excess_;
+  Lookahead next_step_;
+  Block result_;
 };
 
 }  // namespace
 
-std::optional<Block> lower_gemm(const Stmt& stmt, const Lookahead& lookahead, const Job& job) {
-  const Gemm& gemm = *as<Gemm>(stmt);
-  bool cut_short = false;
-  for_each_region(stmt, [&](const Region& region) {
-    cut_short =
-        cut_short || std::any_of(region.ends.begin(), region.ends.end(), [](const Expr& end) { return bool(end); });
-  });
-  const DType result = gemm.c.buffer->dtype;
+Multiplier::Multiplier(const llvm::Machine& machine, DType operand, DType result, bool may_group)
+    : sum(sum_type(result)),
+      lanes(machine.lanes(sum)),
+      dot(may_group ? llvm::dot_instruction(machine, operand, sum) : std::nullopt),
+      is_fused(dot ? dot->element != DType::I16 : is_float(sum) && machine.has_fma()) {}
+
+Expr Multiplier::add_product(const Expr& sums, const Expr& a, const Expr& b) const {
+  if (dot) return dot->apply(sums, a, b);
+  return is_fused ? make(Op::Fma, {a, b, sums}) : a * b + sums;
+}
+
+bool has_micro_kernel(const Stmt& stmt, std::string* why) {
+  const auto* gemm = as<Gemm>(stmt);
+  if (gemm == nullptr) return false;
+  const auto has_ends = [](const Region& region) {
+    return std::ranges::any_of(region.ends, [](const Expr& end) { return bool(end); });
+  };
+  const bool cut_short = has_ends(gemm->a) || has_ends(gemm->b);
+  const DType result = gemm->c.buffer->dtype;
   const bool plain_sum =
-      bits(result) >= 8 && result != DType::Bool && (is_float(result) || !is_float(gemm.a.buffer->dtype));
-  if (!cut_short && plain_sum && gemm.m() > 0 && gemm.n() > 0) return GemmLowering(stmt, lookahead, job).run();
-  job.context.note(stmt->span, "gemm",
-                   cut_short ? "no micro-kernel, because a slice may end early" : "no micro-kernel for this result");
-  return std::nullopt;
+      bits(result) >= 8 && result != DType::Bool && (is_float(result) || !is_float(gemm->a.buffer->dtype));
+  if (!cut_short && plain_sum && gemm->m() > 0 && gemm->n() > 0 && gemm->k() > 0) return true;
+  if (why != nullptr)
+    *why = cut_short ? "no micro-kernel, because a slice may end early" : "no micro-kernel for this result";
+  return false;
+}
+
+Block lower_product(const Product& product, const Facts& facts, const Job& job) {
+  const bool runs_along_sum = product.a.is_row_major() && !product.b.is_row_major() &&
+                              !overlaps_result(product, product.a) && !overlaps_result(product, product.b);
+  const bool is_thin = std::min(product.c.rows(), product.c.columns()) <= kMostInnerProductRows;
+  return runs_along_sum && is_thin ? lower_inner_products(product, facts, job)
+                                   : ProductLowering(product, facts, job).run();
 }
 
 }  // namespace tw::cpu

@@ -2,6 +2,7 @@
 #include "transform/expand_tiles.h"
 #include "transform/flatten.h"
 #include "transform/hoist_masks.h"
+#include "transform/resize_tiles.h"
 #include "transform/simplify.h"
 
 namespace tw::cpu {
@@ -19,11 +20,13 @@ struct Pass {
 };
 
 constexpr Pass kPasses[] = {
-    {"simplify", shared<simplify>, Level::Tile},
+    {"simplify", shared<simplify_keeping_idle_indices>, Level::Tile},
     {"admit", admit, Level::Tile},
+    {"refit-tiles", refit_tiles, Level::Tile},
     {"loop-over-threads", loop_over_threads, Level::Tile},
     // As copies, a pipelined loop's loads can be prefetched.
     {"recognize-copies", shared<recognize_copies>, Level::Tile},
+    {"trim-sums", trim_sums, Level::Tile},
     {"hoist-masks", shared<hoist_masks>, Level::Tile},
     {"fuse-loops", fuse_loops, Level::Mixed},
     {"lower-tiles", lower_tiles, Level::Mixed},

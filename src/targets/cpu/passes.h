@@ -18,6 +18,9 @@ struct Job {
 /// Ensures: each role has become a branch on the thread index.
 [[nodiscard]] Kernel admit(const Kernel& kernel, const Job& job);
 
+/// Gives the blocks and steps of a plain product the sizes that suit the caches and threads, where no result can tell.
+[[nodiscard]] Kernel refit_tiles(const Kernel& kernel, const Job& job);
+
 /// Gives the lock-step meaning to one thread. Ensures: nothing uses the thread index, and no block barrier or shuffle
 /// is left. What differed between threads runs in parallel loops over them.
 [[nodiscard]] Kernel loop_over_threads(const Kernel& kernel, const Job& job);
@@ -25,6 +28,10 @@ struct Job {
 /// Fuses neighbouring parallel loops, copies, fills and reductions, element by element or else by strips of rows, and
 /// drops or shrinks the tiles between them. Ensures: reductions along rows have become vector code.
 [[nodiscard]] Kernel fuse_loops(const Kernel& kernel, const Job& job);
+
+/// Saves passes over large sums: their first product clears them, a lone product writes its tensor directly, and what
+/// falls outside that tensor is not computed. Ensures: a product's result may be global, or have ends.
+[[nodiscard]] Kernel trim_sums(const Kernel& kernel, const Job& job);
 
 /// Ensures: no tile operation or fragment is left. Products have become micro-kernels, and the rest parallel loops.
 [[nodiscard]] Kernel lower_tiles(const Kernel& kernel, const Job& job);

@@ -1,8 +1,7 @@
 #include <algorithm>
 
 #include "support/arithmetic.h"
-#include "targets/cpu/loops.h"
-#include "targets/cpu/tiles.h"
+#include "targets/cpu/product.h"
 #include "targets/llvm/intrinsics.h"
 
 namespace tw::cpu {
@@ -14,20 +13,29 @@ Block prefetch_share(const Lookahead& lookahead, const Expr& part, int64_t parts
     const int64_t columns = region.extents.back();
     const int64_t per_line = kCacheLineBits / bits(region.buffer->dtype);
     // A row that does not start on a line reaches into one more.
-    std::vector<int64_t> lines = region.extents;
-    lines.back() = ceil_div(columns - 1, per_line) + 1;
-    const int64_t share = ceil_div(product(lines), parts);
-    const Block prefetches = repeat("line", integer(share), [&](const Expr& i) {
-      Expr line = minimum(part * share + i, product(lines) - 1);
-      std::vector<Expr> indices = region.corner;
-      for (size_t d = lines.size(); d-- > 0;) {
-        const Expr position = line % lines[d];
-        indices[d] = indices[d] + (d + 1 == lines.size() ? minimum(position * per_line, columns - 1) : position);
-        line = line / lines[d];
-      }
-      return Block{make_stmt(Evaluate{llvm::prefetch(place(region.buffer, indices))})};
-    });
-    append(result, prefetches);
+    const int64_t lines = ceil_div(columns - 1, per_line) + 1;
+    // Rows are cut into equal pieces, so that only a piece's start takes any arithmetic.
+    std::vector<int64_t> pieces = region.extents;
+    const int64_t rows = product(region.extents) / columns;
+    const int64_t length = ceil_div(lines, std::max<int64_t>(parts / rows, 1));
+    pieces.back() = ceil_div(lines, length);
+    const int64_t share = ceil_div(product(pieces), parts);
+    append(result, repeat("piece", integer(share), [&](const Expr& i) {
+             const Expr number = part * share + i;
+             std::vector<Expr> start = region.corner;
+             Expr rest = number;
+             for (size_t d = pieces.size(); d-- > 0;) {
+               const Expr position = rest % pieces[d];
+               start[d] = start[d] +
+                          (d + 1 < pieces.size() ? position : minimum(position * length, lines - length) * per_line);
+               rest = rest / pieces[d];
+             }
+             return when(lt(number, product(pieces)), repeat("line", integer(length), [&](const Expr& line) {
+                           std::vector<Expr> indices = start;
+                           indices.back() = indices.back() + line * per_line;
+                           return Block{make_stmt(Evaluate{llvm::prefetch(place(region.buffer, indices))})};
+                         }));
+           }));
   }
   return result.empty() ? result : when(lookahead.wanted, result);
 }

@@ -1,11 +1,10 @@
-#include "targets/cpu/tiles.h"
-
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 #include <utility>
 
 #include "ir/walk.h"
-#include "targets/cpu/loops.h"
+#include "targets/cpu/product.h"
 #include "transform/expand_tiles.h"
 
 namespace tw::cpu {
@@ -39,36 +38,161 @@ void plan_lookahead(const For& loop, Lookaheads& plans) {
   });
 }
 
-Block lower_block(const Block& block, const Facts& outer, Lookaheads& plans, const Job& job) {
-  return rewrite_with_facts(block, outer, [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
-    if (const auto* loop = as<For>(stmt)) plan_lookahead(*loop, plans);
+/// The global matrix that the statement copies to a whole tile as it is, if it does.
+std::optional<Matrix> loaded_matrix(const Stmt& stmt) {
+  const auto* copy = as<Copy>(stmt);
+  if (copy == nullptr) return std::nullopt;
+  const Region& source = copy->source;
+  const Region& tile = copy->destination;
+  bool is_plain = source.buffer->scope == Scope::Global && tile.buffer->scope != Scope::Global && !tile.buffer->owner &&
+                  tile.is_whole() && source.buffer->dtype == tile.buffer->dtype &&
+                  copy->fallback == constant({source.buffer->dtype, 0});
+  for_each_expr(stmt, [&](const Expr& expr) { is_plain = is_plain && !expr->reads_memory; });
+  std::vector<size_t> axes;
+  for (size_t d = 0; d < source.extents.size(); ++d) {
+    if (source.extents[d] != 1) axes.push_back(d);
+  }
+  if (!is_plain || axes.size() != 2) return std::nullopt;
+  return Matrix{source, axes[0], axes[1]};
+}
+
+/// The tiles that need not exist: only products read them, and could as well read the tensor that they came from.
+class PassingTiles {
+ public:
+  PassingTiles(const Function& function, const Block& body) : function_(function) { scan(body); }
+
+  [[nodiscard]] bool has(const Buffer& tile) const { return loaded_.contains(tile) && !needed_.contains(tile); }
+
+ private:
+  void scan(const Block& block) {
+    // Each tile that still equals its source, with that tensor.
+    std::map<Buffer, Buffer, ByCreation> fresh;
+    for (const Stmt& stmt : block) {
+      if (const std::optional<Matrix> source = loaded_matrix(stmt)) {
+        loaded_.insert(as<Copy>(stmt)->destination.buffer);
+        fresh[as<Copy>(stmt)->destination.buffer] = root(source->buffer());
+        continue;
+      }
+      const Gemm* gemm = has_micro_kernel(stmt) ? as<Gemm>(stmt) : nullptr;
+      for_each_region(stmt, [&](const Region& region) {
+        const bool passes =
+            gemm != nullptr && region.buffer != gemm->c.buffer && region.is_whole() && fresh.contains(region.buffer);
+        if (!passes) needed_.insert(root(region.buffer));
+      });
+      for_each_expr(stmt, [&](const Expr& expr) { needed_.merge(effects_of(expr).touched()); });
+      for_each_block(stmt, [&](const Block& inner) { scan(inner); });
+      if (fresh.empty()) continue;
+      const Effects effects = effects_of(stmt);
+      // After a wait, other blocks may have changed the tensor.
+      const bool may_wait =
+          effects.observable || !effects.atomics.empty() || any_of(Block{stmt}, [](const Stmt& inner) {
+            return as<GridBarrier>(inner) != nullptr || as<While>(inner) != nullptr;
+          });
+      std::erase_if(fresh, [&](const auto& entry) {
+        const auto loads_again = [&](const Stmt& inner) {
+          return as<Copy>(inner) != nullptr && as<Copy>(inner)->destination.buffer == entry.first;
+        };
+        return may_wait || may_alias(function_, entry.second, effects.writes) || any_of(Block{stmt}, loads_again);
+      });
+    }
+  }
+
+  const Function& function_;
+  BufferSet loaded_;
+  BufferSet needed_;
+};
+
+class TileLowering {
+ public:
+  TileLowering(const Kernel& kernel, const Job& job) : job_(job), passing_(job.function, kernel.body) {}
+
+  Block run(const Block& block, const Facts& outer) {
+    return rewrite_with_facts(block, outer, [&](const Stmt& stmt, const Facts& facts) { return lower(stmt, facts); });
+  }
+
+ private:
+  /// The innermost loop around the statement that is being lowered.
+  struct Loop {
+    /// What it writes or allocates.
+    BufferSet changing;
+    Block before;
+  };
+
+  std::optional<Block> lower(const Stmt& stmt, const Facts& facts) {
+    if (const auto* allocation = as<Allocate>(stmt); allocation != nullptr && passing_.has(allocation->buffer))
+      return Block{};
+    if (const auto* copy = as<Copy>(stmt); copy != nullptr && passing_.has(copy->destination.buffer)) {
+      sources_.insert_or_assign(copy->destination.buffer, loaded_matrix(stmt).value());
+      return Block{};
+    }
+    if (as<For>(stmt) != nullptr &&
+        any_of(as<For>(stmt)->body, [](const Stmt& inner) { return has_micro_kernel(inner); }))
+      return lower_loop(stmt, facts);
     bool is_tile_operation = false;
     for_each_region(stmt, [&](const Region&) { is_tile_operation = true; });
     if (!is_tile_operation) return std::nullopt;
     std::optional<Block> fast;
-    if (as<Gemm>(stmt) != nullptr) {
-      fast = lower_gemm(stmt, plans[stmt.get()], job);
-      plans.erase(stmt.get());
+    if (as<Gemm>(stmt) != nullptr) fast = lower_gemm(stmt, facts);
+    return fast ? *fast : expand_tile_operation(job_.function, stmt, facts);
+  }
+
+  Block lower_loop(const Stmt& stmt, const Facts& facts) {
+    plan_lookahead(*as<For>(stmt), lookaheads_);
+    Loop loop{effects_of(stmt).writes, {}};
+    visit(Block{stmt}, [&](const Stmt& inner) {
+      if (const auto* allocation = as<Allocate>(inner)) loop.changing.insert(allocation->buffer);
+    });
+    Loop* outer = std::exchange(loop_, &loop);
+    const Stmt lowered = map_blocks(stmt, [&](const Block& body) { return run(body, facts.inside(stmt, body)); });
+    loop_ = outer;
+    loop.before.push_back(lowered);
+    return loop.before;
+  }
+
+  [[nodiscard]] Matrix operand(const Region& region, bool transposed) const {
+    return (passing_.has(region.buffer) ? sources_.at(region.buffer) : Matrix::of(region)).transposed(transposed);
+  }
+
+  std::optional<Block> lower_gemm(const Stmt& stmt, const Facts& facts) {
+    if (std::string why; !has_micro_kernel(stmt, &why)) {
+      job_.context.note(stmt->span, "gemm", why);
+      return std::nullopt;
     }
-    return fast ? *fast : expand_tile_operation(job.function, stmt, facts);
-  });
-}
+    Block result;
+    const Stmt stable = map_exprs(stmt, [&](const Expr& expr) {
+      if (!expr->reads_memory) return expr;
+      Var var = make_var("operand", expr->dtype);
+      result.push_back(make_stmt(Let{var, expr}));
+      return var;
+    });
+    const Gemm& gemm = *as<Gemm>(stable);
+    Product product{operand(gemm.a, gemm.transpose_a),
+                    operand(gemm.b, gemm.transpose_b),
+                    Matrix::of(gemm.c),
+                    gemm.clear,
+                    stmt->span,
+                    std::exchange(lookaheads_[stmt.get()], {})};
+    if (loop_ != nullptr && !product.b.is_global() && gemm.b.is_whole() &&
+        !loop_->changing.contains(root(gemm.b.buffer)))
+      product.before_loop = &loop_->before;
+    append(result, lower_product(product, facts, job_));
+    // A scope of its own lets the next product use the same memory.
+    return scoped(result);
+  }
+
+  const Job& job_;
+  PassingTiles passing_;
+  /// Of each passing tile, by its latest copy.
+  std::map<Buffer, Matrix, ByCreation> sources_;
+  Lookaheads lookaheads_;
+  Loop* loop_ = nullptr;
+};
 
 }  // namespace
 
-Expr matrix_place(const Region& region, const Expr& row, const Expr& column, const Expr& mask) {
-  std::vector<Expr> indices = region.corner;
-  const size_t last = indices.size() - 1;
-  indices[last - 1] = indices[last - 1] + row;
-  indices[last] = column->op == Op::Ramp ? ramp(indices[last] + column->args[0], column->args[1], column->lanes)
-                                         : indices[last] + column;
-  return place(region.buffer, indices, mask);
-}
-
 Kernel lower_tiles(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  Lookaheads plans;
-  result.body = lower_block(kernel.body, Facts(job.function, kernel), plans, job);
+  result.body = TileLowering(kernel, job).run(kernel.body, Facts(job.function, kernel));
   // With one thread, a fragment is just a tile.
   BufferSet fragments;
   visit(result.body, [&](const Stmt& stmt) {

@@ -27,15 +27,6 @@ struct Choice {
   double cycles = 0;
 };
 
-Kernel simplified(const Function& function, const Kernel& kernel) {
-  Kernel result = kernel;
-  // What holds for two blocks holds for the first.
-  if (has_idle_index(kernel)) std::replace(result.grid.begin(), result.grid.end(), integer(1), integer(2));
-  result = simplify(function, result);
-  result.grid = kernel.grid;
-  return result;
-}
-
 Choice with_best_cluster(const Lowering& lowering, const ProductLoop& loop, const GridScales& scales) {
   const int processors = lowering.device.multiprocessors;
   const double alone = estimated_cycles(loop.work(scales, 1), processors);
@@ -98,7 +89,7 @@ void resize_grid(Lowering& lowering) {
       const Scale scale = choice.scales[axis];
       if (scale.from == scale.to) continue;
       resized = resize_blocks(lowering.function, *resized, axis, scale);
-      if (resized) resized = simplified(lowering.function, *resized);
+      if (resized) resized = simplify_keeping_idle_indices(lowering.function, *resized);
     }
     if (!resized || !take_if_it_fits(lowering, *resized)) continue;
     lowering.plan.cluster = choice.cluster;
@@ -133,15 +124,9 @@ Expr launch_time(const Lowering& lowering) {
 
 }  // namespace
 
-bool has_idle_index(const Kernel& kernel) {
-  for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
-    if (is_int(kernel.grid[axis], 1) && uses(kernel.body, kernel.block_vars[axis]))
-      return any_of(kernel.body, [](const Stmt& stmt) { return as<Gemm>(stmt) != nullptr; });
-  }
-  return false;
+void simplify_before_resizing(Lowering& lowering) {
+  lowering.kernel = simplify_keeping_idle_indices(lowering.function, lowering.kernel);
 }
-
-void simplify_before_resizing(Lowering& lowering) { lowering.kernel = simplified(lowering.function, lowering.kernel); }
 
 bool fit_tiles(Lowering& lowering) {
   if (!ProductLoop::of(lowering)) return false;

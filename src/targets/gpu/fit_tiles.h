@@ -6,10 +6,6 @@
 
 namespace tw::gpu {
 
-/// Whether the kernel multiplies, and has one block along an axis whose index it still names.
-bool has_idle_index(const Kernel& kernel);
-
-/// Simplifies, but keeps such an index, without which its axis could not be cut into more blocks.
 void simplify_before_resizing(Lowering& lowering);
 
 /// False if the kernel is not of that kind. Blocks keep their size if the grid's comes at launch.

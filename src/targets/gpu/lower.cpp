@@ -9,11 +9,19 @@
 #include "targets/gpu/shared_memory.h"
 #include "transform/expand_tiles.h"
 #include "transform/flatten.h"
+#include "transform/fold_clears.h"
 #include "transform/hoist_masks.h"
 #include "transform/simplify.h"
 
 namespace tw::gpu {
 namespace {
+
+void fold_wgmma_clears(Lowering& lowering) {
+  lowering.kernel.body = tw::fold_clears(lowering.kernel.body, [&](const Buffer& accumulator) {
+    const auto product = lowering.plan.products.find(accumulator);
+    return product != lowering.plan.products.end() && product->second.unit == Unit::Wgmma;
+  });
+}
 
 struct Pass {
   std::string_view name;
@@ -43,7 +51,7 @@ constexpr Pass kLayoutPasses[] = {
     {"split-floats", split_floats, Level::Tile},
     {"promote-sums", promote_sums, Level::Tile},
     {"plan-products", plan_products, Level::Tile},
-    {"fold-clears", fold_clears, Level::Tile},
+    {"fold-clears", fold_wgmma_clears, Level::Tile},
     {"expand-fragment-operations", expand_fragment_operations, Level::Tile},
     {"align-rows", align_rows, Level::Tile},
     {"infer-layouts", infer_layouts, Level::Tile},

@@ -2,6 +2,7 @@
 
 #include "ir/printer.h"
 #include "support/error.h"
+#include "targets/llvm/dot.h"
 #include "targets/llvm/intrinsics.h"
 
 namespace tw::llvm {
@@ -86,6 +87,8 @@ Value Values::lazy_select(const Value& condition, const Expr& a, const Expr& b) 
 }
 
 Value Values::call_extern(const Expr& call) {
+  if (is_dot(call))
+    return emit_dot(out_, call, {value_of(call->args[0]), value_of(call->args[1]), value_of(call->args[2])});
   if (call->name == kAnyLane) return out_.any(value_of(call->args[0]));
   if (call->name == kPrefetch) {
     // For reading, of middling locality, into the data cache.

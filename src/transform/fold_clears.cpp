@@ -1,10 +1,17 @@
+#include "transform/fold_clears.h"
+
 #include <algorithm>
 
-#include "targets/gpu/build.h"
-#include "targets/gpu/passes.h"
+#include "analysis/effects.h"
+#include "analysis/uniformity.h"
+#include "ir/walk.h"
 
-namespace tw::gpu {
+namespace tw {
 namespace {
+
+Stmt when(const Expr& condition, Block body, const Span& span) {
+  return make_stmt(If{condition, std::move(body), {}}, span);
+}
 
 Block::iterator first_touch(Block::iterator begin, Block::iterator end, const Buffer& buffer) {
   return std::find_if(begin, end, [&](const Stmt& stmt) { return effects_of(stmt).touches(buffer); });
@@ -13,7 +20,10 @@ Block::iterator first_touch(Block::iterator begin, Block::iterator end, const Bu
 /// The product with `condition` added to its clear flag; null if the statement is no product into `accumulator`.
 Stmt clearing(const Stmt& stmt, const Buffer& accumulator, const Expr& condition) {
   const auto* gemm = as<Gemm>(stmt);
-  if (gemm == nullptr || gemm->c.buffer != accumulator || effects_of(gemm->clear).touches(accumulator)) return nullptr;
+  if (gemm == nullptr || gemm->c.buffer != accumulator || !gemm->c.is_whole()) return nullptr;
+  bool reads_sums = root(gemm->a.buffer) == root(accumulator) || root(gemm->b.buffer) == root(accumulator);
+  for_each_expr(stmt, [&](const Expr& expr) { reads_sums |= effects_of(expr).touches(accumulator); });
+  if (reads_sums) return nullptr;
   Gemm result = *gemm;
   result.clear = either(condition, gemm->clear);
   return make_stmt(result, stmt->span);
@@ -34,22 +44,23 @@ std::optional<Block> absorb(const Stmt& fill, const Stmt& user) {
   return Block{make_stmt(loop, user->span), when(le(loop.end, loop.begin), {fill}, fill->span)};
 }
 
-/// The wgmma accumulator that the statement sets to zero, whole; or null.
-Buffer cleared_by(const Stmt& stmt, const Plan& plan) {
+/// The buffer that the statement sets to zero, whole; or null.
+Buffer cleared_by(const Stmt& stmt) {
   const auto* fill = as<Fill>(stmt);
   if (fill == nullptr || !fill->destination.is_whole() || fill->value != constant({fill->value->dtype, 0}))
     return nullptr;
-  const auto product = plan.products.find(fill->destination.buffer);
-  return product != plan.products.end() && product->second.unit == Unit::Wgmma ? fill->destination.buffer : nullptr;
+  return fill->destination.buffer;
 }
 
-Block fold(Block block, const Plan& plan) {
+}  // namespace
+
+Block fold_clears(Block block, const std::function<bool(const Buffer&)>& is_chosen) {
   for (size_t i = block.size(); i-- > 0;) {
-    const Stmt stmt = block[i] = map_blocks(block[i], [&](const Block& inner) { return fold(inner, plan); });
+    const Stmt stmt = block[i] = map_blocks(block[i], [&](const Block& inner) { return fold_clears(inner, is_chosen); });
     const auto* branch = as<If>(stmt);
     const bool is_conditional = branch != nullptr && branch->then.size() == 1 && !branch->condition->reads_memory;
-    const Buffer accumulator = cleared_by(is_conditional ? branch->then[0] : stmt, plan);
-    if (!accumulator) continue;
+    const Buffer accumulator = cleared_by(is_conditional ? branch->then[0] : stmt);
+    if (!accumulator || !is_chosen(accumulator)) continue;
     const auto position = block.begin() + static_cast<ptrdiff_t>(i);
     const auto user = first_touch(position + 1, block.end(), accumulator);
     if (user == block.end() || jumps_out(Block(position, user))) continue;
@@ -66,8 +77,4 @@ Block fold(Block block, const Plan& plan) {
   return block;
 }
 
-}  // namespace
-
-void fold_clears(Lowering& lowering) { lowering.kernel.body = fold(lowering.kernel.body, lowering.plan); }
-
-}  // namespace tw::gpu
+}  // namespace tw

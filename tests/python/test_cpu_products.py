@@ -1,0 +1,145 @@
+"""Products on the CPU: packing, dot instructions, and tiles that are refitted or left out."""
+
+import ml_dtypes  # noqa: F401
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+from test_cpu import build, cpu, whole  # noqa: F401
+
+
+def textbook(M, N, K, dtype, ta=False, tb=False, tile=(64, 64, 32)):
+    rows, columns, depth = tile
+    sums = "int32" if "int" in dtype else "float32"
+
+    @T.prim_func
+    def product(
+        A: T.Tensor((K, M) if ta else (M, K), dtype),
+        B: T.Tensor((N, K) if tb else (K, N), dtype),
+        C: T.Tensor((M, N), sums),
+    ):
+        with T.Kernel(T.ceildiv(N, columns), T.ceildiv(M, rows)) as (bx, by):
+            a = T.alloc_shared((depth, rows) if ta else (rows, depth), dtype)
+            b = T.alloc_shared((columns, depth) if tb else (depth, columns), dtype)
+            c = T.alloc_fragment((rows, columns), sums)
+            T.clear(c)
+            for k in T.Pipelined(T.ceildiv(K, depth), num_stages=2):
+                T.copy(A[k * depth, by * rows] if ta else A[by * rows, k * depth], a)
+                T.copy(B[bx * columns, k * depth] if tb else B[k * depth, bx * columns], b)
+                T.gemm(a, b, c, transpose_A=ta, transpose_B=tb)
+            T.copy(c, C[by * rows, bx * columns])
+
+    return product
+
+
+def operand(seed, shape, dtype):
+    """Integers reach both ends of their type."""
+    if "int" not in dtype:
+        return whole(seed, shape, dtype)
+    return np.random.default_rng(seed).integers(0, 256, shape).astype(dtype)
+
+
+def check(kernel, M, N, K, dtype, ta=False, tb=False):
+    a, b = operand(1, (M, K), dtype), operand(2, (K, N), dtype)
+    got = kernel(a.T.copy() if ta else a, b.T.copy() if tb else b)
+    assert_array_equal(got, a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize(
+    ("M", "N", "K", "dtype", "ta", "tb"),
+    [
+        (131, 203, 301, "float32", False, False),
+        (70, 90, 67, "bfloat16", False, False),
+        (70, 90, 67, "bfloat16", False, True),
+        (45, 77, 1031, "int8", False, False),
+        (45, 77, 131, "int8", False, True),
+        (45, 77, 131, "uint8", False, True),
+        (45, 77, 131, "int8", True, False),
+        (3, 101, 333, "bfloat16", False, True),
+        (1, 256, 128, "float32", False, False),
+    ],
+)
+def test_refitted_products_are_exact(build, M, N, K, dtype, ta, tb):  # noqa: F811
+    kernel = build(textbook(M, N, K, dtype, ta, tb), [2])
+    check(kernel, M, N, K, dtype, ta, tb)
+    assert "in place of 64x64x32" in kernel.explain()
+
+
+def test_tiles_stay_if_asked_to():
+    program = textbook(131, 70, 45, "float32", tile=(16, 24, 7))
+    kernel = tw.compile(program, [2], target="cpu", pass_configs={"tw.widen_tiles": False})
+    check(kernel, 131, 70, 45, "float32")
+    assert "in place of" not in kernel.explain()
+    assert "'B' is packed into panels" in kernel.explain()
+
+
+@pytest.mark.parametrize("tb", [False, True])
+def test_sizes_may_come_with_the_call(tb):
+    kernel = cpu(textbook(T.dynamic("M"), T.dynamic("N"), T.dynamic("K"), "float32", tb=tb), [2])
+    for shape in [(1, 1, 1), (7, 300, 33), (600, 17, 290), (67, 530, 5)]:
+        check(kernel, *shape, "float32", tb=tb)
+
+
+def test_a_tile_keeps_what_its_tensor_held():
+    @T.prim_func
+    def square(X: T.Tensor((16, 16), "float32"), C: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((16, 16), "float32")
+            c = T.alloc_fragment((16, 16), "float32")
+            T.copy(X, x)
+            T.fill(X, 9)
+            T.gemm(x, x, c, clear_accum=True)
+            T.copy(c, C)
+
+    x = whole(1, (16, 16), np.float32)
+    assert_array_equal(cpu(square, [1])(x.copy()), x @ x)
+
+
+def test_an_operand_that_a_loop_leaves_alone_is_packed_once():
+    @T.prim_func
+    def scores(
+        Q: T.Tensor((24, 40), "float32"), K: T.Tensor((3, 20, 2, 40), "float32"), S: T.Tensor((3, 20, 24), "float32")
+    ):
+        with T.Kernel(1):
+            q = T.alloc_shared((24, 40), "float32")
+            k = T.alloc_shared((20, 40), "float32")
+            s = T.alloc_fragment((20, 24), "float32")
+            T.copy(Q, q)
+            for step in T.serial(3):
+                T.copy(K[step, :, 1, :], k)
+                T.gemm(k, q, s, transpose_B=True, clear_accum=True)
+                T.copy(s, S[step, :, :])
+
+    q, k = whole(1, (24, 40), np.float32), whole(2, (3, 20, 2, 40), np.float32)
+    kernel = cpu(scores, [2])
+    assert_array_equal(kernel(q, k), k[:, :, 1] @ q.T)
+    assert "once before the loop" in kernel.explain()
+
+
+@pytest.mark.parametrize("K", [40, 700], ids=["one step", "several"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_sums_stop_at_the_edge_of_their_tensor(K, dtype):
+    M, N = T.dynamic("M"), 75
+
+    @T.prim_func
+    def product(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((2, M, N), dtype)):
+        with T.Kernel(T.ceildiv(N, 64), T.ceildiv(M, 64)) as (bx, by):
+            a = T.alloc_shared((64, 32), dtype)
+            b = T.alloc_shared((32, 64), dtype)
+            c = T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(T.ceildiv(K, 32), num_stages=2):
+                T.copy(A[by * 64, k * 32], a)
+                T.copy(B[k * 32, bx * 64], b)
+                T.gemm(a, b, c)
+            T.copy(c, C[0, by * 64, bx * 64])
+
+    kernel = cpu(product)
+    for rows in [1, 259]:
+        a, b, c = whole(1, (rows, K), dtype), whole(2, (K, N), dtype), np.full((2, rows, N), 7, dtype)
+        kernel(a, b, c)
+        assert_array_equal(c[0], (a.astype(np.float32) @ b.astype(np.float32)).astype(dtype))
+        assert (c[1] == 7).all()
+    assert K > 40 or "the sums go straight to 'C'" in kernel.explain()
