@@ -1,5 +1,7 @@
 """The library's matrix products, against float64."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -53,6 +55,15 @@ def test_int8_matmul_is_exact(run, M, transpose_b):
     result = run.call(kernels.matmul, a, b.T.copy() if transpose_b else b, transpose_b=transpose_b, target=run.target)
     assert result.dtype == np.int32
     np.testing.assert_array_equal(result, wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_cpu_tiles_stay_within_the_limit_of_the_language(dtype):
+    cpu = machine_for(normal(1), "cpu")
+    for M, N, K in itertools.product([0, 1, 16, 333, 100_000], repeat=3):
+        rows, columns, depth, *_ = choose_tiling(cpu, M, N, K, 0, dtype=dtype)
+        assert 0 < rows * columns <= 2**20
+        assert 0 < max(rows, columns) * depth <= 2**20
 
 
 def test_float8_matmul(run):
