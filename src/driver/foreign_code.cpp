@@ -133,7 +133,10 @@ class ForeignCode final : public runtime::Executable {
     if (!library_.empty()) return library_;
     const TemporaryFolder work;
     write_file(work / "kernel.o", object_);
-    run_linker({kCrossCompiler, "-shared", work / "kernel.o", "-lm", "-o", work / "kernel.so"}, work);
+    // It gets no more than it would find if it were loaded on an Arm machine.
+    run_linker({kCrossCompiler, "-shared", "-nostdlib", "-Wl,-z,defs", work / "kernel.o", "-lm", "-lc", "-o",
+                work / "kernel.so"},
+               work);
     library_ = File(work / "kernel.so", O_RDONLY).read_all();
     return library_;
   }

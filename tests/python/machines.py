@@ -24,8 +24,8 @@ def _obstacle_to(name):
 
     try:
         tw.compile(probe, target=parse_target(name))(np.ones(1, np.int32))
-    except (tw.CompileError, tw.DeviceError, tw.StorageError) as error:
-        if any(reason in str(error) for reason in ("cannot run", "cannot be run", "make aarch64", "on an Arm machine")):
+    except (tw.DeviceError, tw.StorageError) as error:
+        if any(reason in str(error) for reason in ("cannot run", "cannot be run", "make aarch64")):
             return str(error)
         raise
     return None

@@ -91,7 +91,8 @@ Machine Machine::named(const std::string& arch) {
   } else if (base == kArm || base.starts_with(kArmPrefix)) {
     machine = {kArmTriple, base == kArm ? "generic" : base.substr(kArmPrefix.size()), ""};
   } else if (kHostIsArm) {
-    refuse({}, "unknown CPU arch '{}'; on an Arm machine, use native, aarch64 or aarch64:NAME", base);
+    if (x86_level(base)) throw DeviceError(fmt::format("this CPU cannot run {} code, nor compile for it", base));
+    machine.triple = kArmTriple;
   } else {
     machine = x86_level(base).value_or(machine);
   }
