@@ -1,6 +1,7 @@
 """One suite for every target: a test that takes `run` runs once for each `--target`."""
 
 import os
+import platform
 import runpy
 import tempfile
 import zlib
@@ -100,6 +101,7 @@ class Runner:
 
     def __init__(self, target):
         self.target, self.kind = target, target["kind"]
+        self.is_emulated = target.get("arch", "").startswith("aarch64") and platform.machine() != "aarch64"
 
     def __call__(self, func, out_idx, *inputs, **options):
         return self.call(self.compile(func, out_idx, **options), *inputs)

@@ -282,6 +282,9 @@ def test_strided_tensors(run):
 
 
 def test_tensors_over_pointers(run):
+    if run.is_emulated:
+        pytest.skip("the emulator has only the tensors' memory")
+
     @T.prim_func
     def doubled(source: T.ptr, target: T.ptr, n: T.int32):
         X = T.make_tensor(source, (n, 4), "float32", strides=(8, 1))

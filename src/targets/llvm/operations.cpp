@@ -181,6 +181,10 @@ Value Operations::cast(DType to, DType from, const Value& value) {
 
   const std::string element = register_type(to).element;
   if (is_float(from) && is_float(to)) return out_.convert(to == DType::F64 ? "fpext" : "fptrunc", value, element);
+  if (to == DType::F32 && bits(from) == 64 && value.type.lanes > 1 && machine_.is_arm()) {
+    // LLVM takes such a vector through float64, which rounds twice.
+    return out_.by_lanes(value.type.with(element), [&](int lane) { return cast(to, from, out_.lane(value, lane)); });
+  }
   if (is_float(to)) return out_.convert(is_signed_integer(from) ? "sitofp" : "uitofp", value, element);
   const std::string_view extend = is_signed_integer(from) ? "sext" : "zext";
   const Value result = is_float(from) ? float_to_integer(to, from, value)
