@@ -36,6 +36,9 @@ class MemoryImage {
       piece.offset = piece.address() < end ? bytes.size() - (end - piece.address())
                                            : round_up(std::ssize(bytes), kPage) + piece.address() % kPage;
       end = std::max(end, piece.address() + piece.memory.size());
+      if (piece.offset + piece.memory.size() > kMostBytes) {
+        throw DeviceError(fmt::format("{}: an emulated call takes at most 1 GiB of tensors", call.signature().name));
+      }
       bytes.resize(std::max(bytes.size(), piece.offset + piece.memory.size()));
       std::ranges::copy(piece.memory, &bytes[piece.offset]);
     }
@@ -60,6 +63,7 @@ class MemoryImage {
   std::string bytes;
 
  private:
+  static constexpr size_t kMostBytes = size_t{1} << 30;
   static constexpr int64_t kPage = runtime::kWorkspaceAlignment;
 
   struct Piece {

@@ -344,6 +344,8 @@ def test_a_view_that_fits_only_some_dynamic_sizes_is_checked_at_run_time(run):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tensor_of_more_than_2_to_the_31_elements(run, dynamic):
     """Only the pages that are touched take memory."""
+    if run.is_emulated:
+        pytest.skip("too large to copy to the emulator")
     rows, columns = 70_000, 65_537
     shape = T.dynamic("m, n") if dynamic else (rows, columns)
 
