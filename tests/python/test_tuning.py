@@ -244,6 +244,9 @@ def test_an_eager_function_is_tuned_without_arrays_and_once_for_dynamic_sizes(ru
 
 
 def test_a_pointer_parameter_gets_a_copy_of_its_array(run):
+    if run.is_emulated:
+        pytest.skip("the emulator has only the tensors' memory")
+
     def through_pointer(factor):
         @T.prim_func
         def main(address: T.ptr, Y: T.Tensor((8,), "float32")):
