@@ -35,7 +35,8 @@ add_custom_command(OUTPUT ${archive} ${emulated} DEPENDS ${archive_objects} ${em
   COMMAND ${CMAKE_COMMAND} -E rm -f ${archive}
   COMMAND ${AARCH64_AR} rcs ${archive} ${archive_objects}
   COMMAND ${AARCH64_CXX} ${emulated_objects} ${archive} -s -no-pie -static-libstdc++ -static-libgcc -pthread -o ${emulated})
-add_custom_target(tilewright_aarch64 ALL DEPENDS ${archive} ${emulated})
+add_custom_target(tilewright_aarch64 DEPENDS ${archive} ${emulated})
+add_dependencies(tilewright tilewright_aarch64)
 install(FILES ${archive} DESTINATION tilewright/aarch64)
 install(PROGRAMS ${emulated} DESTINATION tilewright/aarch64)
 
