@@ -67,7 +67,9 @@ ProductTile choose_product_tile(const ProductProblem& problem, const llvm::Machi
   int64_t deepest = (k * size <= 2 * kDepthBytes ? 2 : 1) * kDepthBytes / size;
   if (streams_b) deepest = (problem.transpose_b ? kPageBytes : b_bytes * size / kPageBytes) / size;
   if (problem.transpose_b && std::min(m, n) <= kMostInnerProductRows) deepest = 4 * kPageBytes / size;
-  const int64_t depth_step = problem.transpose_b ? multiplier.lanes * multiplier.group() : 4;
+  // Whole vectors along the sum spare a transpose its margins, unless they would lengthen the sum.
+  const int64_t vector = int64_t{multiplier.lanes} * multiplier.group();
+  const int64_t depth_step = problem.transpose_b && k % vector == 0 ? vector : 4;
   const int64_t depth = problem.fixed.depth != 0 ? problem.fixed.depth : even_piece(k, deepest, depth_step);
 
   // Sums that each step comes back to may lie in the last cache. Those of a single step had better stay near.
