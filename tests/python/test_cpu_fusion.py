@@ -143,3 +143,25 @@ def test_sums_down_columns_use_several_vectors(width):
 
     x = whole(37, width, dtype="int32")
     assert_array_equal(cpu(main)(x), x.sum(0))
+
+
+def test_a_long_kernel_whose_loops_become_functions():
+    count = 32
+
+    @T.macro
+    def step(a, c, total, Y, number):
+        T.gemm(a, a, c, clear_accum=number == 0)
+        T.reduce_sum(c, total, dim=1)
+        T.copy(total, Y[number, :])
+
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float32"), Y: T.Tensor((count, 32), "float32")):
+        with T.Kernel(1):
+            a = T.alloc_shared((32, 32), "float32")
+            c = T.alloc_fragment((32, 32), "float32")
+            total = T.alloc_fragment((32,), "float32")
+            T.copy(A, a)
+            [step(a, c, total, Y, number) for number in range(count)]
+
+    a = whole(32, 32)
+    assert_array_equal(cpu(main)(a), np.outer(np.arange(1, count + 1), (a @ a).sum(1)))

@@ -71,8 +71,10 @@ def attention_forward(
 
 def _tile(machine: Machine, size: int, causal: bool) -> tuple[int, int]:
     """Queries by keys, for heads of `size` bytes."""
+    if not machine.gpu:  # More queries share the cost of packing keys, but waste more on the diagonal.
+        return (64, 64) if causal else (128, 128)
     if not machine.hopper:
-        return (128, 64) if machine.gpu and size <= 256 else (64, 64 if size <= 256 else 32)
+        return (128, 64) if size <= 256 else (64, 32)
     if size <= 128:
         # The softmax takes as long as the products, and three or four warpgroups hide that best.
         return (192, 192) if causal else (256, 64)

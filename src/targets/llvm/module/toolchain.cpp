@@ -23,6 +23,13 @@ constexpr const char* kPipeline =
     "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
     "simplifycfg)";
 
+/// LLVM's time grows faster than a function's size, so in a long program each outermost loop becomes a function.
+std::string cpu_pipeline(const std::string& source) {
+  constexpr size_t kLongSource = 1500 << 10;
+  const std::string outlining = "function(sroa,simplifycfg,loop-simplify),loop-extract,";
+  return source.size() > kLongSource ? outlining + kPipeline : kPipeline;
+}
+
 template <class Handle, class Result>
 auto own(Handle handle, Result (*dispose)(Handle)) {
   return std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>(handle, dispose);
@@ -70,7 +77,7 @@ std::string compile_in(LLVMContextRef context, const std::string& source, const 
           LLVMDisposeTargetMachine);
   LLVMSetModuleDataLayout(module, own(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
   const auto options = own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  check(LLVMRunPasses(module, kPipeline, generator.get(), options.get()));
+  check(LLVMRunPasses(module, cpu_pipeline(source).c_str(), generator.get(), options.get()));
 
   LLVMMemoryBufferRef buffer = nullptr;
   check_message([&](char** why) {
