@@ -16,6 +16,7 @@ FAMILIES = [
     "products",
     "attention",
     "rows",
+    "examples",
 ]
 
 

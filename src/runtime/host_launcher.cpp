@@ -23,8 +23,8 @@ constexpr Clock::duration kTinyWork = std::chrono::microseconds(4);
 constexpr int64_t kMostKeptBytes = 256 << 20;
 constexpr const char* kNoMemory = "there is no memory for its tiles";
 
-/// Changes every few milliseconds, and costs a fraction of what `Clock` does. So work that is no longer tiny runs on one
-/// thread for about that long before we notice.
+/// Changes every few milliseconds, and costs a fraction of what `Clock` does. So work that is no longer tiny runs on
+/// one thread for about that long before we notice.
 int64_t coarse_time() {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);

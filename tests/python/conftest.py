@@ -135,3 +135,10 @@ def load_source(tmp_path):
         return runpy.run_path(str(path), {"tw": tw, "T": T})
 
     return load
+
+
+@pytest.fixture(params=["native", "x86-64", "x86-64-v3"])
+def build(request):
+    """Compiles for one instruction set."""
+    skip_unless_runnable(f"cpu:{request.param}")
+    return lambda func, out_idx=None: tw.compile(func, out_idx, target={"kind": "cpu", "arch": request.param})

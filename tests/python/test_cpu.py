@@ -12,14 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
-from machines import skip_unless_runnable
-
-
-@pytest.fixture(params=["native", "x86-64", "x86-64-v3"])
-def build(request):
-    """Compiles for one instruction set."""
-    skip_unless_runnable(f"cpu:{request.param}")
-    return lambda func, out_idx=None: tw.compile(func, out_idx, target={"kind": "cpu", "arch": request.param})
 
 
 def cpu(func, out_idx=None):

@@ -24,15 +24,18 @@ constexpr Pass kPasses[] = {
     {"admit", admit, Level::Tile},
     {"refit-tiles", refit_tiles, Level::Tile},
     {"loop-over-threads", loop_over_threads, Level::Tile},
+    {"join-atomics", join_atomics, Level::Tile},
     // As copies, a pipelined loop's loads can be prefetched.
     {"recognize-copies", shared<recognize_copies>, Level::Tile},
     {"trim-sums", trim_sums, Level::Tile},
     {"hoist-masks", shared<hoist_masks>, Level::Tile},
     {"fuse-loops", fuse_loops, Level::Mixed},
+    {"split-axes", split_axes, Level::Mixed},
     {"lower-tiles", lower_tiles, Level::Mixed},
     {"simplify-loops", shared<simplify>, Level::Mixed},
     {"split-interior", split_interior, Level::Mixed},
     {"flatten", shared<flatten>, Level::Mixed},
+    {"merge-axes", merge_axes, Level::Mixed},
     {"vectorize", vectorize, Level::Thread},
 };
 

@@ -33,6 +33,16 @@ struct Job {
 /// falls outside that tensor is not computed. Ensures: a product's result may be global, or have ends.
 [[nodiscard]] Kernel trim_sums(const Kernel& kernel, const Job& job);
 
+/// Cuts an axis of a parallel loop in two where the body uses its quotient and remainder, as with warp and lane.
+[[nodiscard]] Kernel split_axes(const Kernel& kernel, const Job& job);
+
+/// Requires: places are flat. Joins a parallel loop's last axis to the one before, if it is shorter than a vector and
+/// its rows lie end to end.
+[[nodiscard]] Kernel merge_axes(const Kernel& kernel, const Job& job);
+
+/// Where many iterations of a parallel loop update the same elements of a tensor atomically, joins their values first.
+[[nodiscard]] Kernel join_atomics(const Kernel& kernel, const Job& job);
+
 /// Ensures: no tile operation or fragment is left. Products have become micro-kernels, and the rest parallel loops.
 [[nodiscard]] Kernel lower_tiles(const Kernel& kernel, const Job& job);
 

@@ -11,6 +11,7 @@
 //
 // Control flow that diverges goes inside such a loop whole if it can. If it cannot, it stays outside, with a condition
 // that says which threads are active. A block is entered only if some thread is.
+// A thread's loop along a row, such as a wide load, becomes a second axis of a parallel loop of its own.
 
 #include <algorithm>
 #include <utility>
@@ -111,7 +112,7 @@ class ThreadLoops {
     return found;
   }
 
-  [[nodiscard]] Footprint footprint() const { return {job_.function, kernel_}; }
+  [[nodiscard]] Footprint footprint() const { return {job_.function, kernel_.thread, kernel_.threads}; }
 
   [[nodiscard]] bool is_separable(const Stmt& stmt) const {
     Footprint alone = footprint();
@@ -142,6 +143,29 @@ class ThreadLoops {
     ++loops_made_;
     return in_parallel("thread", kernel_.threads,
                        [&](const Expr& t) { return when(at(active, t), as_thread(body, t)); });
+  }
+
+  [[nodiscard]] bool is_row(const Stmt& stmt) const {
+    return binds_.empty() && runs_along_rows(job_.function, kernel_, stmt);
+  }
+
+  /// Whether there is a row inside, under no loop that threads leave at different times.
+  [[nodiscard]] bool leads_to_row(const Stmt& stmt) const {
+    if (is_row(stmt)) return true;
+    const auto* loop = as<For>(stmt);
+    if (loop != nullptr ? varies(stmt) || jumps_out(loop->body) : as<If>(stmt) == nullptr) return false;
+    bool found = false;
+    for_each_block(stmt, [&](const Block& block) {
+      for (const Stmt& inner : block) found = found || leads_to_row(inner);
+    });
+    return found;
+  }
+
+  Stmt for_threads_and_row(const Expr& active, const For& row) {
+    Parallel loop = *as<Parallel>(for_threads(active, row.body));
+    loop.vars.push_back(row.var);
+    loop.extents.push_back(row.end);
+    return make_stmt(loop);
   }
 
   void flush(Output& out) {
@@ -340,7 +364,8 @@ class ThreadLoops {
     const Block whole = substitute(Block{original}, values_);
     if (!jumps_out({stmt}) && !any_of(whole, is_collective)) {
       if (!any_of(whole, [&](const Stmt& inner) { return varies(inner); })) return add_once(out, whole);
-      if (is_separable(whole.front())) return add_for_each_thread(out, whole.front());
+      if (is_row(whole.front())) return add_once(out, {for_threads_and_row(out.active, *as<For>(whole.front()))});
+      if (is_separable(whole.front()) && !leads_to_row(whole.front())) return add_for_each_thread(out, whole.front());
     }
     if (const auto* branch = as<If>(stmt); branch != nullptr && varies(branch->condition)) {
       const Expr taken = snapshot(out, "taken", branch->condition);

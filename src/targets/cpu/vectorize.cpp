@@ -65,10 +65,11 @@ Choice choose(const Parallel& loop, const Facts& inside, const llvm::Machine& ma
     // Gathers and scatters are no faster than the scalar accesses that they stand for.
     if (trial.obstacle.empty() && trial.scattered >= trial.contiguous)
       trial.obstacle = "most accesses are not contiguous";
-    const double cost = static_cast<double>(trial.contiguous + trial.scattered * lanes) / static_cast<double>(used);
+    const double cost =
+        static_cast<double>(trial.contiguous + trial.skipped + trial.scattered * lanes) / static_cast<double>(used);
     if (trial.obstacle.empty() && (best.lanes == 1 || cost < best.cost)) best = {axis, lanes, cost, ""};
     if (best.lanes == 1 && axis + 1 == loop.vars.size()) best.obstacle = trial.obstacle;
-    if (best.lanes != widest || trial.scattered != 0) continue;
+    if (best.lanes != widest || trial.scattered + trial.skipped != 0) continue;
     const int64_t vectors =
         std::min<int64_t>(as_int(loop.extents[best.axis]).value_or(0) / widest, kIndependentVectors);
     if (best.axis == axis && vectors > 1 && is_bound_by_latency(loop.body)) {

@@ -8,9 +8,13 @@
 #include "support/arithmetic.h"
 #include "targets/cpu/loops.h"
 #include "targets/llvm/intrinsics.h"
+#include "targets/llvm/wide_access.h"
 
 namespace tw::cpu {
 namespace {
+
+/// A loop that asks for it is unrolled up to this length, so that its steps can share interleaved reads.
+constexpr int64_t kMostUnrolled = 8;
 
 bool is_ramp(const Expr& expr) { return expr->op == Op::Ramp; }
 
@@ -26,6 +30,12 @@ Expr combine_ramps(Op op, const std::vector<Expr>& args, int lanes) {
   if (op != Op::Mul) return ramp(make(op, {base(a), base(b)}), make(op, {stride(a), stride(b)}), lanes);
   if (is_ramp(a) && is_ramp(b)) return {};
   return ramp(base(a) * base(b), is_ramp(a) ? stride(a) * b : a * stride(b), lanes);
+}
+
+bool is_unrolled(const For& loop) {
+  return (loop.kind == LoopKind::Unrolled || loop.kind == LoopKind::Vectorized) && is_int(loop.begin, 0) &&
+         as_int(loop.end).value_or(INT32_MAX) <= kMostUnrolled &&
+         !any_of(loop.body, [](const Stmt& stmt) { return as<For>(stmt) != nullptr; });
 }
 
 class Widener {
@@ -107,8 +117,7 @@ class Widener {
     if (writes && bits(buffer->dtype) < 8) give_up("it stores 4-bit elements");
     if (!result_.obstacle.empty()) return original;
     if (offset->lanes == 1) return place(buffer, {offset}, mask->lanes == 1 ? mask : Expr());
-    ++(is_ramp(offset) && is_int(offset->args[1], 1) && bits(buffer->dtype) >= 8 ? result_.contiguous
-                                                                                 : result_.scattered);
+    count_access(buffer, offset, writes);
     const bool whole = is_true(mask) && is_register(buffer, offset);
     return place(buffer, {offset}, whole ? mask : both(mask_, mask));
   }
@@ -119,6 +128,16 @@ class Widener {
       return false;
     const int64_t first = as_int(offset->args[0]).value_or(-1);
     return first >= 0 && bytes(buffer->dtype, first + count_) <= tile_bytes(root(buffer));
+  }
+
+  void count_access(const Buffer& buffer, const Expr& offset, bool writes) {
+    const bool picked = !writes && llvm::is_interleaved(offset);
+    if (bits(buffer->dtype) < 8 || !(picked || (is_ramp(offset) && is_int(offset->args[1], 1)))) {
+      ++result_.scattered;
+      return;
+    }
+    ++result_.contiguous;
+    result_.skipped += static_cast<int>(*as_int(offset->args[1])) - 1;
   }
 
   Expr define(Block& out, const std::string& name, const Expr& value) {
@@ -190,7 +209,14 @@ class Widener {
     } else if (const auto* loop = as<For>(stmt)) {
       const Expr begin = widen(loop->begin);
       const Expr end = widen(loop->end);
-      if (begin->lanes > 1 || end->lanes > 1) return give_up("a loop inside it has bounds that vary");
+      if (begin->lanes > 1 || end->lanes > 1) return widen_ragged_loop(out, *loop, begin, end);
+      if (is_unrolled(*loop)) {
+        for (int64_t step = 0; step < *as_int(end); ++step) {
+          values_[loop->var] = integer(step, loop->var->dtype);
+          append(out, widen_inside(stmt, loop->body, mask));
+        }
+        return;
+      }
       values_.erase(loop->var);
       out.push_back(
           make_stmt(For{loop->var, begin, end, widen_inside(stmt, loop->body, mask), loop->kind}, stmt->span));
@@ -198,9 +224,50 @@ class Widener {
       const Expr& wanted = call->value->args[0];
       const Expr offset = widen(wanted->args[0]);
       if (is_ramp(offset)) out.push_back(make_stmt(Evaluate{llvm::prefetch(place(wanted->buffer, {offset->args[0]}))}));
+    } else if (const auto* atomic = as<Atomic>(stmt); atomic != nullptr && atomic->order == MemoryOrder::Relaxed) {
+      widen_atomic(out, *atomic, stmt->span);
     } else {
-      give_up("it holds more than stores, branches and counted loops");
+      give_up("it holds more than stores, relaxed atomics, branches and counted loops");
     }
+  }
+
+  /// Each lane drops out when its own count is reached.
+  void widen_ragged_loop(Block& out, const For& loop, const Expr& begin, const Expr& end) {
+    const Expr mask = mask_;
+    const DType dtype = loop.var->dtype;
+    const DType natural = bits(dtype) > 32 ? DType::U64 : DType::U32;
+    const Expr first = define(out, "begin", begin);
+    const Expr last = define(out, "end", end);
+    const Expr length = cast(natural, last) - cast(natural, first);
+    const Expr count = define(out, "count", select(both(mask, lt(first, last)), length, integer(0, natural)));
+    const Var step = make_var("step", natural);
+    Block body;
+    const Expr active = define(body, "active", lt(step, count));
+    append(body, when(negation(llvm::any_lane(active)), {make_stmt(Break{})}));
+    const Expr index =
+        is_ramp(first) ? combine_ramps(Op::Add, {first, cast(dtype, step)}, count_) : first + cast(dtype, step);
+    values_[loop.var] = index;
+    // The range of the loop's variable holds only in active lanes, so the facts do not learn it.
+    append(body, widen(loop.body, active));
+    out.push_back(make_stmt(For{step, integer(0, natural), integer(-1, natural), body}));
+  }
+
+  /// The lanes of an atomic take effect one after another, so they may meet.
+  void widen_atomic(Block& out, const Atomic& atomic, const Span& span) {
+    const Buffer buffer = atomic.place->buffer;
+    if (locals_.contains(root(buffer)) || bits(buffer->dtype) < 8)
+      return give_up("it updates a local or 4-bit elements atomically");
+    const Expr offset = broadcast(widen(atomic.place->args[0]), count_);
+    const Expr target = place(buffer, {offset}, both(mask_, widen(mask_of(atomic.place))));
+    const Expr value = broadcast(widen(atomic.value), count_);
+    count_access(buffer, offset, true);
+    if (buffer->scope != Scope::Global && !atomic.previous && is_ramp(offset) && is_int(offset->args[1], 1)) {
+      out.push_back(make_stmt(Store{target, make(atomic.op, {load(target), value})}, span));
+      return;
+    }
+    const Var previous = atomic.previous ? make_var(atomic.previous->name, buffer->dtype, count_) : Var();
+    if (previous) values_[atomic.previous] = previous;
+    out.push_back(make_stmt(Atomic{atomic.op, target, value, atomic.order, previous}, span));
   }
 
   int count_;

@@ -22,6 +22,8 @@ struct Widened {
   /// Vector accesses of consecutive elements, and of any others.
   int contiguous = 0;
   int scattered = 0;
+  /// Whole vectors that are read, beyond those counted as contiguous, to pick interleaved elements from.
+  int skipped = 0;
 };
 
 /// Runs the iterations at once. Requires: places are flat, and `facts` hold inside the loop.

@@ -5,6 +5,7 @@
 
 #include "support/error.h"
 #include "targets/llvm/values.h"
+#include "targets/llvm/wide_access.h"
 
 namespace tw::llvm {
 namespace {
@@ -105,6 +106,9 @@ Value Values::read(const Expr& place, int lanes, const std::optional<Value>& mas
                       {address(place, true), int32(alignment), *mask, nothing});
   } else if (const std::optional<Value> picked = read_every_other(place)) {
     value = *picked;
+  } else if (is_interleaved(offset_of(place)) && !is_packed(place)) {
+    const Groups groups = groups_of(place);
+    value = read_interleaved(out_, type, address(groups.start, false), groups, mask);
   } else {
     const Value pointers = out_.splat(address(place, false), lanes);
     value = out_.call(type, fmt::format("llvm.masked.gather.{}.{}", type.suffix(), pointers.type.suffix()),
@@ -169,7 +173,7 @@ void Values::write(const Expr& place, const Value& value, const std::optional<Va
 }
 
 Value Values::update(const Atomic& atomic) {
-  ensure(atomic.value->lanes == 1, "atomics are scalar on the CPU");
+  if (atomic.value->lanes > 1) return update_vector(atomic);
   const DType dtype = dtype_of(atomic.place);
   const auto access = [&](const std::optional<Value>&) {
     const Value operand = value_of(atomic.value);

@@ -13,7 +13,8 @@ namespace tw::llvm {
 /// Writes the instructions for expressions and for accesses of memory, within one function.
 class Values {
  public:
-  Values(Writer& out, const Machine& machine) : out_(out), operations_(out, machine) {}
+  Values(Writer& out, const Machine& machine)
+      : out_(out), operations_(out, machine), widest_swap_(machine.is_arm() || machine.has("cx16") ? 16 : 8) {}
 
   void bind(const Var& var, const Value& value) { variables_[var] = {value, false}; }
   /// The variable's value is read from `pointer` at each use.
@@ -38,6 +39,8 @@ class Values {
     bool in_memory = false;
   };
 
+  /// Requires: the order is relaxed. Swaps several elements at a time, where their address allows.
+  Value update_vector(const Atomic& atomic);
   Value value_of(const Expr& expr);
   Value compute(const Expr& expr);
   Value variable(const Var& var, const Type& type);
@@ -64,6 +67,8 @@ class Values {
 
   Writer& out_;
   Operations operations_;
+  /// The most bytes that a CPU compares and swaps at once.
+  int widest_swap_;
   std::unordered_map<Expr, Binding, ExprHash> variables_;
   std::map<Buffer, Var, ByCreation> buffers_;
   /// What the current statement has computed on every path to here, in order.

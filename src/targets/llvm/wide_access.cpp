@@ -1,0 +1,96 @@
+#include "targets/llvm/wide_access.h"
+
+#include <bit>
+
+#include "analysis/facts.h"
+
+namespace tw::llvm {
+namespace {
+
+constexpr int64_t kLargestGroup = 8;
+
+/// Lane i of the result is lane `source(i)` of `low` and `high` put end to end.
+Value shuffle(Writer& out, const Value& low, const Value& high, int lanes, const std::function<int(int)>& source) {
+  std::string picks;
+  for (int i = 0; i < lanes; ++i) picks += fmt::format("{}i32 {}", i > 0 ? ", " : "", source(i));
+  return out.define({low.type.element, lanes}, "shufflevector {}, {}, <{} x i32> <{}>", low, high, lanes, picks);
+}
+
+}  // namespace
+
+bool is_interleaved(const Expr& offsets) {
+  const int64_t stride = offsets->op == Op::Ramp ? as_int(offsets->args[1]).value_or(0) : 0;
+  return stride > 1 && stride <= kLargestGroup && std::has_single_bit(static_cast<uint64_t>(stride));
+}
+
+Groups groups_of(const Expr& original) {
+  const Buffer& buffer = original->buffer;
+  const Expr& first = original->args[0]->args[0];
+  const int size = static_cast<int>(*as_int(original->args[0]->args[1]));
+  const Facts facts;
+  const std::optional<int64_t> member = as_int(facts.simplify(first % size));
+  if (!member || !facts.divides(size, buffer->shape[0])) return {place(buffer, {first}), size};
+  return {place(buffer, {facts.simplify(first - *member)}), size, static_cast<int>(*member), true};
+}
+
+Value read_interleaved(Writer& out, const Type& type, const Value& pointer, const Groups& groups,
+                       const std::optional<Value>& mask) {
+  if (type.element == "i16" && groups.whole && !mask) {
+    // Pairs take fewer shuffles, and quicker ones. The processors are little-endian.
+    const Groups pairs{groups.start, groups.size / 2, groups.member / 2, true};
+    const Value words = read_interleaved(out, type.with("i32"), pointer, pairs, mask);
+    return out.convert("trunc", out.binary("lshr", words, constant_bits(words.type, groups.member % 2 == 0 ? 0 : 16)),
+                       "i16");
+  }
+  const int lanes = type.lanes;
+  const Type mask_type = type.with("i1");
+  std::vector<Value> vectors;
+  for (int i = 0; i < groups.size; ++i) {
+    const Value address = out.offset(type.element, pointer, int64(int64_t{i} * lanes));
+    if (!mask && (groups.whole || (i + 1) * lanes <= (lanes - 1) * groups.size)) {
+      vectors.push_back(out.load(type, address, 1));
+      continue;
+    }
+    const Value wanted =
+        shuffle(out, mask.value_or(constant_bits(mask_type, 1)), constant_bits(mask_type, 0), lanes, [&](int lane) {
+          const int element = i * lanes + lane;
+          return element % groups.size == groups.member ? element / groups.size : lanes;
+        });
+    vectors.push_back(out.call(type, fmt::format("llvm.masked.load.{}.p0", type.suffix()),
+                               {address, int32(1), wanted, constant_bits(type, 0)}));
+  }
+  // Each round keeps the even or the odd elements, which every instruction set does quickly.
+  for (int member = groups.member; vectors.size() > 1; member /= 2) {
+    for (size_t i = 0; 2 * i < vectors.size(); ++i) {
+      vectors[i] =
+          shuffle(out, vectors[2 * i], vectors[2 * i + 1], lanes, [&](int lane) { return 2 * lane + member % 2; });
+    }
+    vectors.resize(vectors.size() / 2);
+  }
+  return vectors[0];
+}
+
+void update_in_pieces(Writer& out, const Value& pointer, const Value& operand, int piece_lanes, int piece_bytes,
+                      const std::function<Value(const Value&, const Value&)>& join) {
+  const Type word{fmt::format("i{}", 8 * piece_bytes)};
+  const Type piece{operand.type.element, piece_lanes};
+  for (int first = 0; first < operand.type.lanes; first += piece_lanes) {
+    const Value address = out.offset(piece.element, pointer, int64(first));
+    const Value part = shuffle(out, operand, operand, piece_lanes, [&](int lane) { return first + lane; });
+    const Label attempt = out.label();
+    const Label done = out.label();
+    out.jump(attempt);
+    out.start(attempt);
+    // A torn read only makes the swap fail.
+    const Value read = out.define(piece, "load volatile {}, {}, align {}", piece.text(), address, piece_bytes);
+    const Value seen = out.define(piece, "freeze {}", read);
+    const Value expected = out.define(word, "bitcast {} to {}", seen, word.text());
+    const Value changed = out.define(word, "bitcast {} to {}", join(seen, part), word.text());
+    const Value outcome = out.define({fmt::format("{{ {}, i1 }}", word.element)},
+                                     "cmpxchg weak {}, {}, {} monotonic monotonic", address, expected, changed);
+    out.branch(out.define({"i1"}, "extractvalue {}, 1", outcome), done, attempt);
+    out.start(done);
+  }
+}
+
+}  // namespace tw::llvm

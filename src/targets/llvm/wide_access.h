@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/expr.h"
+#include "targets/llvm/writer.h"
+
+// Accesses that a CPU would otherwise make one element at a time.
+
+namespace tw::llvm {
+
+/// Whether a vector at these offsets is read best as whole vectors and shuffles: it steps by a small power of two.
+bool is_interleaved(const Expr& offsets);
+
+/// The elements of an interleaved place are each the same member of consecutive groups.
+struct Groups {
+  /// The scalar place at which the first group starts.
+  Expr start;
+  int size = 1;
+  int member = 0;
+  /// All of the last group is known to be inside the buffer.
+  bool whole = false;
+};
+
+/// Where it can, it picks groups that reads of the other members share.
+Groups groups_of(const Expr& place);
+
+/// `pointer` is the address of `groups.start`.
+Value read_interleaved(Writer& out, const Type& type, const Value& pointer, const Groups& groups,
+                       const std::optional<Value>& mask);
+
+/// Atomically replaces `piece_lanes` elements at a time by `join` of them and their part of `operand`, in relaxed
+/// order. Requires: `pointer` is aligned to `piece_bytes`, their size, which the processor can compare and swap.
+void update_in_pieces(Writer& out, const Value& pointer, const Value& operand, int piece_lanes, int piece_bytes,
+                      const std::function<Value(const Value&, const Value&)>& join);
+
+}  // namespace tw::llvm
