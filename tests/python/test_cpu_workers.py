@@ -9,7 +9,7 @@ import sys
 import pytest
 
 PRELUDE = """
-import os, signal
+import os, signal, time
 import numpy as np
 import tilewright as tw
 import tilewright.language as T
@@ -110,6 +110,7 @@ work()
 def test_the_programs_openmp_threads_are_shared_and_survive_forks(run, host):
     check = """
 set_threads(3)
+time.sleep(0.02)  # We look for a newly loaded runtime only every few milliseconds.
 assert cpu_thread_count() == 3
 assert started_by(work) == 2
 assert started_by(their_work) == 0

@@ -23,7 +23,7 @@ struct Groups {
 };
 
 /// Where it can, it picks groups that reads of the other members share.
-Groups groups_of(const Expr& place);
+Groups groups_of(const Expr& original);
 
 /// `pointer` is the address of `groups.start`.
 Value read_interleaved(Writer& out, const Type& type, const Value& pointer, const Groups& groups,
