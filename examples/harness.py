@@ -26,7 +26,7 @@ def normal(*shape: int, dtype: str = "float16") -> np.ndarray:
 
 def call(kernel: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """Calls a kernel on NumPy arrays, through PyTorch if it runs on a GPU."""
-    if tw.resolve_target().kind != "cuda":
+    if not tw.resolve_target().runs_on_cuda:
         return kernel(*arrays)
     import torch
 

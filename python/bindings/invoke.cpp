@@ -163,6 +163,7 @@ class Invocation {
 
 nb::object invoke(const driver::CompiledFunction& function, const Convention& convention,
                   std::span<PyObject* const> arguments) {
+  function.target().require_runtime();
   const auto& [outputs, pointers] = convention;
   const runtime::Signature& signature = function.signature();
   if (arguments.size() + outputs.size() != signature.parameters.size())

@@ -121,6 +121,8 @@ void bind_options(nb::module_& module) {
       .def(nb::new_([](std::string_view text) { return driver::parse_target(text); }))
       .def(nb::new_([](std::map<std::string, std::string> keys) { return driver::parse_target(std::move(keys)); }))
       .def_prop_ro("kind", &Target::kind_name)
+      .def_prop_ro("runs_on_cuda", [](const Target& target) { return target.kind == Target::Kind::Cuda; })
+      .def("require_runtime", &Target::require_runtime)
       .def_ro("arch", &Target::architecture)
       .def("__repr__", &Target::to_string);
   nb::class_<Settings>(module, "Settings")
@@ -145,6 +147,8 @@ void bind_kernel(nb::module_& module) {
       .def_prop_ro("out_idx", [](Self self) { return self.convention.outputs; })
       .def_prop_ro("target", [](Self self) { return self.compiled.target(); })
       .def_prop_ro("kernel_source", [](Self self) { return self.compiled.best().source; })
+      .def("_code",
+           [](Self self) { return nb::bytes(self.compiled.best().code.data(), self.compiled.best().code.size()); })
       .def_prop_ro("host_source",
                    [](Self self) { return describe(self.compiled.signature(), self.compiled.best().plan); })
       .def_prop_ro("lowering_seconds", [](Self self) { return self.compiled.best().lowering_seconds; })

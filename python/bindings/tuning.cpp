@@ -40,7 +40,9 @@ DType dtype_named(std::string_view name) {
   throw ArgumentError(fmt::format("no kernel takes or gives arrays of {}", name));
 }
 
-Target::Kind kind_named(std::string_view name) { return name == "cuda" ? Target::Kind::Cuda : parse_target(name).kind; }
+Target::Kind kind_named(std::string_view name) {
+  return name == "cuda" || name == "nvptx" ? Target::Kind::Cuda : parse_target(name).kind;
+}
 
 int ordinal_for(Target::Kind kind) { return local_site(kind, {}).cuda_device.value_or(0); }
 

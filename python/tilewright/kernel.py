@@ -3,6 +3,7 @@
 import enum
 import operator
 import os
+import pathlib
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
@@ -162,8 +163,21 @@ class JITKernel(_core.Kernel):
         return [KernelParam(*parameter) for parameter in self._parameters()]
 
     def get_kernel_source(self) -> str:
-        """CUDA C++ for a GPU or the simulator, and LLVM IR for a CPU."""
+        """CUDA C++ for cuda or the simulator, and LLVM IR for the other targets."""
         return self.kernel_source
+
+    def get_kernel_binary(self) -> bytes:
+        """A cubin for cuda, PTX for nvptx, a code object for rocm, or an object file for a CPU.
+
+        It is the variant for tensors that are aligned to 16 bytes and do not overlap.
+        """
+        if self.target.kind == "sim":
+            raise ValueError("a simulated kernel has no machine code; compile it for another target")
+        return self._code()
+
+    def save_kernel_binary(self, path: str | os.PathLike[str]) -> None:
+        """Writes what `get_kernel_binary` gives to a file."""
+        pathlib.Path(path).write_bytes(self.get_kernel_binary())
 
     def get_host_source(self) -> str:
         """What a call checks, allocates and launches. The runtime does this from data; no host code is generated."""
@@ -193,6 +207,7 @@ class JITKernel(_core.Kernel):
 
     def run_once(self) -> Any:
         """Calls the kernel on inputs of zeros, and returns what the call does. All shapes must be constant."""
+        self.target.require_runtime()
         inputs = [index for index in range(len(self.params)) if index not in self.out_idx]
         return self(*map(self._zeros, inputs))
 

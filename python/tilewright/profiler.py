@@ -62,7 +62,7 @@ def do_bench(
         raise ValueError(f"return_mode must be one of mean, {', '.join(_QUANTILES)}, but is {return_mode!r}")
     if not callable(fn):
         raise TypeError(f"do_bench takes a function with no parameters, but got {type(fn).__name__}")
-    on_cuda = resolve_target(target).kind == "cuda"
+    on_cuda = resolve_target(target).runs_on_cuda
     with _current_stream(backend == "cudagraph") if on_cuda else contextlib.nullcontext(None) as stream:
         times = _core.benchmark(fn, stream, clock, fast_flush, cuda_toolkits(), warmup, rep, _n_warmup, _n_repeat)
     if quantiles is not None:
@@ -73,7 +73,7 @@ def do_bench(
 
 def torch_device_for(target: _core.Target) -> str | None:
     """Where made-up inputs go, or None if they are NumPy's. TileLang's scripts expect PyTorch's on the CPU too."""
-    if target.kind == "cuda":
+    if target.runs_on_cuda:
         return "cuda"
     return "cpu" if "tilelang" in sys.modules and "torch" in sys.modules else None
 
@@ -182,6 +182,7 @@ class Profiler:
     """Times and checks one kernel. Unless `input_tensors` are given, it makes up inputs of `supply_type`."""
 
     def __init__(self, kernel: JITKernel, supply_type: TensorSupplyType = TensorSupplyType.Auto) -> None:
+        kernel.target.require_runtime()
         self.kernel, self.supply_type = kernel, supply_type
 
     def _inputs(self, given: Sequence[Any] | None) -> list[Any]:

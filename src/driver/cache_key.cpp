@@ -10,7 +10,7 @@
 #include "support/fields.h"
 #include "targets/cpu/product_tile.h"
 #include "targets/cuda/nvrtc.h"
-#include "targets/llvm/machine.h"
+#include "targets/llvm/compile_gpu.h"
 
 namespace tw::driver {
 namespace {
@@ -109,7 +109,9 @@ CanonicalForm canonical_form(const Function& function, const Target& target, con
   // Tiles are fitted to the threads and the cache.
   if (target.kind == Target::Kind::Cpu)
     out.add_all(llvm::Machine::named(target.architecture), int64_t{runtime::thread_count()}, cpu::cache_bytes());
-  if (target.kind == Target::Kind::Cuda) {
+  if (target.is_nvptx()) {
+    out.add(llvm::libdevice(settings.cuda_toolkits));
+  } else if (target.kind == Target::Kind::Cuda) {
     static const std::string nvrtc_build = store::build_id_of(cuda::nvrtc_path(settings.cuda_toolkits));
     out.add_all(nvrtc_build, settings.cuda_flags);
   }

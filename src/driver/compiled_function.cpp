@@ -60,6 +60,7 @@ const Variant& CompiledFunction::variant_for(const Conditions& conditions) const
 }
 
 void CompiledFunction::launch(runtime::Call& call, void* stream) const {
+  target_.require_runtime();
   const Variant& variant = variant_for(call.conditions());
   ensure(variant.executable != nullptr, "only this function's source was compiled");
   variant.executable->launch(call, stream);

@@ -83,6 +83,7 @@ ExportedFiles export_library(const Function& function, Target target, const Sett
   if (target.kind == Target::Kind::Simulator) {
     refuse({}, R"(a simulated kernel cannot be exported; compile it with target="cpu" or "cuda")");
   }
+  target.require_runtime();
   bool is_foreign = false;
   if (target.kind == Target::Kind::Cpu) {
     const llvm::Machine machine = llvm::Machine::named(target.architecture);

@@ -6,6 +6,7 @@
 
 #include "runtime/cuda_device.h"
 #include "support/error.h"
+#include "targets/llvm/compile_gpu.h"
 #include "targets/llvm/machine.h"
 
 namespace tw::driver {
@@ -81,19 +82,57 @@ Target cpu_target(Attributes& attributes) {
   return {Target::Kind::Cpu, llvm::arch_of_options(triple.value_or(""), cpu.value_or(""), features.value_or(""))};
 }
 
+/// The processor's name, by either spelling. A triple is accepted if it is the one that would be used anyway.
+std::optional<std::string> take_processor(Attributes& attributes, const std::string& triple) {
+  if (const auto given = take(attributes, "mtriple"); given && *given != triple) {
+    refuse({}, "this target's triple is {}, not '{}'; leave 'mtriple' out", triple, *given);
+  }
+  const auto processor = take(attributes, "mcpu");
+  return processor ? processor : take(attributes, "arch");
+}
+
+Target nvptx(Attributes& attributes) {
+  const auto processor = take_processor(attributes, llvm::kNvptxTriple);
+  Target target = processor ? gpu_target(Target::Kind::Cuda, *processor) : current_gpu();
+  target.architecture = fmt::format("sm_{}", target.device.capability);
+  target.device = target.device.general();
+  return target;
+}
+
+Target rocm(Attributes& attributes) {
+  const gpu::Device device = gpu::Device::gfx942();
+  const std::string processor = take_processor(attributes, llvm::kAmdgpuTriple).value_or(device.name);
+  if (processor != device.name)
+    refuse({}, "the only AMD GPU that is supported is {}, not '{}'", device.name, processor);
+  return {Target::Kind::Rocm, processor, device};
+}
+
 /// Removes the attributes that it reads.
 Target make_target(const std::string& kind, Attributes& attributes) {
   if (kind == "auto") return runtime::has_cuda_device() ? current_gpu() : Target{};
   if (kind == "cpu" || kind == "llvm" || kind == "c") return cpu_target(attributes);
   if (kind == "sim") return simulator(attributes);
-  if (kind != "cuda") refuse({}, "there is no target '{}'; use auto, cuda, cpu or sim", kind);
+  if (kind == "nvptx") return nvptx(attributes);
+  if (kind == "rocm" || kind == "hip") return rocm(attributes);
+  if (kind != "cuda") refuse({}, "there is no target '{}'; use auto, cuda, cpu, sim, nvptx or rocm", kind);
   const auto architecture = take(attributes, "arch");
   return architecture ? gpu_target(Target::Kind::Cuda, *architecture) : current_gpu();
 }
 
 }  // namespace
 
-std::string_view Target::kind_name() const { return kind == Kind::Cuda ? "cuda" : kind == Kind::Cpu ? "cpu" : "sim"; }
+void Target::require_runtime() const {
+  if (kind != Kind::Rocm) return;
+  throw DeviceError(
+      fmt::format("there is no runtime for AMD GPUs, so a rocm kernel can only be compiled. Take its code object with "
+                  R"(get_kernel_binary(), or run it on the simulator with target="sim -arch={}")",
+                  architecture));
+}
+
+std::string_view Target::kind_name() const {
+  constexpr std::string_view kNames[] = {"cuda", "cpu", "sim", "rocm"};
+  return is_nvptx() ? "nvptx" : kNames[static_cast<int>(kind)];
+}
 
 std::string Target::to_string() const {
   std::string text(kind_name());

@@ -10,21 +10,25 @@
 namespace tw::driver {
 
 struct Target {
-  enum class Kind : uint8_t { Cuda, Cpu, Simulator };
+  /// `Cuda` is whatever the CUDA driver runs, so nvptx too.
+  enum class Kind : uint8_t { Cuda, Cpu, Simulator, Rocm };
 
   Kind kind = Kind::Cpu;
   /// Such as "sm_90a" or "x86-64-v3". Empty for all that this machine's CPU has.
   std::string architecture;
-  /// For CUDA and the simulator.
+  /// For GPUs and the simulator.
   gpu::Device device;
   /// False to simulate the program as it was written.
   bool lowered = true;
 
-  /// Where the tensors of its calls are.
+  /// Where the tensors of its calls are. Nothing calls rocm code, but its plan is a GPU's.
   [[nodiscard]] runtime::Memory memory() const {
-    return kind == Kind::Cuda ? runtime::Memory::Cuda : runtime::Memory::Host;
+    return kind == Kind::Cuda || kind == Kind::Rocm ? runtime::Memory::Cuda : runtime::Memory::Host;
   }
-  /// "cuda", "cpu" or "sim".
+  [[nodiscard]] bool is_nvptx() const { return kind == Kind::Cuda && device.is_general(); }
+  /// Throws a `DeviceError` if its code can only be compiled.
+  void require_runtime() const;
+  /// "cuda", "nvptx", "rocm", "cpu" or "sim".
   [[nodiscard]] std::string_view kind_name() const;
   /// Such as "cuda -arch=sm_90a", which `parse_target` reads back.
   [[nodiscard]] std::string to_string() const;

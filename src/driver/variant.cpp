@@ -16,6 +16,7 @@
 #include "targets/cuda/nvrtc.h"
 #include "targets/gpu/lower.h"
 #include "targets/host/interface.h"
+#include "targets/llvm/compile_gpu.h"
 #include "transform/expand_tiles.h"
 
 namespace tw::driver {
@@ -91,6 +92,21 @@ void assemble(Variant& variant, const Function& lowered, const Target& target, c
   variant.executable = load_code(variant, target);
 }
 
+void compile_through_llvm(Variant& variant, const Function& function, const Target& target, const Settings& settings,
+                          Goal goal, Context& context) {
+  const llvm::Machine machine = llvm::gpu_machine(target.architecture);
+  context.note(function.span, "target",
+               fmt::format("{} through LLVM, with warps of {} threads and the general lowerings only",
+                           target.architecture, target.device.warp_size));
+  const Function lowered = gpu::lower(function, target.device, context);
+  const llvm::GpuModule module = llvm::emit_for_gpu(lowered, machine);
+  variant.source = module.source;
+  variant.plan = host::launch_plan_of(lowered);
+  if (goal == Goal::Source) return;
+  variant.code = llvm::compile_for_gpu(module, machine, settings.cuda_toolkits);
+  variant.executable = load_code(variant, target);
+}
+
 /// The steps that come before any target's own.
 Function prepare(const Function& input, Context& context) {
   Function function = input;
@@ -121,6 +137,9 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
     variant.host_symbols = std::move(compiled.symbols);
     variant.executable = load_code(variant, target);
     variant.lowering_seconds = stopwatch.seconds();
+  } else if (target.is_nvptx() || target.kind == Target::Kind::Rocm) {
+    compile_through_llvm(variant, function, target, settings, goal, context);
+    variant.lowering_seconds = stopwatch.seconds();
   } else {
     Function lowered = target.lowered ? gpu::lower(function, target.device, context) : function;
     variant.source = target.lowered && !target.device.is_general() ? cuda::emit(lowered, target.device, context.options)
@@ -140,6 +159,7 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
 }
 
 std::unique_ptr<runtime::Executable> load_code(const Variant& variant, const Target& target) {
+  if (target.kind == Target::Kind::Rocm) return nullptr;
   if (target.kind == Target::Kind::Cuda)
     return runtime::load_cuda_code({variant.plan, variant.code, target.architecture});
   if (auto foreign = load_if_foreign(variant, target)) return foreign;

@@ -100,7 +100,9 @@ class Runner:
     """`run(prim_func, out_idx, *inputs)` compiles for the target, gives NumPy results, and updates the inputs."""
 
     def __init__(self, target):
-        self.target, self.kind = target, target["kind"]
+        self.target = target
+        # What runs the kernels.
+        self.kind = "cuda" if target["kind"] == "nvptx" else target["kind"]
         self.is_emulated = target.get("arch", "").startswith("aarch64") and platform.machine() != "aarch64"
 
     def __call__(self, func, out_idx, *inputs, **options):

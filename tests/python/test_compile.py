@@ -94,7 +94,7 @@ def test_run_once_makes_its_own_inputs(gemm):
         ({"out_idx": 3}, tw.CompileError, "out_idx has 3, but gemm has 3 parameters"),
         ({"out_idx": [2, -1]}, tw.CompileError, "out_idx names parameter 2 twice"),
         ({"out_idx": ["C"]}, TypeError, "out_idx must be an int or a list of ints"),
-        ({"target": "hip"}, tw.CompileError, "there is no target 'hip'"),
+        ({"target": "metal"}, tw.CompileError, "there is no target 'metal'"),
         ({"target": {"arch": "sm_90"}}, tw.CompileError, 'a target needs a "kind"'),
         ({"target": 90}, TypeError, "target must be a string or a dict"),
         ({"pass_configs": {"tl.go_faster": True}}, tw.CompileError, "unknown key 'tl.go_faster'"),

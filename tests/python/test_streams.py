@@ -57,6 +57,8 @@ def test_a_kernel_runs_on_the_current_stream_of_pytorch(run, torch):
 
 
 def test_kernels_that_start_early_see_all_that_the_one_before_wrote(run, torch):
+    if run.target["kind"] == "nvptx":
+        pytest.skip("its kernels never start early")
     size = 1024
     affine, gemm = run.compile(make_affine()), run.compile(matmul(size, size, size, dtype="float16"))
     assert all("starts early" in kernel.get_host_source() for kernel in (affine, gemm))

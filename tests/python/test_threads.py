@@ -184,7 +184,7 @@ def test_imported_cuda_source_runs_on_a_gpu_and_is_refused_elsewhere(run):
             Y[tid] = cell[0]
 
     x = np.arange(32, dtype=np.float32)
-    if run.kind == "cuda":
+    if run.target["kind"] == "cuda":
         assert_array_equal(run(external, [1], x), 2 * x + 0.5)
     else:
         with pytest.raises(tw.CompileError, match=r"source|twice"):

@@ -247,6 +247,7 @@ void TuningOptions::check() const {
 
 Tuning tune(const Sweep& sweep) {
   sweep.options.check();
+  sweep.target.require_runtime();
   const std::optional<store::Key> key = key_of(sweep);
   if (auto stored = key ? recall(*key, sweep.candidates.size()) : std::nullopt) return *std::move(stored);
   Tuning tuning = Contest(sweep).run();

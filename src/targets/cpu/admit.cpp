@@ -6,16 +6,6 @@
 namespace tw::cpu {
 namespace {
 
-void check_call(const Kernel& kernel, const Stmt& stmt, const Expr& call) {
-  const bool imported = kernel.imported_source.find(call->name) != std::string::npos;
-  if (!imported && llvm::math_function_type(call->name, call->args.size())) return;
-  refuse(
-      stmt->span,
-      "the CPU cannot call the extern function '{}'{}; it has only the C library's mathematics, such as 'erff'. Write "
-      "the function in the tile language, or compile for CUDA",
-      call->name, imported ? ", which is imported CUDA source" : "");
-}
-
 void check_barriers(const Role& role) {
   visit(role.body, [&](const Stmt& stmt) {
     const auto* barrier = as<Barrier>(stmt);
@@ -31,13 +21,9 @@ void check_barriers(const Role& role) {
 }  // namespace
 
 Kernel admit(const Kernel& kernel, const Job& /*job*/) {
+  llvm::check_extern_calls(kernel, "the CPU");
   Kernel result = kernel;
   result.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
-    for_each_expr(stmt, [&](const Expr& expr) {
-      visit(expr, [&](const Expr& part) {
-        if (part->op == Op::Extern) check_call(kernel, stmt, part);
-      });
-    });
     const auto* role = as<Role>(stmt);
     if (role == nullptr) return std::nullopt;
     check_barriers(*role);

@@ -26,7 +26,7 @@ std::optional<fs::path> find_in_toolkits(std::vector<std::string> toolkits, std:
   if (const char* home = std::getenv("CUDA_HOME")) toolkits.emplace_back(home);
   toolkits.emplace_back("/usr/local/cuda");
   for (const fs::path toolkit : toolkits) {
-    for (const char* folder : {"lib", "lib64", "include", "include/cccl", "extras/CUPTI/lib64"}) {
+    for (const char* folder : {"lib", "lib64", "include", "include/cccl", "extras/CUPTI/lib64", "nvvm/libdevice"}) {
       if (std::error_code unreadable; fs::exists(toolkit / folder / file, unreadable)) return toolkit / folder;
     }
   }

@@ -13,19 +13,12 @@
 #include "targets/cuda/matrices.h"
 #include "targets/cuda/memory.h"
 #include "targets/cuda/vectors.h"
+#include "targets/gpu/print_call.h"
 
 namespace tw::cuda {
 namespace {
 
-/// The most values that CUDA's `printf` takes.
-constexpr size_t kPrintfValues = 32;
 constexpr int kRegisterFile = 65536;
-
-std::string as_format(std::string_view text) {
-  std::string format;
-  for (const char c : text) format.append(c == '%' ? 2 : 1, c);
-  return format;
-}
 
 /// How many statements from the start are roles that share no thread.
 size_t count_disjoint_roles(std::span<const Stmt> stmts) {
@@ -200,24 +193,9 @@ class Statements {
   }
 
   void write(const Stmt& /*stmt*/, const Print& s) {
-    if (s.values.size() > kPrintfValues) {
-      refuse(out_.span, "a GPU prints at most {} values in a line, not {}; print them in several", kPrintfValues,
-             s.values.size());
-    }
-    std::string format = as_format(s.pieces[0]);
-    std::vector<Code> args(1);
-    for (size_t i = 0; i < s.values.size(); ++i) {
-      const DType dtype = s.values[i]->dtype;
-      if (is_float(dtype)) {
-        format += "%g";
-        args.push_back(print(out_, cast(DType::F64, s.values[i])));
-      } else {
-        format += dtype == DType::U64 ? "%llu" : "%lld";
-        args.push_back(print(out_, cast(dtype == DType::U64 ? dtype : DType::I64, s.values[i])));
-      }
-      format += as_format(s.pieces[i + 1]);
-    }
-    args[0] = {string_literal(format + "\n")};
+    const gpu::PrintCall line = gpu::print_call(s, out_.span);
+    std::vector<Code> args = {{string_literal(line.format)}};
+    for (const Expr& value : line.values) args.push_back(print(out_, value));
     out_.statement(call("printf", args));
   }
 

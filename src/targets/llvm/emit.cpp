@@ -5,8 +5,7 @@
 
 #include "ir/walk.h"
 #include "support/arithmetic.h"
-#include "support/error.h"
-#include "targets/llvm/values.h"
+#include "targets/llvm/statements.h"
 
 namespace tw::llvm {
 namespace {
@@ -28,24 +27,20 @@ std::string attributes(const Machine& machine) {
 }
 
 /// Writes the function that runs one block. It returns what a `runtime::HostEntry` does.
-class BlockEmitter {
+class BlockEmitter final : public Statements {
  public:
   BlockEmitter(Writer& out, const Machine& machine, const Function& function, const Kernel& kernel)
-      : out_(out),
-        values_(out, machine),
-        function_(function),
-        kernel_(kernel),
-        resumable_(has_grid_barrier(kernel.body)) {}
+      : Statements(out, machine), function_(function), kernel_(kernel), resumable_(has_grid_barrier(kernel.body)) {}
 
   void emit_body() {
-    bind_arguments();
+    bind_inputs();
     const Label begin = out_.label();
     const Label dispatch = out_.label();
     const Label finish = out_.label();
     if (resumable_) position_ = in_workspace(sizeof(int32_t));
     out_.jump(resumable_ ? dispatch : begin);
     out_.start(begin);
-    emit(kernel_.body);
+    emit_block(kernel_.body);
     if (resumable_) out_.store(int32(-1), position_, 4);
     out_.jump(finish);
     if (resumable_) {
@@ -61,39 +56,15 @@ class BlockEmitter {
   [[nodiscard]] bool resumable() const { return resumable_; }
 
  private:
-  struct Loop {
-    Label next;
-    Label done;
-  };
-
-  void bind_arguments() {
+  void bind_inputs() {
     int64_t slot = 0;
     const auto next = [&](const Type& type) {
       return out_.load(type, out_.offset("i64", pointer("%arguments"), int64(slot++)), 8);
     };
-    const auto bind_scalar = [&](const Var& var) {
-      Value value = next(memory_type(var->dtype));
-      if (var->dtype == DType::Bool) value = values_.operations().cast(DType::Bool, DType::U8, value);
-      values_.bind(var, value);
-    };
-    for (const Parameter& parameter : function_.parameters) {
-      if (const Buffer* tensor = std::get_if<Buffer>(&parameter)) {
-        values_.bind(pointer_var(*tensor), next({"ptr"}));
-      } else {
-        bind_scalar(std::get<Var>(parameter));
-      }
-    }
-    for (const Buffer& tensor : function_.scratch) values_.bind(pointer_var(tensor), next({"ptr"}));
-    for (const Var& symbol : function_.symbols) bind_scalar(symbol);
+    bind_arguments(function_, [&](const Buffer&) { return next({"ptr"}); }, next);
     for (size_t i = 0; i < kernel_.block_vars.size(); ++i) {
       values_.bind(kernel_.block_vars[i], {{"i32"}, fmt::format("%{}", "xyz"[i])});
     }
-  }
-
-  Var pointer_var(const Buffer& buffer) {
-    Var var = make_var(buffer->name, DType::U64);
-    values_.bind(buffer, var);
-    return var;
   }
 
   Value in_workspace(int64_t size) {
@@ -102,116 +73,40 @@ class BlockEmitter {
     return out_.at_entry([&] { return out_.offset("i8", pointer("%workspace"), int64(offset)); });
   }
 
-  /// Memory that lasts to the end of the current block.
-  Value allocate(int64_t size) {
+  Value allocate(int64_t size) override {
     if (crosses_barrier_ || size > kLargestOnStack || stack_bytes_ + size > kStackBudget) return in_workspace(size);
     stack_bytes_ += size;
     return out_.at_entry(
         [&] { return out_.define({"ptr"}, "alloca [{} x i8], align {}", size, size < kCacheLine ? 8 : kCacheLine); });
   }
 
-  void define(const Var& var, const Value& value) {
+  void define(const Var& var, const Value& value) override {
     if (!crosses_barrier_) return values_.bind(var, value);
     const Value slot = allocate(bytes(var->dtype) * var->lanes);
     out_.store(value, slot, 1);
     values_.bind_in_memory(var, slot);
   }
 
-  void emit(const Block& block) {
+  void emit_block(const Block& block) override {
     const int64_t top = workspace_top_;
     const bool outer = std::exchange(crosses_barrier_, resumable_ && has_grid_barrier(block));
-    for (const Stmt& stmt : block) {
-      span_ = stmt->span;
-      std::visit([&](const auto& kind) { emit(kind); }, stmt->kind);
-    }
+    Statements::emit_block(block);
     crosses_barrier_ = outer;
     workspace_top_ = top;
   }
-
-  void emit(const Allocate& allocation) {
-    values_.bind(pointer_var(allocation.buffer), allocate(tile_bytes(allocation.buffer)));
-  }
-
-  void emit(const Bind& bind) {
-    define(pointer_var(bind.buffer), out_.convert("inttoptr", values_.evaluate(bind.address), "ptr"));
-    for (size_t i = 0; i < bind.sizes.size(); ++i) define(bind.sizes[i], values_.evaluate(bind.values[i]));
-  }
-
-  void emit(const Let& let) { define(let.var, values_.evaluate(let.value)); }
-  void emit(const Store& store) { values_.store(store); }
-  void emit(const Evaluate& evaluate) { values_.evaluate(evaluate.value); }
-
-  void emit(const Atomic& atomic) {
-    const Value old = values_.update(atomic);
-    if (atomic.previous) define(atomic.previous, old);
-  }
-
-  void emit(const If& branch) {
-    std::function<void()> otherwise;
-    if (!branch.otherwise.empty()) otherwise = [&] { emit(branch.otherwise); };
-    out_.when(values_.evaluate(branch.condition), [&] { emit(branch.then); }, otherwise);
-  }
-
-  /// `step` runs at the end of each iteration, continued or not.
-  void emit_loop(const std::function<Value()>& condition, const Block& body, const std::function<void()>& step) {
-    const Label test = out_.label();
-    const Label inside = out_.label();
-    const Loop loop{out_.label(), out_.label()};
-    out_.jump(test);
-    out_.start(test);
-    out_.branch(condition(), inside, loop.done);
-    out_.start(inside);
-    loops_.push_back(loop);
-    emit(body);
-    loops_.pop_back();
-    out_.jump(loop.next);
-    out_.start(loop.next);
-    step();
-    out_.jump(test);
-    out_.start(loop.done);
-  }
-
-  void emit(const For& loop) {
-    const DType dtype = loop.var->dtype;
-    const Var end = make_var("end", dtype);
-    define(end, values_.evaluate(loop.end));
-    const Value counter = allocate(bytes(dtype));
-    out_.store(values_.evaluate(loop.begin), counter, 1);
-    values_.bind_in_memory(loop.var, counter);
-    emit_loop([&] { return values_.evaluate(lt(loop.var, end)); }, loop.body,
-              [&] {
-                const Value index = values_.evaluate(loop.var);
-                out_.store(
-                    out_.binary(is_signed_integer(dtype) ? "add nsw" : "add nuw", index, constant_bits(index.type, 1)),
-                    counter, 1);
-              });
-  }
-
-  void emit(const While& loop) {
-    const bool outer = values_.set_polling(true);
-    emit_loop([&] { return values_.evaluate(loop.condition); }, loop.body, [] {});
-    values_.set_polling(outer);
-  }
-
-  void leave_to(const Label& target) {
-    out_.jump(target);
-    out_.start(out_.label());
-  }
-  void emit(const Break& /*jump*/) { leave_to(loops_.back().done); }
-  void emit(const Continue& /*jump*/) { leave_to(loops_.back().next); }
 
   void return_text(const std::string& text, const Label& after) {
     out_.line("ret {}", out_.string(text));
     out_.start(after);
   }
 
-  void emit(const Assert& check) {
+  void emit_failure(const Assert& check) override {
     const std::string place = span_ ? fmt::format("{}:{}: ", span_->file, span_->line) : "";
     const std::string text = place + "assertion failed" + (check.message.empty() ? "" : ": ") + check.message;
-    out_.when(values_.evaluate(negation(check.condition)), [&] { return_text(text, out_.label()); });
+    return_text(text, out_.label());
   }
 
-  void emit(const Print& print) {
+  void emit_print(const Print& print) override {
     std::string format = "%s";
     std::vector<Value> args = {{}, out_.string(print.pieces[0])};
     for (size_t i = 0; i < print.values.size(); ++i) {
@@ -226,7 +121,7 @@ class BlockEmitter {
     out_.call({"i32"}, "fflush", {pointer("null")});
   }
 
-  void emit(const GridBarrier& /*barrier*/) {
+  void emit_grid_barrier() override {
     const Label resume = out_.label();
     const Value number = int32(++barriers_);
     resumes_ += fmt::format(" {}, label %{}", number, resume);
@@ -234,17 +129,8 @@ class BlockEmitter {
     return_text("", resume);
   }
 
-  template <class Other>
-  void emit(const Other& /*statement*/) {
-    internal_error("a statement that has no CPU code reached the emitter");
-  }
-
-  Writer& out_;
-  Values values_;
   const Function& function_;
   const Kernel& kernel_;
-  Span span_;
-  std::vector<Loop> loops_;
   int64_t stack_bytes_ = 0;
   int64_t workspace_top_ = 0;
   int64_t workspace_bytes_ = 0;
@@ -323,7 +209,7 @@ Module emit(const Function& function, const Machine& machine) {
     module.kernels.push_back({symbol, emitter.workspace_bytes(), emitter.resumable()});
     emit_entry(out, machine, module.kernels.back(), block);
   }
-  module.source = fmt::format("target triple = \"{}\"\n\n{}", machine.triple, out.finish());
+  module.source = out.finish(machine.triple);
   return module;
 }
 

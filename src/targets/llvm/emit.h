@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,5 +21,14 @@ struct Module {
 /// A kernel with grid barriers returns at each one, and carries on from there when it is next called. What lives across
 /// a barrier, and where to carry on, is kept in the block's workspace.
 [[nodiscard]] Module emit(const Function& function, const Machine& machine);
+
+struct GpuModule {
+  std::string source;
+  /// The functions of the C mathematics library that it needs.
+  std::set<std::string> math_functions;
+};
+
+/// LLVM IR for NVPTX or AMDGPU. Requires: the function has been lowered for a general `gpu::Device`.
+[[nodiscard]] GpuModule emit_for_gpu(const Function& function, const Machine& machine);
 
 }  // namespace tw::llvm

@@ -2,6 +2,9 @@
 
 #include <map>
 
+#include "ir/walk.h"
+#include "support/error.h"
+
 namespace tw::llvm {
 
 std::optional<DType> math_function_type(std::string_view name, size_t operands) {
@@ -20,6 +23,24 @@ std::optional<DType> math_function_type(std::string_view name, size_t operands) 
   if (is_function(name)) return DType::F64;
   if (name.ends_with('f') && is_function(name.substr(0, name.size() - 1))) return DType::F32;
   return std::nullopt;
+}
+
+void check_extern_calls(const Kernel& kernel, std::string_view target) {
+  const auto check = [&](const Span& span, const Expr& call) {
+    const bool imported = kernel.imported_source.find(call->name) != std::string::npos;
+    if (!imported && math_function_type(call->name, call->args.size())) return;
+    refuse(span,
+           "{} cannot call the extern function '{}'{}; it has only the C library's mathematics, such as 'erff'. Write "
+           "the function in the tile language, or compile for CUDA",
+           target, call->name, imported ? ", which is imported CUDA source" : "");
+  };
+  visit(kernel.body, [&](const Stmt& stmt) {
+    for_each_expr(stmt, [&](const Expr& expr) {
+      visit(expr, [&](const Expr& part) {
+        if (part->op == Op::Extern) check(stmt->span, part);
+      });
+    });
+  });
 }
 
 }  // namespace tw::llvm

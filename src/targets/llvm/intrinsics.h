@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/expr.h"
+#include "ir/function.h"
 
 // The extern functions that the LLVM emitter knows.
 
@@ -19,5 +19,8 @@ inline Expr any_lane(const Expr& mask) { return call_extern(DType::Bool, kAnyLan
 /// The type, F32 or F64, that the C mathematics function `name` takes and returns, if it is one with that many
 /// operands.
 std::optional<DType> math_function_type(std::string_view name, size_t operands);
+
+/// Refuses a call of any other extern function. `target` is such as "the CPU".
+void check_extern_calls(const Kernel& kernel, std::string_view target);
 
 }  // namespace tw::llvm

@@ -28,8 +28,11 @@ struct Machine {
   [[nodiscard]] bool is_foreign() const;
   [[nodiscard]] bool has(std::string_view feature) const;
   [[nodiscard]] bool is_arm() const { return triple.starts_with("aarch64"); }
-  [[nodiscard]] bool has_fma() const { return is_arm() || has("fma"); }
-  [[nodiscard]] bool converts_float16() const { return is_arm() || has("f16c"); }
+  [[nodiscard]] bool is_nvptx() const { return triple.starts_with("nvptx"); }
+  [[nodiscard]] bool is_amdgpu() const { return triple.starts_with("amdgcn"); }
+  [[nodiscard]] bool is_gpu() const { return is_nvptx() || is_amdgpu(); }
+  [[nodiscard]] bool has_fma() const { return is_gpu() || is_arm() || has("fma"); }
+  [[nodiscard]] bool converts_float16() const { return is_gpu() || is_arm() || has("f16c"); }
   [[nodiscard]] int vector_bytes() const;
   [[nodiscard]] int vector_registers() const { return is_arm() || has("avx512f") ? 32 : 16; }
   [[nodiscard]] int lanes(DType dtype) const { return vector_bytes() / static_cast<int>(bytes(dtype)); }

@@ -1,8 +1,9 @@
-// The part of `Values` that loads, stores and updates.
+// The part of `Values` that loads and stores.
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "support/arithmetic.h"
 #include "support/error.h"
 #include "targets/llvm/values.h"
 #include "targets/llvm/wide_access.h"
@@ -19,29 +20,31 @@ bool is_contiguous(const Expr& place) {
   return offset_of(place)->op == Op::Ramp && is_int(offset_of(place)->args[1], 1) && !is_packed(place);
 }
 
-const char* name_of(MemoryOrder order) {
-  constexpr const char* kNames[] = {"monotonic", "acquire", "release", "acq_rel", "seq_cst"};
-  return kNames[static_cast<int>(order)];
-}
-
-const char* integer_atomic(Op op, bool is_signed) {
-  switch (op) {  // clang-format off
-    case Op::Add: return "add";
-    case Op::Min: return is_signed ? "min" : "umin";
-    case Op::Max: return is_signed ? "max" : "umax";
-    case Op::BitAnd: return "and";
-    case Op::BitOr: return "or";
-    case Op::BitXor: return "xor";
-    default: internal_error("not an atomic operation");
-  }  // clang-format on
-}
-
 }  // namespace
 
-Value Values::address(const Expr& place, bool contiguous) {
+bool Values::is_contended(const Expr& place) const {
+  return is_global(place) || (gpu_ != nullptr && place->buffer->scope == Scope::Shared);
+}
+
+bool Values::is_aligned(const Expr& place) const {
+  const Expr& offset = offset_of(place);
+  return gpu_ != nullptr && is_contended(place) && offset->op == Op::Ramp && is_int(offset->args[1], 1) &&
+         is_power_of_two(offset->lanes) && mask_of(place)->lanes == 1 && !guard_;
+}
+
+int64_t Values::alignment_of(const Expr& place, int lanes) const {
+  constexpr int64_t kWidestMove = 16;
+  return std::min(bytes(dtype_of(place), is_aligned(place) ? lanes : 1), kWidestMove);
+}
+
+Value Values::base_of(const Expr& place) {
   const auto found = buffers_.find(root(place->buffer));
   if (found == buffers_.end()) internal_error("unbound buffer " + place->buffer->name);
-  const Value base = variable(found->second, {"ptr"});
+  return variable(found->second, {"ptr"});
+}
+
+Value Values::address(const Expr& place, bool contiguous) {
+  const Value base = base_of(place);
   const std::string element = memory_type(dtype_of(place)).element;
   const auto widened = [&](const Expr& offset) { return value_of(cast(DType::I64, offset)); };
 
@@ -60,6 +63,25 @@ Value Values::address(const Expr& place, bool contiguous) {
 
 Value Values::nibble_shift(const Expr& place, int lanes) {
   return out_.splat(value_of(binary(Op::BitAnd, cast(DType::U8, offset_of(place)), 1) * 4), lanes);
+}
+
+Values::Element Values::element_at(const Expr& place, int lane) {
+  const Value shift = is_packed(place) ? out_.lane(nibble_shift(place, offset_of(place)->lanes), lane) : Value{};
+  if (offset_of(place)->lanes == 1) return {address(place, false), shift};
+  const Expr offset = is_packed(place) ? binary(Op::Shr, offset_of(place), 1) : offset_of(place);
+  const Value index = operations_.cast(DType::I64, offset->dtype, out_.lane(value_of(offset), lane));
+  return {out_.offset(memory_type(dtype_of(place)).element, base_of(place), index), shift};
+}
+
+Value Values::each_lane(const Expr& place, const Type& type, const std::optional<Value>& mask,
+                        const std::function<Value(const Element&, int)>& access) {
+  return out_.by_lanes(type, [&](int lane) {
+    const Element element = element_at(place, lane);
+    if (!mask) return access(element, lane);
+    return out_.choose(
+        out_.lane(*mask, lane), [&] { return access(element, lane); },
+        [&] { return constant_bits({type.element}, 0); });
+  });
 }
 
 std::optional<Value> Values::mask_for(const Expr& place, int lanes) {
@@ -92,15 +114,26 @@ Value Values::load(const Expr& load) {
       [&] { return out_.splat(value_of(load->args[1]), load->lanes); });
 }
 
+Value Values::read_at(const Expr& place, const Type& type, const Value& pointer) {
+  const int64_t alignment = alignment_of(place, type.lanes);
+  if (polling_ && is_contended(place)) {
+    if (gpu_ != nullptr) return out_.define(type, "load volatile {}, {}, align {}", type.text(), pointer, alignment);
+    if (type.lanes == 1)
+      return out_.define(type, "load atomic {}, {} acquire, align {}", type.text(), pointer, alignment);
+  }
+  return out_.load(type, pointer, alignment);
+}
+
 Value Values::read(const Expr& place, int lanes, const std::optional<Value>& mask) {
   const Type type = memory_type(dtype_of(place), lanes);
   const int64_t alignment = bytes(dtype_of(place));
   const Value nothing = constant_bits(type, 0);
   Value value;
-  if (lanes == 1 && polling_ && is_global(place)) {
-    value = out_.define(type, "load atomic {}, {} acquire, align {}", type.text(), address(place, false), alignment);
-  } else if (!mask && (lanes == 1 || is_contiguous(place))) {
-    value = out_.load(type, address(place, lanes > 1), alignment);
+  if (!mask && (lanes == 1 || is_contiguous(place))) {
+    value = read_at(place, type, address(place, lanes > 1));
+  } else if (gpu_ != nullptr) {
+    value = each_lane(place, type, mask,
+                      [&](const Element& at, int) { return read_at(place, {type.element}, at.pointer); });
   } else if (is_contiguous(place)) {
     value = out_.call(type, fmt::format("llvm.masked.load.{}.p0", type.suffix()),
                       {address(place, true), int32(alignment), *mask, nothing});
@@ -153,15 +186,17 @@ void Values::store(const Store& store) {
 
 void Values::write(const Expr& place, const Value& value, const std::optional<Value>& mask) {
   const int lanes = value.type.lanes;
-  if (is_packed(place)) {
-    ensure(lanes == 1, "4-bit elements are stored one at a time");
-    modify(place, MemoryOrder::Relaxed, [&](const Value&) { return value; });
-    return;
-  }
+  if (is_packed(place)) return write_nibbles(place, value, mask);
   const Value stored = out_.convert("zext", value, memory_type(dtype_of(place)).element);
   const int64_t alignment = bytes(dtype_of(place));
   if (!mask && (lanes == 1 || is_contiguous(place))) {
-    out_.store(stored, address(place, lanes > 1), alignment);
+    out_.store(stored, address(place, lanes > 1), alignment_of(place, lanes));
+  } else if (gpu_ != nullptr) {
+    each_lane(place, stored.type, mask, [&](const Element& element, int lane) {
+      Value part = out_.lane(stored, lane);
+      out_.store(part, element.pointer, alignment);
+      return part;
+    });
   } else if (is_contiguous(place)) {
     out_.call({"void"}, fmt::format("llvm.masked.store.{}.p0", stored.type.suffix()),
               {stored, address(place, true), int32(alignment), *mask});
@@ -172,60 +207,17 @@ void Values::write(const Expr& place, const Value& value, const std::optional<Va
   }
 }
 
-Value Values::update(const Atomic& atomic) {
-  if (atomic.value->lanes > 1) return update_vector(atomic);
-  const DType dtype = dtype_of(atomic.place);
-  const auto access = [&](const std::optional<Value>&) {
-    const Value operand = value_of(atomic.value);
-    if (is_global(atomic.place) && is_integer(dtype) && !is_packed(atomic.place)) {
-      return out_.define(operand.type, "atomicrmw {} {}, {} {}", integer_atomic(atomic.op, is_signed_integer(dtype)),
-                         address(atomic.place, false), operand, name_of(atomic.order));
-    }
-    return modify(atomic.place, atomic.order,
-                  [&](const Value& old) { return operations_.apply(atomic.op, dtype, {old, operand}); });
-  };
-  return under(constant_bits({"i1"}, 1),
-               [&] { return masked(atomic.place, 1, access, [&] { return constant_bits(register_type(dtype), 0); }); });
-}
-
-Value Values::modify(const Expr& place, MemoryOrder order, const std::function<Value(const Value&)>& change) {
-  const DType dtype = dtype_of(place);
-  const int64_t size = bytes(dtype);
-  const Type word{fmt::format("i{}", 8 * size)};
-  const Value pointer = address(place, false);
-  const Value shift = is_packed(place) ? nibble_shift(place, 1) : Value{};
-  Value old;
-  const auto changed = [&](const Value& seen) {
-    if (is_packed(place)) {
-      old = out_.binary("and", out_.binary("lshr", seen, shift), constant_bits(word, 15));
-      const Value neighbour = out_.binary("and", seen, out_.binary("lshr", constant_bits(word, 0xf0), shift));
-      return out_.binary("or", neighbour, out_.binary("shl", change(old), shift));
-    }
-    if (dtype == DType::Bool) {
-      old = operations_.cast(dtype, DType::U8, seen);
-      return operations_.cast(DType::U8, dtype, change(old));
-    }
-    old = out_.convert("bitcast", seen, register_type(dtype).element);
-    return out_.convert("bitcast", change(old), word.element);
-  };
-
-  if (!is_global(place)) {
-    Value seen = out_.load(word, pointer, size);
-    // The other half of the byte may not have been written yet, and must not spoil this one.
-    if (is_packed(place)) seen = out_.define(word, "freeze {}", seen);
-    out_.store(changed(seen), pointer, size);
-    return old;
+void Values::write_nibbles(const Expr& place, const Value& value, const std::optional<Value>& mask) {
+  if (!mask && is_aligned(place)) {
+    const Value pairs = out_.by_lanes({"i8", place->lanes / 2}, [&](int i) {
+      const Value high = out_.binary("shl", out_.lane(value, 2 * i + 1), constant_bits({"i8"}, 4));
+      return out_.binary("or", out_.lane(value, 2 * i), high);
+    });
+    return out_.store(pairs, element_at(place, 0).pointer, alignment_of(place, place->lanes));
   }
-  const Label attempt = out_.label();
-  const Label done = out_.label();
-  out_.jump(attempt);
-  out_.start(attempt);
-  const Value seen = out_.define(word, "load atomic {}, {} monotonic, align {}", word.text(), pointer, size);
-  const Value outcome = out_.define({fmt::format("{{ {}, i1 }}", word.element)}, "cmpxchg weak {}, {}, {} {} monotonic",
-                                    pointer, seen, changed(seen), name_of(order));
-  out_.branch(out_.define({"i1"}, "extractvalue {}, 1", outcome), done, attempt);
-  out_.start(done);
-  return old;
+  each_lane(place, value.type, mask, [&](const Element& element, int lane) {
+    return modify(place, element, MemoryOrder::Relaxed, [&](const Value&) { return out_.lane(value, lane); });
+  });
 }
 
 }  // namespace tw::llvm

@@ -62,7 +62,7 @@ Value Operations::on_floats(Op op, DType dtype, const std::vector<Value>& args) 
     case Op::Sub: return out_.binary("fsub", a, b);
     case Op::Mul: return out_.binary("fmul", a, b);
     case Op::Div: return out_.binary("fdiv", a, b);
-    case Op::Fmod: return out_.binary("frem", a, b);
+    case Op::Fmod: return remainder(a, b);
     case Op::Neg: return out_.define(a.type, "fneg {}", a);
     case Op::Eq: return out_.compare("fcmp oeq", a, b);
     case Op::Ne: return out_.compare("fcmp une", a, b);
@@ -87,6 +87,14 @@ Value Operations::on_floats(Op op, DType dtype, const std::vector<Value>& args) 
   if (op == Op::Exp10) return call_library("pow", {number(dtype, a, 10), a});
   ensure(!info(op).math_function.empty(), "an operation that floats lack");
   return call_library(std::string(info(op).math_function), args);
+}
+
+Value Operations::remainder(const Value& a, const Value& b) {
+  if (!machine_.is_gpu()) return out_.binary("frem", a, b);
+  // There LLVM would work `frem` out from a rounded quotient.
+  return out_.by_lanes(a.type, [&](int lane) {
+    return math::exact_remainder({&out_, out_.lane(a, lane)}, {&out_, out_.lane(b, lane)}).value;
+  });
 }
 
 Value Operations::extreme(Op op, DType dtype, const Value& a, const Value& b) {
@@ -218,7 +226,8 @@ Value Operations::narrow_float(DType to, DType from, const Value& value) {
   const Value single = fits_float32 ? cast(DType::F32, from, value) : expand(round_to_odd, from, value);
   if (to == DType::F16 && machine_.converts_float16()) {
     // Without the fence LLVM would fuse this with the step before it, into one that needs a support library.
-    const Value fenced = intrinsic("arithmetic.fence", {single});
+    // The AMDGPU back end cannot compile a fence of a value that all lanes share, so it gets another obstacle.
+    const Value fenced = intrinsic(machine_.is_amdgpu() ? "canonicalize" : "arithmetic.fence", {single});
     return out_.convert("bitcast", out_.convert("fptrunc", fenced, "half"), "i16");
   }
   const Value code = expand([&](const Expr& wide) { return encode_float(to, wide); }, DType::F32, single);
@@ -234,7 +243,7 @@ Value Operations::call_library(const std::string& function, const std::vector<Va
     std::vector<Value> scalars;
     scalars.reserve(args.size());
     for (const Value& arg : args) scalars.push_back(out_.lane(arg, lane));
-    return out_.call(scalars[0].type, function, scalars, "nobuiltin nounwind willreturn memory(none)");
+    return out_.call(scalars[0].type, symbol_of_(function), scalars, "nobuiltin nounwind willreturn memory(none)");
   });
 }
 

@@ -18,11 +18,14 @@ class Operations {
   Value apply(const Expr& expr, const std::vector<Value>& args);
   /// Calls a function of the C mathematics library for each lane.
   Value call_library(const std::string& function, const std::vector<Value>& args);
+  /// For a library whose symbols are not the functions' names.
+  void set_math_symbols(std::function<std::string(const std::string&)> symbol_of) { symbol_of_ = std::move(symbol_of); }
 
  private:
   Value on_floats(Op op, DType dtype, const std::vector<Value>& args);
   Value on_integers(Op op, DType dtype, const std::vector<Value>& args);
   Value on_nibbles(Op op, DType dtype, const std::vector<Value>& args);
+  Value remainder(const Value& a, const Value& b);
   Value extreme(Op op, DType dtype, const Value& a, const Value& b);
   std::vector<Value> cast_all(DType to, DType from, std::vector<Value> values);
   Value divide(Op op, DType dtype, const Value& a, const Value& b);
@@ -36,6 +39,7 @@ class Operations {
 
   Writer& out_;
   const Machine& machine_;
+  std::function<std::string(const std::string&)> symbol_of_ = std::identity();
 };
 
 }  // namespace tw::llvm

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/stmt.h"
+#include "targets/llvm/dialect.h"
 #include "targets/llvm/operations.h"
 
 namespace tw::llvm {
@@ -14,7 +15,10 @@ namespace tw::llvm {
 class Values {
  public:
   Values(Writer& out, const Machine& machine)
-      : out_(out), operations_(out, machine), widest_swap_(machine.is_arm() || machine.has("cx16") ? 16 : 8) {}
+      : out_(out),
+        operations_(out, machine),
+        gpu_(machine.is_gpu() ? &dialect_of(machine) : nullptr),
+        widest_swap_(machine.is_arm() || machine.has("cx16") ? 16 : 8) {}
 
   void bind(const Var& var, const Value& value) { variables_[var] = {value, false}; }
   /// The variable's value is read from `pointer` at each use.
@@ -28,7 +32,7 @@ class Values {
   /// Gives the old value.
   Value update(const Atomic& atomic);
 
-  /// While this is set, scalars in global memory are read afresh, as another block may change them. Gives the old
+  /// While this is set, what other blocks or threads may change is read afresh. Gives the old
   /// setting.
   bool set_polling(bool polling) { return std::exchange(polling_, polling); }
   Operations& operations() { return operations_; }
@@ -37,6 +41,13 @@ class Values {
   struct Binding {
     Value value;
     bool in_memory = false;
+  };
+
+  /// One lane of a place.
+  struct Element {
+    Value pointer;
+    /// Where in its byte a 4-bit element starts.
+    Value shift;
   };
 
   /// Requires: the order is relaxed. Swaps several elements at a time, where their address allows.
@@ -62,11 +73,30 @@ class Values {
   std::optional<Value> read_every_other(const Expr& place);
   void write(const Expr& place, const Value& value, const std::optional<Value>& mask);
   Value nibble_shift(const Expr& place, int lanes);
-  /// Replaces a scalar by `change` of it, atomically if it is global, and gives the old value.
-  Value modify(const Expr& place, MemoryOrder order, const std::function<Value(const Value&)>& change);
+  void write_nibbles(const Expr& place, const Value& value, const std::optional<Value>& mask);
+  /// Whether other threads may access the place at the same time.
+  [[nodiscard]] bool is_contended(const Expr& place) const;
+  /// On a GPU, the lowering has proved that such a vector is aligned to its size, up to 16 bytes.
+  [[nodiscard]] bool is_aligned(const Expr& place) const;
+  [[nodiscard]] int64_t alignment_of(const Expr& place, int lanes) const;
+  Value read_at(const Expr& place, const Type& type, const Value& pointer);
+  Value base_of(const Expr& place);
+  Element element_at(const Expr& place, int lane);
+  /// Joins what `access` gives for each lane. One that is masked off gives zero.
+  Value each_lane(const Expr& place, const Type& type, const std::optional<Value>& mask,
+                  const std::function<Value(const Element&, int lane)>& access);
+
+  Value update_at(const Atomic& atomic, const Element& element, const Value& operand);
+  /// As an atomic instruction spells it.
+  [[nodiscard]] std::string ordering(MemoryOrder order) const;
+  /// Replaces an element by `change` of it, atomically if it is contended, and gives the old value.
+  Value modify(const Expr& place, const Element& element, MemoryOrder order,
+               const std::function<Value(const Value&)>& change);
 
   Writer& out_;
   Operations operations_;
+  /// Null on a CPU.
+  const Dialect* gpu_;
   /// The most bytes that a CPU compares and swaps at once.
   int widest_swap_;
   std::unordered_map<Expr, Binding, ExprHash> variables_;

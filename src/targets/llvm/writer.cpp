@@ -40,10 +40,20 @@ void Writer::begin_function(std::string header) {
 
 void Writer::end_function() { functions_ += fmt::format("define {} {{\nentry:\n{}{}}}\n\n", header_, entry_, body_); }
 
-std::string Writer::finish() const {
-  std::string text = functions_;
+std::string Writer::finish(const std::string& triple) const {
+  std::string text = fmt::format("target triple = \"{}\"\n\n{}", triple, functions_);
   for (const auto& [name, declaration] : declarations_) text += declaration + "\n";
   return text;
+}
+
+void Writer::declare(const std::string& name, const std::string& definition) {
+  declarations_[name] = fmt::format("{} = {}", name, definition);
+}
+
+void Writer::annotate(std::string_view list, const std::string& operands) {
+  const std::string node = fresh("!");
+  // LLVM joins the definitions of one list.
+  declare(node, fmt::format("!{{{}}}\n!{} = !{{{}}}", operands, list, node));
 }
 
 Value Writer::at_entry(const std::function<Value()>& write) {
@@ -133,7 +143,7 @@ Value Writer::string(const std::string& text) {
     escaped += plain ? std::string(1, static_cast<char>(c)) : fmt::format("\\{:02X}", c);
   }
   const std::string name = fresh("@text.");
-  declarations_[name] = fmt::format(R"({} = private constant [{} x i8] c"{}\00")", name, text.size() + 1, escaped);
+  declare(name, fmt::format(R"(private constant [{} x i8] c"{}\00")", text.size() + 1, escaped));
   return {{"ptr"}, name};
 }
 
@@ -143,6 +153,13 @@ void Writer::start(const Label& label) {
 }
 
 void Writer::jump(const Label& target) { line("br label %{}", target); }
+
+void Writer::repeat(const Label& top, std::string_view hint) {
+  if (hint.empty()) return jump(top);
+  const std::string node = fresh("!");
+  declare(node, fmt::format(R"(distinct !{{{}, !{{!"{}"}}}})", node, hint));
+  line("br label %{}, !llvm.loop {}", top, node);
+}
 
 void Writer::branch(const Value& condition, const Label& then, const Label& otherwise) {
   line("br {}, label %{}, label %{}", condition, then, otherwise);

@@ -45,8 +45,15 @@ using Label = std::string;
 class Writer {
  public:
   void begin_function(std::string header);
+  /// For a header that is known only once the function has begun.
+  void set_header(std::string header) { header_ = std::move(header); }
   void end_function();
-  [[nodiscard]] std::string finish() const;
+  [[nodiscard]] std::string finish(const std::string& triple) const;
+
+  /// A global variable, or a node of metadata.
+  void declare(const std::string& name, const std::string& definition);
+  /// Adds a node with these operands to the module's named metadata.
+  void annotate(std::string_view list, const std::string& operands);
 
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
@@ -88,6 +95,8 @@ class Writer {
   void start(const Label& label);
   [[nodiscard]] const Label& current() const { return current_; }
   void jump(const Label& target);
+  /// The jump back to the top of a loop. `hint` is empty, or such as "llvm.loop.unroll.enable".
+  void repeat(const Label& top, std::string_view hint);
   void branch(const Value& condition, const Label& then, const Label& otherwise);
   void when(const Value& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});
   /// A select that evaluates one side only.

@@ -24,8 +24,11 @@ TARGETS = {
     "aarch64": {"kind": "cpu", "arch": "aarch64"},
     "cuda": {"kind": "cuda"},
     "cuda80": {"kind": "cuda", "arch": "sm_80"},
+    "nvptx": {"kind": "nvptx"},
     # Compiled as far as machine code, and not run.
     "nvrtc": {"kind": "cuda", "arch": "sm_90a"},
+    "ptx": {"kind": "nvptx", "arch": "sm_90"},
+    "rocm": {"kind": "rocm"},
 }
 
 
@@ -99,9 +102,9 @@ def compare(program, targets):
     for name, target in targets.items():
         try:
             kernel = compile_for(target, program, function)
-            if name == "nvrtc":
+            if name in ("nvrtc", "ptx", "rocm"):
                 continue
-            run = run_on_device if target["kind"] == "cuda" else run_on_host
+            run = run_on_device if kernel.target.runs_on_cuda else run_on_host
             if difference := first_difference(program, expected, run(kernel, program)):
                 failures.append(Failure(name, "mismatch", difference))
         except Exception as error:

@@ -20,6 +20,9 @@ std::optional<Real> in_single(const Machine& machine, Op op, const Real& x);
 /// The rest. They take F32 values as F64, whose spare digits and range make plain series accurate enough.
 Real in_double(Op op, const Real& x, const Real& y);
 
+/// C's `fmod` of scalars, F32 or F64.
+Real exact_remainder(const Real& x, const Real& y);
+
 /// x = fraction * 2^exponent, with the fraction between the square roots of 1/2 and of 2.
 struct Split {
   Real fraction;

@@ -3,16 +3,19 @@
 #include "targets/llvm/toolchain.h"
 
 #include <llvm-c/Analysis.h>
+#include <llvm-c/BitReader.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/ErrorHandling.h>
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/Linker.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
 #include <type_traits>
 
 #include "support/error.h"
 #include "targets/llvm/module/features.h"
+#include "targets/llvm/module/nvptx_faults.h"
 
 namespace tw::llvm {
 namespace {
@@ -29,6 +32,9 @@ std::string cpu_pipeline(const std::string& source) {
   const std::string outlining = "function(sroa,simplifycfg,loop-simplify),loop-extract,";
   return source.size() > kLongSource ? outlining + kPipeline : kPipeline;
 }
+
+// Code for a GPU leaves unrolling and inlining to LLVM.
+constexpr const char* kGpuPipeline = "default<O2>";
 
 template <class Handle, class Result>
 auto own(Handle handle, Result (*dispose)(Handle)) {
@@ -61,7 +67,19 @@ LLVMMemoryBufferRef copy_to_buffer(const std::string& bytes) {
   return LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.data(), bytes.size(), "tilewright");
 }
 
-std::string compile_in(LLVMContextRef context, const std::string& source, const Machine& machine) {
+/// True if it fails. Only the functions that the module calls are read.
+bool link_library(LLVMModuleRef module, const std::string& bitcode) {
+  LLVMModuleRef library = nullptr;
+  if (LLVMGetBitcodeModuleInContext2(LLVMGetModuleContext(module), copy_to_buffer(bitcode), &library) != 0) return true;
+  for (LLVMValueRef f = LLVMGetFirstFunction(library); f != nullptr; f = LLVMGetNextFunction(f)) {
+    if (LLVMIsDeclaration(f) == 0 && LLVMGetLinkage(f) == LLVMExternalLinkage)
+      LLVMSetLinkage(f, LLVMLinkOnceODRLinkage);
+  }
+  return LLVMLinkModules2(module, library) != 0;
+}
+
+std::string compile_in(LLVMContextRef context, const std::string& source, const Machine& machine,
+                       const std::string& library) {
   std::string errors;
   LLVMContextSetDiagnosticHandler(context, collect_error, &errors);
   LLVMModuleRef module = nullptr;  // The context owns it.
@@ -76,12 +94,16 @@ std::string compile_in(LLVMContextRef context, const std::string& source, const 
                                   LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
           LLVMDisposeTargetMachine);
   LLVMSetModuleDataLayout(module, own(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
+  if (!library.empty() && link_library(module, library)) fail(errors);
   const auto options = own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  check(LLVMRunPasses(module, cpu_pipeline(source).c_str(), generator.get(), options.get()));
+  check(LLVMRunPasses(module, machine.is_gpu() ? kGpuPipeline : cpu_pipeline(source).c_str(), generator.get(),
+                      options.get()));
+  if (machine.is_nvptx()) avoid_nvptx_faults(module);
 
   LLVMMemoryBufferRef buffer = nullptr;
   check_message([&](char** why) {
-    return LLVMTargetMachineEmitToMemoryBuffer(generator.get(), module, LLVMObjectFile, why, &buffer);
+    return LLVMTargetMachineEmitToMemoryBuffer(generator.get(), module,
+                                               machine.is_nvptx() ? LLVMAssemblyFile : LLVMObjectFile, why, &buffer);
   });
   const auto object = own(buffer, LLVMDisposeMemoryBuffer);
   if (!errors.empty()) fail(errors);
@@ -121,11 +143,12 @@ class LinkedToolchain final : public Toolchain {
     return {machine.triple, machine.cpu, implied_features(machine)};
   }
 
-  [[nodiscard]] std::string compile(const std::string& source, const Machine& machine) const override {
+  [[nodiscard]] std::string compile(const std::string& source, const Machine& machine,
+                                    const std::string& library) const override {
     // After an error the context is leaked on purpose: LLVM cleans nothing up while unwinding, so objects that it has
     // abandoned may still point into it.
     LLVMContextRef context = LLVMContextCreate();
-    std::string object = compile_in(context, source, machine);
+    std::string object = compile_in(context, source, machine, library);
     LLVMContextDispose(context);
     return object;
   }
