@@ -36,7 +36,7 @@ demo: build gpu-packages
 test: build aarch64 gpu-packages
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 # compute-sanitizer comes with the CUDA toolkit. Pooled memory would hide overruns from it. The tuner's tests fault on
 # purpose, and the others left out launch no kernel, or spend their time in other libraries or in a million calls.
