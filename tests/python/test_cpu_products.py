@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
-from test_cpu import build, cpu, whole  # noqa: F401
+from test_cpu import cpu, whole
 
 
 def textbook(M, N, K, dtype, ta=False, tb=False, tile=(64, 64, 32)):
@@ -61,7 +61,7 @@ def check(kernel, M, N, K, dtype, ta=False, tb=False):
         (1, 256, 128, "float32", False, False),
     ],
 )
-def test_refitted_products_are_exact(build, M, N, K, dtype, ta, tb):  # noqa: F811
+def test_refitted_products_are_exact(build, M, N, K, dtype, ta, tb):
     kernel = build(textbook(M, N, K, dtype, ta, tb), [2])
     check(kernel, M, N, K, dtype, ta, tb)
     assert "in place of 64x64x32" in kernel.explain()
