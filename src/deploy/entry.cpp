@@ -1,7 +1,10 @@
 // What an exported library's generated functions call. It is linked into each such library, with the runtime.
 
+#include <sys/auxv.h>
+
 #include <cstring>
 
+#include "runtime/arm_features.h"
 #include "runtime/artifact.h"
 #include "runtime/cuda_launcher.h"
 #include "runtime/host_launcher.h"
@@ -38,6 +41,11 @@ bool processor_runs([[maybe_unused]] const std::string& architecture) {
   if (architecture == "x86-64-v2") return v2;
   if (architecture == "x86-64-v3") return v3;
   if (architecture == "x86-64-v4") return v4;
+#elif defined(__aarch64__)
+  for (const auto& [name, bit] : runtime::kArmFeatures) {
+    const bool is_present = (getauxval(bit < 64 ? AT_HWCAP : AT_HWCAP2) >> (bit % 64) & 1) != 0;
+    if (!is_present && (architecture + ",").find(fmt::format("+{},", name)) != std::string::npos) return false;
+  }
 #endif
   return true;
 }

@@ -6,6 +6,7 @@
 #include "driver/cached_variant.h"
 #include "driver/foreign_code.h"
 #include "driver/tools.h"
+#include "runtime/arm_features.h"
 #include "store/build_id.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -54,6 +55,17 @@ runtime::Artifact compile_for(const runtime::Conditions& conditions, Function fu
   return artifact_of(cached_variant(function, signature, target, settings), signature, target);
 }
 
+/// A name for the machine that the library can check for, and that its user can look up: a level of x86, or an Arm
+/// processor with its features spelt out.
+std::string checkable_arch(std::string arch, const llvm::Machine& machine) {
+  if (!arch.starts_with("aarch64")) return machine.level();
+  for (const runtime::ArmFeature& feature : runtime::kArmFeatures) {
+    const std::string added = fmt::format(",+{}", feature.name);
+    if (machine.has(feature.name) && (arch + ",").find(added + ",") == std::string::npos) arch += added;
+  }
+  return arch;
+}
+
 ExportedFiles files_for(const fs::path& path) {
   std::string stem = path.filename();
   const bool names_library = stem.ends_with(".so");
@@ -88,8 +100,7 @@ ExportedFiles export_library(const Function& function, Target target, const Sett
   if (target.kind == Target::Kind::Cpu) {
     const llvm::Machine machine = llvm::Machine::named(target.architecture);
     is_foreign = machine.is_foreign();
-    // A level is something that the library can check for, and that its user can look up. Arm has none to fall back on.
-    if (!target.architecture.starts_with("aarch64")) target.architecture = machine.level();
+    target.architecture = checkable_arch(target.architecture, machine);
   }
 
   ExportedFiles files = files_for(request.path);

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 
 import numpy as np
@@ -105,7 +106,7 @@ int main(void) {
   for (int i = 0; i < 100; ++i) a[i] = i;
   TilewrightTensor in = tilewright_tensor(a, TILEWRIGHT_CPU, TILEWRIGHT_FLOAT32, 1, shape);
   TilewrightTensor out = tilewright_tensor(b, TILEWRIGHT_CPU, TILEWRIGHT_FLOAT32, 1, shape);
-  if (twice_launch(&in, &out) != TILEWRIGHT_OK) return 1;
+  if (twice_launch(&in, &out) != TILEWRIGHT_OK) return puts(twice_error()) < 0;
   out.shape = (int64_t*)shorter;
   if (twice_launch(&in, &out) != TILEWRIGHT_ARGUMENT_ERROR) return 2;
   printf("%g %g %s", b[1], b[99], twice_error());
@@ -113,11 +114,20 @@ int main(void) {
 """
 
 
-def test_a_library_for_aarch64_is_called_from_c(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("built_for", "run_on", "expected"),
+    [
+        ("generic", "cortex-a53", "2 198 main: argument 'B'"),
+        ("neoverse-n1", "neoverse-n1", "2 198 main: argument 'B'"),
+        ("neoverse-n1", "cortex-a53", r"main was exported for aarch64:neoverse-n1,\+lse.*which this CPU cannot run"),
+    ],
+)
+def test_a_library_for_aarch64_is_called_from_c(tmp_path, monkeypatch, built_for, run_on, expected):
     skip_unless_runnable("cpu:aarch64")
     monkeypatch.delenv("CC", raising=False)
-    library, _ = tw.compile(doubling(), target=ARM).export(tmp_path / "twice")
+    monkeypatch.setenv("QEMU_CPU", run_on)
+    library, _ = tw.compile(doubling(), target=f"{ARM} -mcpu={built_for}").export(tmp_path / "twice")
     (tmp_path / "main.c").write_text(CALLER)
     subprocess.run(["aarch64-linux-gnu-gcc", "main.c", library, "-Wl,-rpath,$ORIGIN"], cwd=tmp_path, check=True)
     output = subprocess.check_output([*os.environ["TILEWRIGHT_EMULATOR"].split(), tmp_path / "a.out"], text=True)
-    assert output.startswith("2 198 main: argument 'B'")
+    assert re.match(expected, output)
