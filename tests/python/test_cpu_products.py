@@ -143,3 +143,31 @@ def test_sums_stop_at_the_edge_of_their_tensor(K, dtype):
         assert_array_equal(c[0], (a.astype(np.float32) @ b.astype(np.float32)).astype(dtype))
         assert (c[1] == 7).all()
     assert K > 40 or "the sums go straight to 'C'" in kernel.explain()
+
+
+def test_many_products_all_keep_their_sums_on_the_stack():
+    """Only from there can they move to registers. Together these sums are larger than the stack's budget."""
+
+    def multiply(x, w, c):
+        for _ in range(48):
+            T.gemm(x, w, c)
+
+    @T.prim_func
+    def chain(X: T.Tensor((6, 64), "float32"), W: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((6, 64), "float32")
+            w = T.alloc_shared((64, 64), "float32")
+            c = T.alloc_fragment((6, 64), "float32")
+            T.copy(X, x)
+            T.copy(W, w)
+            T.fill(c, 1)
+            multiply(x, w, c)
+            T.copy(c, X)
+
+    assert tw.compile(chain, target="cpu -arch=x86-64-v4").get_kernel_source().count("alloca [1536 x i8]") >= 48
+
+
+def test_bfloat16_subnormals_count_without_the_dot_instruction():
+    a, b = np.full((32, 32), 2.0**-130, "bfloat16"), np.full((32, 32), 2.0**100, "bfloat16")
+    kernel = tw.compile(textbook(32, 32, 32, "bfloat16"), [2], target="cpu -mcpu=native -mattr=-avx512bf16")
+    assert_array_equal(kernel(a, b), 2.0**-25)

@@ -1,8 +1,10 @@
 #include "targets/llvm/emit.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
+#include "analysis/effects.h"
 #include "ir/walk.h"
 #include "support/arithmetic.h"
 #include "targets/llvm/statements.h"
@@ -13,12 +15,31 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 /// Small buffers go on the stack, from where LLVM can move them to registers.
 constexpr int64_t kLargestOnStack = 2048;
+/// For those that are alive at once.
 constexpr int64_t kStackBudget = 64 << 10;
 
 Value pointer(std::string name) { return {{"ptr"}, std::move(name)}; }
 
 bool has_grid_barrier(const Block& block) {
   return any_of(block, [](const Stmt& stmt) { return as<GridBarrier>(stmt) != nullptr; });
+}
+
+/// For each buffer that the block allocates, the last of its statements that may use it.
+std::map<Buffer, size_t, ByCreation> last_uses(const Block& block) {
+  std::map<Buffer, size_t, ByCreation> last;
+  for (size_t i = 0; i < block.size(); ++i) {
+    if (const auto* allocation = as<Allocate>(block[i])) last[allocation->buffer] = i;
+    if (last.empty()) continue;
+    const Effects effects = effects_of(block[i]);
+    for (const Buffer& buffer : effects.touched()) {
+      const auto found = last.find(buffer);
+      if (found != last.end()) found->second = std::max(found->second, i);
+    }
+    for (const Buffer& buffer : effects.escapes) {
+      if (last.contains(buffer)) last[buffer] = block.size() - 1;
+    }
+  }
+  return last;
 }
 
 std::string attributes(const Machine& machine) {
@@ -56,6 +77,11 @@ class BlockEmitter final : public Statements {
   [[nodiscard]] bool resumable() const { return resumable_; }
 
  private:
+  struct StackSlot {
+    Value address;
+    int64_t size = 0;
+  };
+
   void bind_inputs() {
     int64_t slot = 0;
     const auto next = [&](const Type& type) {
@@ -76,8 +102,17 @@ class BlockEmitter final : public Statements {
   Value allocate(int64_t size) override {
     if (crosses_barrier_ || size > kLargestOnStack || stack_bytes_ + size > kStackBudget) return in_workspace(size);
     stack_bytes_ += size;
-    return out_.at_entry(
+    const Value address = out_.at_entry(
         [&] { return out_.define({"ptr"}, "alloca [{} x i8], align {}", size, size < kCacheLine ? 8 : kCacheLine); });
+    // The marks let LLVM give one slot to buffers that are never alive at once.
+    out_.call({"void"}, "llvm.lifetime.start.p0", {int64(size), address});
+    just_allocated_.push_back({address, size});
+    return address;
+  }
+
+  void release(const StackSlot& slot) {
+    out_.call({"void"}, "llvm.lifetime.end.p0", {int64(slot.size), slot.address});
+    stack_bytes_ -= slot.size;
   }
 
   void define(const Var& var, const Value& value) override {
@@ -90,7 +125,19 @@ class BlockEmitter final : public Statements {
   void emit_block(const Block& block) override {
     const int64_t top = workspace_top_;
     const bool outer = std::exchange(crosses_barrier_, resumable_ && has_grid_barrier(block));
-    Statements::emit_block(block);
+    const auto last = last_uses(block);
+    // A loop's counter is allocated before its body is emitted, and outlives it.
+    std::vector<StackSlot> outer_slots = std::exchange(just_allocated_, {});
+    std::multimap<size_t, StackSlot> ending_at;
+    for (size_t i = 0; i < block.size(); ++i) {
+      Statements::emit_block({block[i]});
+      const auto* allocation = as<Allocate>(block[i]);
+      for (const StackSlot& slot : std::exchange(just_allocated_, {})) {
+        ending_at.emplace(allocation != nullptr ? last.at(allocation->buffer) : i, slot);
+      }
+      for (auto [next, end] = ending_at.equal_range(i); next != end; ++next) release(next->second);
+    }
+    just_allocated_ = std::move(outer_slots);
     crosses_barrier_ = outer;
     workspace_top_ = top;
   }
@@ -131,6 +178,8 @@ class BlockEmitter final : public Statements {
 
   const Function& function_;
   const Kernel& kernel_;
+  /// By the statement that is being emitted.
+  std::vector<StackSlot> just_allocated_;
   int64_t stack_bytes_ = 0;
   int64_t workspace_top_ = 0;
   int64_t workspace_bytes_ = 0;
