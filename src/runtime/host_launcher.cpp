@@ -152,6 +152,7 @@ class Launch {
     drain(shares_[thread], spent);
     for (Share& share : shares_) drain(share, spent);
     ticks_ += spent.count();
+    memory.workspace.release_if_large();
   }
 
   void drain(Share& share, Clock::duration& spent) {
@@ -226,8 +227,7 @@ class HostExecutable final : public Executable {
       failure = launch.run(was_tiny);
       if (launch.is_tiny() != was_tiny) tiny_.set(key, !was_tiny);
     }
-    own.scratch.release_if_large();
-    own.common_workspace.release_if_large();
+    for (AlignedMemory* kept : {&own.scratch, &own.workspace, &own.common_workspace}) kept->release_if_large();
     if (failure != nullptr) throw DeviceError(fmt::format("{} stopped: {}", name, failure));
   }
 
