@@ -32,6 +32,12 @@ Block nest(const std::vector<Var>& vars, const std::vector<Expr>& extents, Block
   return body;
 }
 
+bool operands_read_memory(const Stmt& stmt) {
+  bool reads = false;
+  for_each_expr(stmt, [&](const Expr& expr) { reads = reads || expr->reads_memory; });
+  return reads;
+}
+
 int64_t count_nodes(const Block& body) {
   int64_t nodes = 0;
   visit(body, [&](const Stmt& stmt) { for_each_expr(stmt, [&](const Expr& expr) { nodes += expr->size; }); });

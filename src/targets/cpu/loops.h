@@ -20,6 +20,8 @@ Block repeat(const std::string& name, const Expr& count, const LoopBody& body);
 Stmt in_parallel(const std::string& name, int64_t count, const LoopBody& body);
 /// Serial loops over the box, around `body`.
 Block nest(const std::vector<Var>& vars, const std::vector<Expr>& extents, Block body);
+/// Whether any of the statement's own expressions, such as the corner of a region, reads memory.
+bool operands_read_memory(const Stmt& stmt);
 /// The size of all the expressions at any depth.
 int64_t count_nodes(const Block& body);
 /// Moves the buffers, which no region names, and their views to shared memory. If `index` is not null, there are

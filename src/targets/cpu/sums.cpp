@@ -34,10 +34,8 @@ bool only_adds_products(const Stmt& holder, const Buffer& sums) {
     if (!effects_of(stmt).touches(sums)) return true;
     if (!has_micro_kernel(stmt)) return false;
     const Gemm& gemm = *as<Gemm>(stmt);
-    bool is_plain =
-        gemm.c.buffer == sums && gemm.c.is_whole() && root(gemm.a.buffer) != sums && root(gemm.b.buffer) != sums;
-    for_each_expr(stmt, [&](const Expr& expr) { is_plain = is_plain && !expr->reads_memory; });
-    return is_plain;
+    return gemm.c.buffer == sums && gemm.c.is_whole() && root(gemm.a.buffer) != sums && root(gemm.b.buffer) != sums &&
+           !operands_read_memory(stmt);
   });
 }
 
@@ -47,12 +45,12 @@ std::optional<Region> direct_destination(const Stmt& reader, const Buffer& sums,
   if (copy == nullptr || copy->source.buffer != sums || !copy->source.is_whole()) return std::nullopt;
   const Region& output = copy->destination;
   const DType dtype = output.buffer->dtype;
-  bool fits = output.buffer->scope == Scope::Global && output.extents.size() >= 2 &&
-              std::ranges::equal(std::span(output.extents).last(2), copy->source.extents) &&
-              is_int(output.buffer->strides.back(), 1) &&
-              (dtype == sums->dtype || (sums->dtype == DType::F32 && is_float(dtype) && bits(dtype) == 16)) &&
-              !may_alias(job.function, root(output.buffer), effects_of(kernel.body).reads);
-  for_each_expr(reader, [&](const Expr& expr) { fits = fits && !expr->reads_memory; });
+  const bool fits = output.buffer->scope == Scope::Global && output.extents.size() >= 2 &&
+                    std::ranges::equal(std::span(output.extents).last(2), copy->source.extents) &&
+                    is_int(output.buffer->strides.back(), 1) &&
+                    (dtype == sums->dtype || (sums->dtype == DType::F32 && is_float(dtype) && bits(dtype) == 16)) &&
+                    !may_alias(job.function, root(output.buffer), effects_of(kernel.body).reads) &&
+                    !operands_read_memory(reader);
   return fits ? std::optional(output) : std::nullopt;
 }
 

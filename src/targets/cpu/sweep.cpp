@@ -78,8 +78,7 @@ std::optional<Sweep> from_row_reduction(const Stmt& stmt, std::vector<Var>& axes
   const Reduce& reduce = *as<Reduce>(stmt);
   const Region& source = reduce.source;
   const DType dtype = reduce.destination.buffer->dtype;
-  bool operands_stay = root(source.buffer) != root(reduce.destination.buffer);
-  for_each_expr(stmt, [&](const Expr& expr) { operands_stay = operands_stay && !expr->reads_memory; });
+  const bool operands_stay = root(source.buffer) != root(reduce.destination.buffer) && !operands_read_memory(stmt);
   const bool empty = std::find(source.extents.begin(), source.extents.end(), 0) != source.extents.end();
   if (!is_int(source.buffer->strides[reduce.axis], 1) || source.extents[reduce.axis] < 2 || bits(dtype) < 8 ||
       !operands_stay || empty) {

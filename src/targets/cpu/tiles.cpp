@@ -44,10 +44,9 @@ std::optional<Matrix> loaded_matrix(const Stmt& stmt) {
   if (copy == nullptr) return std::nullopt;
   const Region& source = copy->source;
   const Region& tile = copy->destination;
-  bool is_plain = source.buffer->scope == Scope::Global && tile.buffer->scope != Scope::Global && !tile.buffer->owner &&
-                  tile.is_whole() && source.buffer->dtype == tile.buffer->dtype &&
-                  copy->fallback == constant({source.buffer->dtype, 0});
-  for_each_expr(stmt, [&](const Expr& expr) { is_plain = is_plain && !expr->reads_memory; });
+  const bool is_plain = source.buffer->scope == Scope::Global && tile.buffer->scope != Scope::Global &&
+                        !tile.buffer->owner && tile.is_whole() && source.buffer->dtype == tile.buffer->dtype &&
+                        copy->fallback == constant({source.buffer->dtype, 0}) && !operands_read_memory(stmt);
   std::vector<size_t> axes;
   for (size_t d = 0; d < source.extents.size(); ++d) {
     if (source.extents[d] != 1) axes.push_back(d);
