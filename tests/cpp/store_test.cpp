@@ -10,6 +10,7 @@
 #include "store/formats.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "targets/llvm/machine.h"
 
 namespace tw {
 namespace {
@@ -166,6 +167,13 @@ TEST(Key, CoversTheAssumptionsTheDeviceAndTheOptions) {
   expect_new([](auto&, auto& device, auto&) { device.multiprocessors = 114; });
   expect_new([](auto&, auto& device, auto&) { device.shared_bytes = 1024; });
   expect_new([](auto&, auto&, auto& options) { options.plan.band = 0; });
+}
+
+TEST(Key, CoversTheFeaturesOfThisProcessor) {
+  // The target "cpu" reads the same on every machine that shares a cache.
+  const std::string features = llvm::Machine::named("native").features;
+  ASSERT_THAT(features, testing::AnyOf(HasSubstr("+sse2"), HasSubstr("+neon")));
+  EXPECT_THAT(key_material({}, driver::parse_target("cpu"), {}), HasSubstr(features));
 }
 
 TEST(Key, TellsVariablesOfOneNameApart) {

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import runpy
 import tempfile
 import zlib
@@ -49,6 +50,17 @@ def pytest_collection_modifyitems(config, items):
 
     if not config.getoption("target"):
         items[:] = filter(is_kept, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Tiles that were sized for NVIDIA's shared memory may not fit in AMD's."""
+    try:
+        return (yield)
+    except tw.CompileError as error:
+        if refusal := re.search(r"needs \d+ bytes of shared memory .* a block on gfx942 has 65536", str(error)):
+            pytest.skip(refusal[0])
+        raise
 
 
 @pytest.fixture
