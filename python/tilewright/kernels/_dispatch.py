@@ -12,7 +12,7 @@ from ..kernel import TargetLike, resolve_target
 Array = Any
 """An array of NumPy, PyTorch, JAX or CuPy."""
 
-_DLPACK_CUDA = 2
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _SIMULATED_MULTIPROCESSORS = 132
 
 
@@ -49,6 +49,8 @@ def _native(device_type: int, device_index: int) -> Machine:
 
 def machine_for(array: Array, target: TargetLike | None) -> Machine:
     """The machine of `target`, or else the one that holds `array`."""
+    if target is None and getattr(array, "is_cpu", False):  # PyTorch takes microseconds to answer the question below.
+        return _native(_DLPACK_CPU, 0)
     if not hasattr(array, "__dlpack_device__"):
         raise _core.ArgumentError(f"expected an array, but got {type(array).__name__}")
     return _native(*array.__dlpack_device__()) if target is None else _named(target)

@@ -5,6 +5,7 @@ from typing import Any
 import tilewright.language as T
 
 from ..kernel import TargetLike
+from ..math import cdiv
 from . import online_softmax as softmax
 from ._dispatch import Array, Machine, dtype_of, machine_for, program
 from ._heads import check_heads, head_bytes, scale_for
@@ -69,10 +70,15 @@ def attention_forward(
     return Out, LogSum
 
 
-def _tile(machine: Machine, size: int, causal: bool) -> tuple[int, int]:
+def _cpu_tile(cores: int, sequences: int, queries: int, causal: bool) -> tuple[int, int]:
+    """More queries share the cost of packing keys, but waste more on the diagonal and at the end of a sequence."""
+    if queries >= 2048 and sequences * queries >= 1024 * cores:
+        return (128, 64) if causal else (256, 64)
+    return (64, 64) if causal or cdiv(queries, 64) % 2 else (128, 128)
+
+
+def _gpu_tile(machine: Machine, size: int, causal: bool) -> tuple[int, int]:
     """Queries by keys, for heads of `size` bytes."""
-    if not machine.gpu:  # More queries share the cost of packing keys, but waste more on the diagonal.
-        return (64, 64) if causal else (128, 128)
     if not machine.hopper:
         return (128, 64) if size <= 256 else (64, 32)
     if size <= 128:
@@ -100,7 +106,13 @@ def attention(
     machine = machine_for(q, target)
     dim = check_heads("attention", q, k, rank=4)
     check_packed("attention", q, k, starts)
-    tile = _tile(machine, head_bytes("attention", machine, q), causal)
+    size = head_bytes("attention", machine, q)
+    if machine.gpu:
+        tile = _gpu_tile(machine, size, causal)
+    else:
+        batch, queries, heads, _ = q.shape
+        # Packed sequences may all be short.
+        tile = _cpu_tile(machine.processors, batch * heads, queries if starts is None else 128, causal)
     out, log_sum = attention_forward(machine)(
         q, k, v, starts, dtype_of(q), causal, scale_for("attention", scale, dim), *tile
     )

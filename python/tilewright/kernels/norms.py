@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import language as T
+from .._core import ArgumentError
 from ..kernel import TargetLike
 from ..math import cdiv, next_power_of_2
 from ._dispatch import Array, Machine, dtype_of, machine_for, program, require
@@ -314,8 +315,9 @@ def _kernel_for(machine: Machine, name: str, width: int, dtype: str, has_gain: b
 
 
 def _run(name: str, x: Array, gain: Array, bias: Array, epsilon: float, target: TargetLike | None) -> Array:
-    machine, shape = machine_for(x, target), tuple(x.shape)
-    require(len(shape) > 0 and shape[-1] > 0, f"{name} needs rows of at least one element, but got the shape {shape}")
+    machine, shape = machine_for(x, target), x.shape
+    if not shape or shape[-1] == 0:
+        raise ArgumentError(f"{name} needs rows of at least one element, but got the shape {tuple(shape)}")
     kernel = _kernel_for(machine, name, shape[-1], dtype_of(x), gain is not None, bias is not None)
     if len(shape) == 2:
         return kernel(x, gain, bias, epsilon)

@@ -37,6 +37,8 @@ constexpr Pass kPasses[] = {
     {"flatten", shared<flatten>, Level::Mixed},
     {"merge-axes", merge_axes, Level::Mixed},
     {"vectorize", vectorize, Level::Thread},
+    {"contract", contract, Level::Thread},
+    {"stream-stores", stream_stores, Level::Thread},
 };
 
 }  // namespace

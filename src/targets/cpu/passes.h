@@ -52,6 +52,12 @@ struct Job {
 /// Requires: places are flat. Ensures: parallel loops have become serial ones, over vectors where that pays.
 [[nodiscard]] Kernel vectorize(const Kernel& kernel, const Job& job);
 
+/// With fast mathematics, a product that is added to something else becomes a fused multiply-add.
+[[nodiscard]] Kernel contract(const Kernel& kernel, const Job& job);
+
+/// Requires: loops are vectors. Long runs of a large result that the kernel never reads are written past the caches.
+[[nodiscard]] Kernel stream_stores(const Kernel& kernel, const Job& job);
+
 /// Takes every kernel from `Level::Tile` to `Level::Thread`, with one thread to a block.
 [[nodiscard]] Function lower(const Function& function, const llvm::Machine& machine, Context& context);
 

@@ -7,6 +7,7 @@
 #include "analysis/effects.h"
 #include "ir/walk.h"
 #include "support/arithmetic.h"
+#include "targets/llvm/intrinsics.h"
 #include "targets/llvm/statements.h"
 
 namespace tw::llvm {
@@ -40,6 +41,13 @@ std::map<Buffer, size_t, ByCreation> last_uses(const Block& block) {
     }
   }
   return last;
+}
+
+bool has_streaming_store(const Block& block) {
+  return any_of(block, [](const Stmt& stmt) {
+    const auto* call = as<Evaluate>(stmt);
+    return call != nullptr && call->value->name == kStream;
+  });
 }
 
 std::string attributes(const Machine& machine) {
@@ -195,7 +203,8 @@ class BlockEmitter final : public Statements {
 };
 
 /// Writes the `runtime::HostEntry` that calls `block` for each block of a range.
-void emit_entry(Writer& out, const Machine& machine, const runtime::HostSymbol& kernel, const std::string& block) {
+void emit_entry(Writer& out, const Machine& machine, const runtime::HostSymbol& kernel, const std::string& block,
+                bool streams) {
   out.begin_function(fmt::format("ptr @{}(ptr %arguments, ptr %grid, i64 %first, i64 %last, ptr %workspace) {}",
                                  kernel.name, attributes(machine)));
   const Value width = out.load({"i64"}, pointer("%grid"), 8);
@@ -236,6 +245,8 @@ void emit_entry(Writer& out, const Machine& machine, const runtime::HostSymbol& 
   out.jump(test);
 
   out.start(done);
+  // No other release orders streaming stores.
+  if (streams) out.call({"void"}, "llvm.x86.sse.sfence", {});
   out.line("ret {}", waiting);
   out.end_function();
 }
@@ -256,7 +267,7 @@ Module emit(const Function& function, const Machine& machine) {
     emitter.emit_body();
     out.end_function();
     module.kernels.push_back({symbol, emitter.workspace_bytes(), emitter.resumable()});
-    emit_entry(out, machine, module.kernels.back(), block);
+    emit_entry(out, machine, module.kernels.back(), block, has_streaming_store(kernel.body));
   }
   module.source = out.finish(machine.triple);
   return module;

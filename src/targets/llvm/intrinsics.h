@@ -10,7 +10,12 @@ namespace tw::llvm {
 
 inline constexpr const char* kPrefetch = "llvm.prefetch";
 inline constexpr const char* kAnyLane = "llvm.vector.reduce.or";
+inline constexpr const char* kStream = "llvm.store.nontemporal";
+inline constexpr int64_t kStreamAlignment = 16;
 
+/// Stores a vector from the place on, past the caches. Other threads may not see it before the kernel ends.
+/// Requires: the processor is an x86, and the place has `kStreamAlignment`.
+inline Expr stream(const Expr& place, const Expr& vector) { return call_extern(DType::I32, kStream, {place, vector}); }
 /// Starts to bring the place into the second-level cache. It never faults, wherever the place is.
 inline Expr prefetch(const Expr& place) { return call_extern(DType::I32, kPrefetch, {place}); }
 /// A scalar: whether any lane of the mask is true.

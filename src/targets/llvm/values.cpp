@@ -90,6 +90,12 @@ Value Values::call_extern(const Expr& call) {
   if (is_dot(call))
     return emit_dot(out_, call, {value_of(call->args[0]), value_of(call->args[1]), value_of(call->args[2])});
   if (call->name == kAnyLane) return out_.any(value_of(call->args[0]));
+  if (call->name == kStream) {
+    const Value vector = value_of(call->args[1]);
+    out_.line("store {}, {}, align {}, !nontemporal !{{i32 1}}", vector, address(call->args[0], false),
+              kStreamAlignment);
+    return int32(0);
+  }
   if (call->name == kPrefetch) {
     // For reading, of middling locality, into the data cache.
     out_.call({"void"}, "llvm.prefetch.p0", {address(call->args[0], false), int32(0), int32(2), int32(1)});
