@@ -1,5 +1,7 @@
 """Products on the CPU: packing, dot instructions, and tiles that are refitted or left out."""
 
+import os
+
 import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_array_equal
 import tilewright as tw
 import tilewright.language as T
 from test_cpu import cpu, whole
+from tilewright import kernels
 
 
 def textbook(M, N, K, dtype, ta=False, tb=False, tile=(64, 64, 32)):
@@ -171,3 +174,13 @@ def test_bfloat16_subnormals_count_without_the_dot_instruction():
     a, b = np.full((32, 32), 2.0**-130, "bfloat16"), np.full((32, 32), 2.0**100, "bfloat16")
     kernel = tw.compile(textbook(32, 32, 32, "bfloat16"), [2], target="cpu -mcpu=native -mattr=-avx512bf16")
     assert_array_equal(kernel(a, b), 2.0**-25)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_long_attention_on_its_larger_tiles(causal):
+    length, heads, dim = 2100, len(os.sched_getaffinity(0)), 16
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, length, heads, dim), "float32")
+    weights = np.exp(q[0, :, 0].astype("float64") @ k[0, :, 0].T / dim**0.5)
+    weights = np.tril(weights) if causal else weights
+    expected = weights @ v[0, :, 0] / weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(kernels.attention(q, k, v, causal=causal, target="cpu")[0, :, 0], expected, atol=1e-5)
