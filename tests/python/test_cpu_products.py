@@ -62,6 +62,8 @@ def check(kernel, M, N, K, dtype, ta=False, tb=False):
         (45, 77, 131, "int8", True, False),
         (3, 101, 333, "bfloat16", False, True),
         (1, 256, 128, "float32", False, False),
+        (1, 1003, 131, "float32", False, False),
+        (1, 1003, 131, "float32", True, False),
     ],
 )
 def test_refitted_products_are_exact(build, M, N, K, dtype, ta, tb):
@@ -184,3 +186,9 @@ def test_long_attention_on_its_larger_tiles(causal):
     weights = np.tril(weights) if causal else weights
     expected = weights @ v[0, :, 0] / weights.sum(1, keepdims=True)
     np.testing.assert_allclose(kernels.attention(q, k, v, causal=causal, target="cpu")[0, :, 0], expected, atol=1e-5)
+
+
+def test_a_thin_side_stays_thin_if_its_length_comes_with_the_call():
+    kernel = cpu(textbook(T.dynamic("M"), 512, 256, "float32", tile=(16, 64, 32)), [2])
+    check(kernel, 37, 512, 256, "float32")
+    assert "tiles of 16x" in kernel.explain()

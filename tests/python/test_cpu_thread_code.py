@@ -138,3 +138,42 @@ def test_tickets_from_a_counter_are_all_different(build):
     build(draw)(x, counter, tickets)
     assert_array_equal(np.sort(tickets[x > 0]), np.arange(counter[0]))
     assert (tickets[x <= 0] == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("width", "n", "feeds_back"), [(8, 512, False), (4, 251, False), (5, 320, False), (8, 512, True)]
+)
+def test_terms_are_made_before_a_thread_folds_them_in_order(build, width, n, feeds_back):
+    @T.prim_func
+    def dot(X: T.Tensor((n,), "float32"), Y: T.Tensor((n,), "float32"), Z: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            total = T.alloc_var("float32")
+            for k in T.unroll(width):
+                total += X[t * width + k] * Y[t * width + k] * (total + 1 if feeds_back else 3)
+            Z[t] = total
+
+    x, y = np.random.default_rng(n).standard_normal((2, n), np.float32)
+    expected = np.zeros(64, np.float32)
+    for terms in np.pad(x * y, (0, 64 * width - n)).reshape(64, width).T:
+        expected += terms * (expected + 1 if feeds_back else 3)
+    kernel = build(dot, [2])
+    assert_array_equal(kernel(x, y), expected)
+    assert ("terms" in kernel.ir_after_passes()[-1][2]) != feeds_back
+
+
+@pytest.mark.parametrize(("times", "n", "shift"), [(2, 512, 0), (2, 201, 0), (4, 203, 4), (2, 200, 1), (3, 200, 0)])
+def test_neighbours_unpack_the_same_element(build, times, n, shift):
+    @T.prim_func
+    def unpack(X: T.Tensor((3, n // times), "int8"), Y: T.Tensor((3, n), "int32")):
+        with T.Kernel(3) as b:
+            for j in T.Parallel(n):
+                Y[b, j] = X[b, (j + shift) // times] * j
+
+    x = whole(1, 3 * (n // times), np.int8).reshape(3, -1)
+    kernel = build(unpack, [1])
+    columns = np.arange(n)
+    assert_array_equal(kernel(x), np.pad(x, [(0, 0), (0, 4)])[:, (columns + shift) // times] * columns)
+    if times == 2 and shift == 0:
+        assert "runs as vectors" in kernel.explain()
+        assert "masked.gather" not in kernel.get_kernel_source()

@@ -25,6 +25,7 @@ constexpr Pass kPasses[] = {
     {"refit-tiles", refit_tiles, Level::Tile},
     {"loop-over-threads", loop_over_threads, Level::Tile},
     {"join-atomics", join_atomics, Level::Tile},
+    {"split-folds", split_folds, Level::Tile},
     // As copies, a pipelined loop's loads can be prefetched.
     {"recognize-copies", shared<recognize_copies>, Level::Tile},
     {"trim-sums", trim_sums, Level::Tile},

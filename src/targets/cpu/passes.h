@@ -43,6 +43,9 @@ struct Job {
 /// Where many iterations of a parallel loop update the same elements of a tensor atomically, joins their values first.
 [[nodiscard]] Kernel join_atomics(const Kernel& kernel, const Job& job);
 
+/// Where each iteration of a parallel loop folds terms that it makes from short rows, makes them in a loop before.
+[[nodiscard]] Kernel split_folds(const Kernel& kernel, const Job& job);
+
 /// Ensures: no tile operation or fragment is left. Products have become micro-kernels, and the rest parallel loops.
 [[nodiscard]] Kernel lower_tiles(const Kernel& kernel, const Job& job);
 

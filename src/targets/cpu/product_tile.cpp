@@ -67,6 +67,9 @@ ProductTile choose_product_tile(const ProductProblem& problem, const llvm::Machi
   int64_t deepest = (k * size <= 2 * kDepthBytes ? 2 : 1) * kDepthBytes / size;
   if (streams_b) deepest = (problem.transpose_b ? kPageBytes : b_bytes * size / kPageBytes) / size;
   if (problem.transpose_b && std::min(m, n) <= kMostInnerProductRows) deepest = 4 * kPageBytes / size;
+  // A lone row reads B in place and only once, which is quickest from a few long rows at a time.
+  const bool reads_in_place = m == 1 && !problem.transpose_b && problem.operand == multiplier.sum;
+  if (reads_in_place) deepest = 4;
   // Whole vectors along the sum spare a transpose its margins, unless they would lengthen the sum.
   const int64_t vector = int64_t{multiplier.lanes} * multiplier.group();
   const int64_t depth_step = problem.transpose_b && k % vector == 0 ? vector : 4;
@@ -74,9 +77,10 @@ ProductTile choose_product_tile(const ProductProblem& problem, const llvm::Machi
 
   // Sums that each step comes back to may lie in the last cache. Those of a single step had better stay near.
   const int64_t most_sums = (depth < k ? 4 * cache_bytes() : cache_bytes() / 2) / bytes(multiplier.sum);
-  const int64_t widest = std::min(b_bytes / (depth * size), kPageBytes / size);
+  const int64_t widest = std::min(b_bytes / (depth * size), (reads_in_place ? 4 : 1) * kPageBytes / size);
   const int64_t column_step = n < multiplier.lanes ? 2 : multiplier.lanes;
   const double words = static_cast<double>(round_up(k, depth)) / multiplier.group();
+  const double imbalance = runtime::thread_count() > 1 && !reads_in_place ? kImbalance : 0;
   ProductTile best;
   double least = std::numeric_limits<double>::infinity();
   for (const int64_t columns : candidates(problem.fixed.columns, n, widest, column_step)) {
@@ -86,7 +90,7 @@ ProductTile choose_product_tile(const ProductProblem& problem, const llvm::Machi
       const double block = words * (height * width + kPackingB * width + kPackingA * height) + kStartingBlock;
       const int64_t waves =
           ceil_div(ceil_div(m, rows) * ceil_div(n, columns) * problem.batches, runtime::thread_count());
-      const double time = (static_cast<double>(waves) + (runtime::thread_count() > 1 ? kImbalance : 0)) * block;
+      const double time = (static_cast<double>(waves) + imbalance) * block;
       if (time < least) {
         least = time;
         best = {rows, columns, depth};

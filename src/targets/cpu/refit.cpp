@@ -77,6 +77,8 @@ struct Side {
 /// What is assumed of a length that comes with the call, and a tile's side that suits it whether short or long.
 constexpr int64_t kUsualLength = 512;
 constexpr int64_t kUsualSide = 256;
+/// A side that is written this thin, and thinner than the other, is meant for short lengths.
+constexpr int64_t kThinSide = 32;
 
 Side find_side(const Function& function, const Kernel& kernel, const Region& result, size_t dimension) {
   const int64_t size = result.extents[dimension];
@@ -84,6 +86,7 @@ Side find_side(const Function& function, const Kernel& kernel, const Region& res
     const std::optional<TileAxis> moved = TileAxis::moved_by(kernel.body, kernel.block_vars[axis]);
     if (!moved || !moved->has(result.buffer, dimension)) continue;
     const std::optional<int64_t> length = covered_length(kernel.body, kernel.block_vars[axis], kernel.grid[axis], size);
+    if (!length && size <= kThinSide && size * size < product(result.extents)) return {size, size, std::nullopt, size};
     if (!resize_blocks(function, kernel, axis, {size, length ? 2 : kUsualSide}))
       return {size, length.value_or(kUsualLength), std::nullopt, size};
     return {size, length.value_or(kUsualLength), axis, length ? 0 : std::max(size, kUsualSide)};

@@ -60,7 +60,7 @@ Choice choose(const Parallel& loop, const Facts& inside, const llvm::Machine& ma
     const int64_t used = std::min<int64_t>(as_int(loop.extents[axis]).value_or(widest), widest);
     if (used <= 1) continue;
     const int lanes = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(used)));
-    Widened trial = widen(loop.body, {var, make_var("first", var->dtype), lanes, boolean(true)}, inside);
+    Widened trial = widen(loop.body, {var, make_var("vector", var->dtype) * lanes, lanes, boolean(true)}, inside);
     if (bits(var->dtype) < 32) trial.obstacle = "its index is narrower than 32 bits";
     // Gathers and scatters are no faster than the scalar accesses that they stand for.
     if (trial.obstacle.empty() && trial.scattered >= trial.contiguous)

@@ -131,6 +131,10 @@ class Widener {
   }
 
   void count_access(const Buffer& buffer, const Expr& offset, bool writes) {
+    if (!writes && bits(buffer->dtype) >= 8 && llvm::repeats_of(offset)) {
+      ++result_.contiguous;
+      return;
+    }
     const bool picked = !writes && llvm::is_interleaved(offset);
     if (bits(buffer->dtype) < 8 || !(picked || (is_ramp(offset) && is_int(offset->args[1], 1)))) {
       ++result_.scattered;

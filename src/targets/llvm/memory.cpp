@@ -142,6 +142,8 @@ Value Values::read(const Expr& place, int lanes, const std::optional<Value>& mas
   } else if (is_interleaved(offset_of(place)) && !is_packed(place)) {
     const Groups groups = groups_of(place);
     value = read_interleaved(out_, type, address(groups.start, false), groups, mask);
+  } else if (const std::optional<Repeats> repeats = repeats_of(offset_of(place)); repeats && !is_packed(place)) {
+    value = read_repeated(out_, type, address(tw::place(place->buffer, {repeats->first}), false), repeats->times, mask);
   } else {
     const Value pointers = out_.splat(address(place, false), lanes);
     value = out_.call(type, fmt::format("llvm.masked.gather.{}.{}", type.suffix(), pointers.type.suffix()),

@@ -64,10 +64,52 @@ Value read_interleaved(Writer& out, const Type& type, const Value& pointer, cons
     for (size_t i = 0; 2 * i < vectors.size(); ++i) {
       vectors[i] =
           shuffle(out, vectors[2 * i], vectors[2 * i + 1], lanes, [&](int lane) { return 2 * lane + member % 2; });
+      // Left to itself, LLVM merges the rounds into twice as many shuffles, which the members no longer share.
+      if (type.element == "float")
+        vectors[i] = out.call(type, fmt::format("llvm.arithmetic.fence.{}", type.suffix()), {vectors[i]});
     }
     vectors.resize(vectors.size() / 2);
   }
   return vectors[0];
+}
+
+std::optional<Repeats> repeats_of(const Expr& offsets) {
+  const auto uniform = [](const Expr& expr) {
+    if (expr->op == Op::Broadcast) return expr->args[0];
+    return expr->lanes == 1 ? expr : Expr();
+  };
+  if (offsets->dtype != DType::I32 && offsets->dtype != DType::I64) return std::nullopt;
+  if (offsets->op == Op::Add) {
+    for (size_t side = 0; side < 2; ++side) {
+      const Expr shift = uniform(offsets->args[side]);
+      const std::optional<Repeats> rest = shift ? repeats_of(offsets->args[1 - side]) : std::nullopt;
+      if (rest) return Repeats{rest->first + shift, rest->times};
+    }
+  }
+  if (offsets->op != Op::FloorDiv || !uniform(offsets->args[1])) return std::nullopt;
+  const Expr& steps = offsets->args[0];
+  const int64_t times = as_int(uniform(offsets->args[1])).value_or(0);
+  if (steps->op != Op::Ramp || !is_int(steps->args[1], 1) || times < 2 || times >= offsets->lanes ||
+      offsets->lanes % times != 0 || !Facts().divides(times, steps->args[0]))
+    return std::nullopt;
+  return Repeats{steps->args[0] / times, static_cast<int>(times)};
+}
+
+Value read_repeated(Writer& out, const Type& type, const Value& pointer, int times, const std::optional<Value>& mask) {
+  const Type once{type.element, type.lanes / times};
+  Value elements;
+  if (mask) {
+    Value wanted = constant_bits(once.with("i1"), 0);
+    for (int i = 0; i < times; ++i) {
+      wanted =
+          out.binary("or", wanted, shuffle(out, *mask, *mask, once.lanes, [&](int lane) { return lane * times + i; }));
+    }
+    elements = out.call(once, fmt::format("llvm.masked.load.{}.p0", once.suffix()),
+                        {pointer, int32(1), wanted, constant_bits(once, 0)});
+  } else {
+    elements = out.load(once, pointer, 1);
+  }
+  return shuffle(out, elements, elements, type.lanes, [&](int lane) { return lane / times; });
 }
 
 void update_in_pieces(Writer& out, const Value& pointer, const Value& operand, int piece_lanes, int piece_bytes,

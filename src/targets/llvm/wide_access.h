@@ -29,6 +29,17 @@ Groups groups_of(const Expr& original);
 Value read_interleaved(Writer& out, const Type& type, const Value& pointer, const Groups& groups,
                        const std::optional<Value>& mask);
 
+/// Lane i is at `first + i / times`, as where several values are unpacked from each element.
+struct Repeats {
+  Expr first;
+  int times = 1;
+};
+
+std::optional<Repeats> repeats_of(const Expr& offsets);
+
+/// `pointer` is the address of the first element.
+Value read_repeated(Writer& out, const Type& type, const Value& pointer, int times, const std::optional<Value>& mask);
+
 /// Atomically replaces `piece_lanes` elements at a time by `join` of them and their part of `operand`, in relaxed
 /// order. Requires: `pointer` is aligned to `piece_bytes`, their size, which the processor can compare and swap.
 void update_in_pieces(Writer& out, const Value& pointer, const Value& operand, int piece_lanes, int piece_bytes,
