@@ -172,12 +172,6 @@ def test_many_products_all_keep_their_sums_on_the_stack():
     assert tw.compile(chain, target="cpu -arch=x86-64-v4").get_kernel_source().count("alloca [1536 x i8]") >= 48
 
 
-def test_bfloat16_subnormals_count_without_the_dot_instruction():
-    a, b = np.full((32, 32), 2.0**-130, "bfloat16"), np.full((32, 32), 2.0**100, "bfloat16")
-    kernel = tw.compile(textbook(32, 32, 32, "bfloat16"), [2], target="cpu -mcpu=native -mattr=-avx512bf16")
-    assert_array_equal(kernel(a, b), 2.0**-25)
-
-
 @pytest.mark.parametrize("causal", [False, True])
 def test_long_attention_on_its_larger_tiles(causal):
     length, heads, dim = 2100, len(os.sched_getaffinity(0)), 16
@@ -192,3 +186,14 @@ def test_a_thin_side_stays_thin_if_its_length_comes_with_the_call():
     kernel = cpu(textbook(T.dynamic("M"), 512, 256, "float32", tile=(16, 64, 32)), [2])
     check(kernel, 37, 512, 256, "float32")
     assert "tiles of 16x" in kernel.explain()
+
+
+@pytest.mark.parametrize(("in_a", "in_b"), [(-130, 100), (100, -130), (-66, -60)])
+@pytest.mark.parametrize(("rows", "at"), [(37, (0, 0, 0)), (37, (36, 70, 88)), (2, (1, 33, 64))], ids=str)
+@pytest.mark.parametrize("tb", [False, True])
+def test_tiny_bfloat16_factors_count(in_a, in_b, rows, at, tb):
+    row, step, column = at
+    a, b = np.zeros((rows, 71), "bfloat16"), np.zeros((71, 89), "bfloat16")
+    a[row, step], b[step, column] = 2.0**in_a, -(2.0**in_b)
+    kernel = tw.compile(textbook(rows, 89, 71, "bfloat16", tb=tb), [2], target="cpu")
+    assert_array_equal(kernel(a, b.T.copy() if tb else b), a.astype(np.float64) @ b.astype(np.float64))

@@ -115,8 +115,32 @@ class ProductLowering {
     Block& block = product_.before_loop != nullptr ? *product_.before_loop : result_;
     panels_ = pack_panels(block, b, width_, multiplier_, facts_);
     if (multiplier_.is_biased()) measure_bias(block);
+    if (multiplier_.flushes_subnormals()) b_is_tiny_ = search_panels(block);
     note(fmt::format("'{}' is {} into panels of {}{}", b.buffer()->name, b.is_row_major() ? "packed" : "transposed",
                      name_of(multiplier_.element()), product_.before_loop != nullptr ? ", once before the loop" : ""));
+  }
+
+  Expr search_panels(Block& block) const {
+    const int64_t rows = tile_shape(panels_)[1];
+    return has_tiny_factor(block, panels_, lanes_, [&](const LoopBody& visit) {
+      return in_pieces("panel", round_up(product_.c.columns(), lanes_), width_, [&](const Expr& column, int64_t width) {
+        return vectors_of_rows(column * rows, words_, width_, width, visit);
+      });
+    });
+  }
+
+  Expr search_strip(Block& block, const Matrix& strip) const {
+    return has_tiny_factor(block, strip.buffer(), lanes_, [&](const LoopBody& visit) {
+      return vectors_of_rows(integer(0), strip.rows(), tile_shape(strip.buffer())[1], round_up(words_, lanes_), visit);
+    });
+  }
+
+  [[nodiscard]] Block vectors_of_rows(const Expr& first, int64_t rows, int64_t pitch, int64_t width,
+                                      const LoopBody& visit) const {
+    return repeat("row", integer(rows), [&](const Expr& i) {
+      return repeat("vector", integer(width / lanes_),
+                    [&](const Expr& v) { return visit(first + i * pitch + v * lanes_); });
+    });
   }
 
   /// What the bias of A adds to each column of the result: the product of a row of biased zeros.
@@ -168,9 +192,10 @@ class ProductLowering {
     Block result;
     Matrix strip = a_.strip(row, rows);
     if (packs_strips_) strip = pack_rows(result, strip, multiplier_, multiplier_.is_biased());
+    const Expr is_tiny = b_is_tiny_ ? either(b_is_tiny_, search_strip(result, strip)) : boolean(false);
     append(result, in_pieces("panel", product_.c.columns(), width_, [&](const Expr& column, int64_t columns) {
              const Expr is_used = product_.c.part(row, column, rows, columns).starts_in_time();
-             return when(is_used, micro_kernel(strip, row, column, columns));
+             return when(is_used, micro_kernel(strip, row, column, columns, is_tiny));
            }));
     return when(product_.c.strip(row, rows).starts_in_time(), result);
   }
@@ -204,7 +229,8 @@ class ProductLowering {
     return result;
   }
 
-  [[nodiscard]] Block micro_kernel(const Matrix& strip, const Expr& row, const Expr& column, int64_t columns) const {
+  [[nodiscard]] Block micro_kernel(const Matrix& strip, const Expr& row, const Expr& column, int64_t columns,
+                                   const Expr& is_tiny) const {
     const DType dtype = multiplier_.sum;
     const int64_t vectors = ceil_div(columns, lanes_);
     const Buffer sums = make_tile("sums", dtype, Scope::Local, {strip.rows() * vectors * lanes_});
@@ -224,12 +250,16 @@ class ProductLowering {
       return place(sums, {multiplier_.vector(integer((i * vectors + v) * lanes_))});
     };
     Block clear;
+    Block careful_step = step;
     for (int64_t i = 0; i < strip.rows(); ++i) {
       const Var element = make_var("a", multiplier_.word(), lanes_);
       step.push_back(make_stmt(Let{element, broadcast(load(strip.at(integer(i), k)), lanes_)}));
+      careful_step.push_back(step.back());
       for (int64_t v = 0; v < vectors; ++v) {
         clear.push_back(assign(sum(i, v), broadcast(integer(0, dtype), lanes_)));
         step.push_back(assign(sum(i, v), multiplier_.add_product(load(sum(i, v)), element, b_row[v])));
+        if (b_is_tiny_)
+          careful_step.push_back(assign(sum(i, v), add_pairs_as_floats(load(sum(i, v)), element, b_row[v])));
       }
     }
     const auto move_sums = [&](const Matrix& box, bool storing) {
@@ -248,7 +278,8 @@ class ProductLowering {
     const Matrix c = product_.c.part(row, column, strip.rows(), columns);
     Block result = {make_stmt(Allocate{sums})};
     append(result, branch(product_.clear, clear, access_result(c, false, move_sums)));
-    append(result, sum_loop(k, step, row, column, strip.rows() == tile_.rows));
+    append(result, branch(is_tiny, nest({k}, {integer(words_)}, careful_step),
+                          sum_loop(k, step, row, column, strip.rows() == tile_.rows)));
     append(result, access_result(c, true, move_sums));
     return result;
   }
@@ -286,6 +317,8 @@ class ProductLowering {
   /// Null if B is read in place.
   Buffer panels_;
   Buffer excess_;
+  /// Null unless the multiplier flushes subnormals.
+  Expr b_is_tiny_;
   Lookahead next_step_;
   Block result_;
 };

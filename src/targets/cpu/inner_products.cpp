@@ -74,7 +74,8 @@ Block micro_kernel(const Matrix& a, const Matrix& b, const Matrix& c, const Expr
 }  // namespace
 
 Block lower_inner_products(const Product& product, const Facts& facts, const Job& job) {
-  const Multiplier multiplier(job.machine, product.a.dtype(), product.c.dtype());
+  // Memory sets the pace here, so a search for the floats that a dot instruction flushes would gain nothing.
+  const Multiplier multiplier(job.machine, product.a.dtype(), product.c.dtype(), !is_float(product.a.dtype()));
   const int64_t rows = std::min(product.c.rows(), kMostInnerProductRows);
   // Half the registers hold sums. Each row of B is a stream from memory, and a core follows only so many.
   const int64_t columns = std::min({product.c.columns(), job.machine.vector_registers() / 2 / rows, int64_t{8}});

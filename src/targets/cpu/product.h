@@ -41,6 +41,7 @@ struct Multiplier {
   [[nodiscard]] DType word() const { return dot ? DType::I32 : sum; }
   [[nodiscard]] int group() const { return dot ? dot->group() : 1; }
   [[nodiscard]] bool is_biased() const { return dot && dot->is_biased; }
+  [[nodiscard]] bool flushes_subnormals() const { return dot && dot->element == DType::BF16; }
   [[nodiscard]] Expr add_product(const Expr& sums, const Expr& a, const Expr& b) const;
   [[nodiscard]] Expr vector(const Expr& first) const { return ramp(first, integer(1), lanes); }
 
@@ -74,6 +75,13 @@ Matrix pack_rows(Block& block, const Matrix& source, const Multiplier& multiplie
 
 /// Appends a copy of the matrix to `block`, cut into panels of `width` columns: [panel, word along the sum, column].
 Buffer pack_panels(Block& block, const Matrix& source, int64_t width, const Multiplier& multiplier, const Facts& facts);
+
+/// Makes loops that give the body the first word of each vector of an operand.
+using VectorWalk = std::function<Block(const LoopBody&)>;
+/// Appends a search of packed bfloat16 pairs, and gives whether any is too small for the dot instruction.
+Expr has_tiny_factor(Block& block, const Buffer& packed, int lanes, const VectorWalk& walk);
+/// What that instruction would give if it kept subnormals.
+Expr add_pairs_as_floats(const Expr& sums, const Expr& a, const Expr& b);
 
 /// Converts and transposes a square of `lanes` rows, all of which exist.
 Block transpose_square(const Matrix& source, const Matrix& destination, int lanes);
