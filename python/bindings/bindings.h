@@ -16,3 +16,5 @@ void bind_signatures(nanobind::module_& module);
 void bind_dispatcher(nanobind::module_& module);
 /// The timer, the profiler's counts and checks, and the tuner.
 void bind_tuning(nanobind::module_& module);
+/// Tensor expressions.
+void bind_tensors(nanobind::module_& module);

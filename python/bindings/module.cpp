@@ -21,4 +21,5 @@ NB_MODULE(_core, module) {
   bind_storage(module);
   bind_dispatcher(module);
   bind_tuning(module);
+  bind_tensors(module);
 }

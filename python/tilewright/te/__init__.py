@@ -1,0 +1,26 @@
+"""Tensor expressions: say what each element is, and let a schedule, or the compiler, say how it is computed."""
+
+from ..language.scalars import if_then_else, max_value, min_value
+from .nodes import IterVar, Operation, Tensor
+from .operations import compute, placeholder, reduce_axis, scan, size_var, thread_axis, var
+from .reductions import comm_reducer, max, min, sum
+
+__all__ = [
+    "IterVar",
+    "Operation",
+    "Tensor",
+    "comm_reducer",
+    "compute",
+    "if_then_else",
+    "max",
+    "max_value",
+    "min",
+    "min_value",
+    "placeholder",
+    "reduce_axis",
+    "scan",
+    "size_var",
+    "sum",
+    "thread_axis",
+    "var",
+]

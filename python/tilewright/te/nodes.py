@@ -1,0 +1,204 @@
+"""Handles to the C++ nodes of tensor expressions: axes, operations and tensors."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from .. import _core
+from ..language import dtypes
+from ..language._trace import refuse
+from ..language.values import Expr, handle_of, handles_of, number_or_expr
+
+
+class Object:
+    """A handle to the C++ node of the same name. Two handles are equal if their node is the same."""
+
+    node: Any
+
+    def __init__(self, node: Any) -> None:
+        self.node = node
+
+    def same_as(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity == other._identity
+
+    @property
+    def _identity(self) -> object:
+        return self.node.identity
+
+    def __eq__(self, other: object) -> Any:
+        return self.same_as(other)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+def register_object(cls: Any = None) -> Any:
+    """Gives the class back: handles need no registry."""
+    return cls if isinstance(cls, type) else lambda given: given
+
+
+class Range(NamedTuple):
+    min: Any
+    extent: Any
+
+
+class IterVar(Expr):
+    """An axis. In arithmetic it stands for its index."""
+
+    __slots__ = ("node",)
+
+    def __init__(self, node: _core.Axis) -> None:
+        super().__init__(node.var)
+        self.node = node
+
+    @property
+    def var(self) -> Expr:
+        return Expr(self.handle)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def thread_tag(self) -> str:
+        return self.node.thread_tag
+
+    @property
+    def dom(self) -> Range | None:
+        bounds = self.node.bounds
+        return Range(*map(number_or_expr, bounds)) if bounds else None
+
+    def __hash__(self) -> int:
+        return self.handle.identity
+
+
+def _axes(nodes: Iterable[_core.Axis]) -> list[IterVar]:
+    return [IterVar(node) for node in nodes]
+
+
+class _Inputs(list["Tensor"]):
+    def __call__(self) -> "_Inputs":
+        return self
+
+
+class Operation(Object):
+    """What makes one or more tensors."""
+
+    node: _core.Operation
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def tag(self) -> str:
+        return self.node.tag
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.node.outputs)
+
+    def output(self, index: int) -> "Tensor":
+        return Tensor(self.node.outputs[index])
+
+    @property
+    def input_tensors(self) -> _Inputs:
+        """A list, which may also be called, as a method would be."""
+        return _Inputs(map(Tensor, self.node.inputs))
+
+    def _compute(self, member: str) -> _core.Compute:
+        compute = self.node.compute
+        if compute is None:
+            raise AttributeError(f"'{self.name}' is not from te.compute, so it has no {member}")
+        return compute
+
+    @property
+    def axis(self) -> list[IterVar]:
+        return _axes(self._compute("axis").axes)
+
+    @property
+    def reduce_axis(self) -> list[IterVar]:
+        reduction = self._compute("reduce_axis").reduction
+        return _axes(reduction.axes) if reduction else []
+
+    @property
+    def body(self) -> list[Expr]:
+        """For each output its element or, under a reduction, its term."""
+        return [Expr(value) for value in self._compute("body").values]
+
+    @property
+    def scan_axis(self) -> IterVar:
+        axis = self.node.scan_axis
+        if axis is None:
+            raise AttributeError(f"'{self.name}' is not from te.scan, so it has no scan_axis")
+        return IterVar(axis)
+
+    def __repr__(self) -> str:
+        return f"Operation({self.name!r})"
+
+
+class TensorSlice(Expr):
+    """A tensor with some of its indices. With all of them it is that element."""
+
+    __slots__ = ("indices", "tensor")
+
+    def __init__(self, tensor: "Tensor", indices: tuple[object, ...]) -> None:
+        self.tensor, self.indices = tensor, indices
+
+    @property
+    def handle(self) -> _core.Value:
+        return self.tensor.node.read(handles_of(self.indices))
+
+    def __getitem__(self, indices: object) -> "TensorSlice":
+        return TensorSlice(self.tensor, self.indices + (indices if isinstance(indices, tuple) else (indices,)))
+
+
+class Tensor(Object):
+    """One output of an operation, read as `T[i, j]`, `T[i][j]` or `T(i, j)`."""
+
+    node: _core.Tensor
+
+    @property
+    def _identity(self) -> object:
+        return self.node.op.identity, self.node.index
+
+    @property
+    def op(self) -> Operation:
+        return Operation(self.node.op)
+
+    @property
+    def value_index(self) -> int:
+        return self.node.index
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return dtypes.BY_CODE[self.node.dtype]
+
+    @property
+    def shape(self) -> list[Expr]:
+        return [Expr(size) for size in self.node.shape]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.node.shape)
+
+    def __call__(self, *indices: object) -> Expr:
+        return Expr(self.node.read([handle_of(index) for index in indices]))
+
+    def __getitem__(self, indices: object) -> TensorSlice:
+        return TensorSlice(self, ())[indices]
+
+    def __iter__(self) -> Any:
+        refuse(f"'{self.name}' is one tensor, not a list of them")
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
+
+
+def one_or_many(op: _core.Operation, many: Callable[[Iterable[Tensor]], Any] = tuple) -> Any:
+    """The operation's only output, or all of them."""
+    outputs = [Tensor(node) for node in op.outputs]
+    return outputs[0] if len(outputs) == 1 else many(outputs)

@@ -1,0 +1,114 @@
+"""The functions that describe a computation."""
+
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .. import _core
+from ..language import dtypes
+from ..language._trace import refuse
+from ..language.values import Expr, handle_of, handles_of
+from .nodes import IterVar, Tensor, one_or_many
+from .reductions import Reduced, as_list
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def origin(name: str, tag: str = "") -> _core.Origin:
+    """Names an operation, and places it at the nearest line outside this package."""
+    frame: FrameType = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    path, line = frame.f_code.co_filename, frame.f_lineno
+    return _core.Origin(str(name), tag, path.encode(errors="replace").decode(), line, linecache.getline(path, line))
+
+
+def sizes_of(shape: object) -> list[_core.Value]:
+    """A float is cut to a whole number, since sizes are often written with `/`."""
+    sizes = list(shape) if hasattr(shape, "__len__") and not isinstance(shape, Expr) else [shape]  # type: ignore[call-overload]
+    return [handle_of(int(size) if isinstance(size, float) else size) for size in sizes]
+
+
+def var(name: str = "tindex", dtype: object = "int32") -> Expr:
+    """A symbolic size, or a scalar argument."""
+    return Expr(_core.make_var(name, dtypes.dtype(dtype).code))
+
+
+def size_var(name: str = "size", dtype: object = "int32") -> Expr:
+    """A symbolic size."""
+    return var(name, dtype)
+
+
+def _axis(name: str, dom: Any, kind: _core.AxisKind, tag: str = "") -> IterVar:
+    if dom is None:
+        return IterVar(_core.Axis(name, None, None, kind, tag))
+    if not isinstance(dom, list | tuple) or len(dom) != 2:
+        refuse(f"the range of '{name}' must be a pair (low, high), but is {dom!r}")
+    low, high = map(Expr, sizes_of(dom))
+    return IterVar(_core.Axis(name, low.handle, (high - low).handle, kind, tag))
+
+
+def reduce_axis(dom: object, name: str = "rv") -> IterVar:
+    """An axis to reduce over, from `dom[0]` up to but excluding `dom[1]`."""
+    return _axis(name, dom or (), _core.AxisKind.REDUCTION)
+
+
+def thread_axis(dom: object = None, tag: str = "", name: str = "") -> IterVar:
+    """An axis to bind loops to, such as "blockIdx.x", "threadIdx.y" or "vthread". A lone string is the tag."""
+    if isinstance(dom, str):
+        dom, tag = None, dom
+    return _axis(name or tag, dom, _core.AxisKind.THREAD, tag)
+
+
+def placeholder(shape: object, dtype: object = None, name: str = "placeholder") -> Tensor:
+    """An input, of float32 unless `dtype` says otherwise."""
+    return Tensor(_core.placeholder(origin(name), sizes_of(shape), dtypes.dtype(dtype or "float32").code))
+
+
+def _index_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
+    parameters = inspect.signature(fcompute).parameters.values()
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        names += [f"i{index}" for index in range(len(names), rank)]
+    if len(names) != rank:
+        refuse(f"'{name}' has {rank} dimensions, but its function takes {len(names)} indices")
+    return names
+
+
+def compute(
+    shape: object, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", attrs: object = None
+) -> Any:
+    """The tensor whose element at each index is what `fcompute` gives there; several, if it gives a tuple."""
+    sizes = sizes_of(shape)
+    axes = [
+        _core.Axis(index, None, size, _core.AxisKind.SPATIAL, "")
+        for index, size in zip(_index_names(fcompute, len(sizes), name), sizes, strict=True)
+    ]
+    body = as_list(fcompute(*(Expr(axis.var) for axis in axes)))
+    first = next((value for value in body if isinstance(value, Reduced)), None)
+    if first is None:
+        definition = _core.Compute(axes, handles_of(body), None)
+    else:
+        found = [(value.reduction, value.index) if isinstance(value, Reduced) else None for value in body]
+        if found != [(first.reduction, index) for index in range(len(first.terms))]:
+            refuse(f"'{name}' must give all the values of one reduction, in order, and nothing else")
+        definition = _core.Compute(axes, first.terms, first.reduction)
+    return one_or_many(_core.make_compute(origin(name, tag), definition))
+
+
+def scan(
+    init: object,
+    update: object,
+    state_placeholder: object,
+    inputs: object = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: object = None,
+) -> Any:
+    """A recurrence along axis 0: the rows of `init`, then those of `update`, which reads earlier rows of the state."""
+    parts = [[tensor.node for tensor in as_list(part)] for part in (init, update, state_placeholder)]
+    return one_or_many(_core.make_recurrence(origin(name, tag), *parts), list)
