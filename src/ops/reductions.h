@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "te/tensor.h"
+
+namespace tw::ops {
+
+using te::Tensor;
+
+/// Which dimensions to reduce.
+struct Over {
+  /// Nothing means all.
+  std::optional<std::vector<int64_t>> axes;
+  /// They stay, with size 1.
+  bool keep = false;
+};
+
+/// Narrow floats are summed in float32 and rounded once. Booleans are counted in int32.
+Tensor sum(const Tensor& x, const Over& over);
+/// Integers give float32.
+Tensor mean(const Tensor& x, const Over& over);
+/// NaN if any element is.
+Tensor max(const Tensor& x, const Over& over);
+Tensor min(const Tensor& x, const Over& over);
+/// The row-major position, among the reduced dimensions, of the first or `last` extreme. NaN is the most extreme.
+Tensor argmax(const Tensor& x, const Over& over, bool last = false);
+Tensor argmin(const Tensor& x, const Over& over, bool last = false);
+
+// These take floats, work in at least float32, and give the type of `x`.
+
+Tensor softmax(const Tensor& x, int64_t axis = -1);
+Tensor log_softmax(const Tensor& x, int64_t axis = -1);
+/// `scale` and `shift` have the sizes of `axes`, in the order of the dimensions of `x`.
+Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
+                  const std::vector<int64_t>& axes, double epsilon = 1e-5);
+/// For inference. The other tensors have one value for each index along `axis`.
+Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
+                  const Tensor& mean, const Tensor& variance, int64_t axis = 1, double epsilon = 1e-5);
+
+}  // namespace tw::ops

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "te/tensor.h"
+
+// Operators that slide a window over images.
+
+namespace tw::ops {
+
+using te::Tensor;
+
+/// A list has one value for both directions, or the vertical and then the horizontal one.
+struct Window {
+  std::vector<int64_t> strides = {1};
+  /// May also be top, left, bottom and right.
+  std::vector<int64_t> padding = {0};
+  std::vector<int64_t> dilation = {1};
+  /// Of the images and the result: any order of these letters.
+  std::string layout = "NCHW";
+};
+
+struct Convolution {
+  Window window;
+  int64_t groups = 1;
+  /// Any order of these letters.
+  std::string kernel_layout = "OIHW";
+  /// Of the result; by default the operands' common type. Sums take at least 32 bits, and are rounded once.
+  std::optional<DType> dtype;
+};
+
+/// Cross-correlation: the kernel is not flipped. `bias` has a value for each output channel.
+Tensor conv2d(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>& bias, const Convolution& convolution);
+
+struct Pool {
+  std::vector<int64_t> size = {1};
+  Window window;
+  /// Keeps a last window that overhangs the padding, unless it starts past the image.
+  bool ceil_mode = false;
+  /// An average counts padding as zeros.
+  bool count_padding = false;
+};
+
+/// NaN if any element of the window is.
+Tensor max_pool2d(const Tensor& x, const Pool& pool);
+/// Takes floats.
+Tensor avg_pool2d(const Tensor& x, const Pool& pool);
+/// The height and width stay, with size 1.
+Tensor global_max_pool2d(const Tensor& x, const std::string& layout = "NCHW");
+Tensor global_avg_pool2d(const Tensor& x, const std::string& layout = "NCHW");
+
+}  // namespace tw::ops
