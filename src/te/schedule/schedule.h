@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+
+#include "te/schedule/axes.h"
+
+// Users' schedules: how tensor expressions become loops. A primitive that is refused changes nothing.
+
+namespace tw::te {
+
+enum class LoopMark : uint8_t { Serial, Parallel, Vectorized, Unrolled };
+enum class Placement : uint8_t { Root, Inlined, Attached };
+enum class ThreadKind : uint8_t { Block, Thread, Virtual };
+
+/// Requires: a loop is bound to `thread`.
+ThreadKind kind_of(const Axis& thread);
+
+/// The loops of one operation, and where they stand.
+struct Stage {
+  /// What expressions and users know the stage by.
+  Operation origin;
+  /// What it computes now. Nothing reads this operation's own outputs, unless it is the origin.
+  Operation op;
+  bool is_output = false;
+  LoopTree loops;
+  std::unordered_map<Var, LoopMark, ExprHash> marks;
+  /// The thread axis of each bound loop.
+  std::unordered_map<Var, Axis, ExprHash> threads;
+  Placement placement = Placement::Root;
+  const Stage* parent = nullptr;
+  Axis parent_axis;
+  std::optional<Scope> scope;
+  Expr store_predicate = boolean(true);
+
+  [[nodiscard]] const std::string& name() const { return origin->name; }
+  /// The place of a loop, outermost first. Refuses any other axis, in the name of `primitive`.
+  [[nodiscard]] size_t position(const Axis& axis, std::string_view primitive) const;
+  /// Starts again from the default loops of `next`.
+  void reset(Operation next);
+
+  /// Gives the outer and the inner part. Exactly one of `factor` and `parts` is not null.
+  std::pair<Axis, Axis> split(const Axis& axis, const Expr& factor, const Expr& parts);
+  std::vector<Axis> tile(const Axis& x, const Axis& y, const Expr& x_factor, const Expr& y_factor);
+  Axis fuse(const std::vector<Axis>& axes);
+  void reorder(const std::vector<Axis>& axes);
+  void bind(const Axis& axis, const Axis& thread);
+  void mark(const Axis& axis, LoopMark kind);
+  void compute_at(const Stage& consumer, const Axis& axis);
+  void compute_inline();
+  void compute_root();
+  void set_scope(const std::string& text);
+  void set_store_predicate(const Expr& condition);
+};
+
+class Schedule {
+ public:
+  /// Every stage at the root, with its spatial loops outside its reduction loops.
+  explicit Schedule(const std::vector<Operation>& outputs);
+
+  /// Each after those that it reads.
+  [[nodiscard]] const std::vector<std::shared_ptr<Stage>>& stages() const { return stages_; }
+  /// The stage that computes, or once computed, `op`; otherwise null.
+  [[nodiscard]] Stage* find(const Operation& op) const;
+  /// Refuses an operation that has no stage.
+  [[nodiscard]] Stage& operator[](const Operation& op) const;
+
+  Tensor cache_read(const Tensor& tensor, const std::string& scope, const std::vector<Operation>& readers);
+  /// These give one tensor for each output of `op`.
+  std::vector<Tensor> cache_write(const Operation& op, const std::string& scope);
+  std::vector<Tensor> rfactor(const Operation& op, const Axis& axis, int64_t factor_axis);
+
+ private:
+  Stage& insert(const Operation& op, const Stage* before);
+
+  std::vector<std::shared_ptr<Stage>> stages_;
+  std::map<Operation, Stage*> by_operation_;
+};
+
+}  // namespace tw::te
