@@ -18,3 +18,5 @@ void bind_dispatcher(nanobind::module_& module);
 void bind_tuning(nanobind::module_& module);
 /// Tensor expressions.
 void bind_tensors(nanobind::module_& module);
+/// The operators behind `topi`.
+void bind_operators(nanobind::module_& module);

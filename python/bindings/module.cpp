@@ -22,4 +22,5 @@ NB_MODULE(_core, module) {
   bind_dispatcher(module);
   bind_tuning(module);
   bind_tensors(module);
+  bind_operators(module);
 }

@@ -1,0 +1,11 @@
+"""Shapes as Python numbers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..language.values import handle_of, number_or_expr
+
+
+def get_const_tuple(in_tuple: Iterable[object]) -> tuple[Any, ...]:
+    """A symbolic size stays an expression."""
+    return tuple(number_or_expr(handle_of(size)) for size in in_tuple)

@@ -1,0 +1,210 @@
+#include "ops/reductions.h"
+
+#include <algorithm>
+
+#include "frontend/scalars.h"
+#include "ir/scalar.h"
+#include "ops/stages.h"
+
+namespace tw::ops {
+namespace {
+
+/// A tensor's dimensions, divided into those that are reduced and those that tell its rows apart.
+class Rows {
+ public:
+  Rows(std::string_view op, const Tensor& x, const Over& over)
+      : whole_(x.shape()),
+        reduced_(over.axes ? dimensions_of(op, *over.axes, whole_.size()) : std::vector(whole_.size(), true)),
+        keep_(over.keep) {}
+
+  /// Of a tensor with one value for each row.
+  [[nodiscard]] Shape shape() const {
+    Shape kept = whole_;
+    for (size_t d = 0; d < kept.size(); ++d) {
+      if (reduced_[d]) kept[d] = integer(1);
+    }
+    return keep_ ? kept : row_of(kept);
+  }
+  /// These part the indices of an element. `row_of` suits `shape()` unless the reduced dimensions are kept.
+  [[nodiscard]] Indices row_of(const Indices& at) const { return pick(at, reduced_, false); }
+  [[nodiscard]] Indices within_row(const Indices& at) const { return pick(at, reduced_, true); }
+  [[nodiscard]] Shape row_shape() const { return within_row(whole_); }
+  [[nodiscard]] Expr length() const { return element_count(row_shape()); }
+
+  [[nodiscard]] std::vector<te::Axis> new_axes() const {
+    std::vector<te::Axis> axes;
+    for (const Expr& size : row_shape()) axes.push_back(te::reduce_axis(size, fmt::format("k{}", axes.size())));
+    return axes;
+  }
+
+  /// The indices of the element at `axes` in the row `row`.
+  [[nodiscard]] Indices element(const Indices& row, const std::vector<te::Axis>& axes) const {
+    Indices at;
+    size_t next_row = 0;
+    size_t next_axis = 0;
+    for (const bool is_reduced : reduced_) {
+      at.push_back(is_reduced ? axes[next_axis++]->var : row[next_row]);
+      if (keep_ || !is_reduced) ++next_row;
+    }
+    return at;
+  }
+
+  /// `term` takes the indices of an element.
+  [[nodiscard]] Tensor fold(const std::string& name, const te::Reducer& reducer, const Element& term) const {
+    const std::vector<te::Axis> axes = new_axes();
+    const DType dtype = reducer.identities[0]->dtype;
+    return reduce(name, shape(), reducer, axes,
+                  [&](const Indices& row) { return cast(dtype, term(element(row, axes))); });
+  }
+  [[nodiscard]] Tensor sum(const std::string& name, DType dtype, const Element& term) const {
+    return fold(name, te::Reducer::of(Op::Add, dtype), term);
+  }
+
+ private:
+  Shape whole_;
+  std::vector<bool> reduced_;
+  bool keep_;
+};
+
+Rows nonempty_rows(std::string_view op, const Tensor& x, const Over& over) {
+  Rows rows(op, x, over);
+  if (is_int(rows.length(), 0)) reject(op, "{} has no elements along the reduced axes", describe(x));
+  return rows;
+}
+
+Tensor extreme(const std::string& name, Op op, const Tensor& x, const Over& over) {
+  return nonempty_rows(name, x, over).fold(name, strict_extreme(op, x.dtype()), x);
+}
+
+/// Joins pairs of a position and a value. Ties go by position, so the order of joining does not matter.
+te::Reducer position_reducer(Op op, DType position, DType dtype, bool last) {
+  const Var i = make_var("i", position);
+  const Var j = make_var("j", position);
+  const Var x = make_var("x", dtype);
+  const Var y = make_var("y", dtype);
+  const auto beats = [&](const Expr& a, const Expr& b) {
+    const Expr further = op == Op::Max ? lt(b, a) : lt(a, b);
+    return is_float(dtype) ? either(further, both(make(Op::IsNan, {a}), negation(make(Op::IsNan, {b})))) : further;
+  };
+  const Expr left_wins = either(beats(x, y), both(negation(beats(y, x)), last ? lt(j, i) : lt(i, j)));
+  return {{i, x},
+          {j, y},
+          {select(left_wins, i, j), select(left_wins, x, y)},
+          {last ? integer(-1, position) : constant(highest(position)),
+           constant(op == Op::Max ? lowest(dtype) : highest(dtype))}};
+}
+
+Tensor position_of_extreme(const std::string& name, Op op, const Tensor& x, const Over& over, bool last) {
+  const Rows rows = nonempty_rows(name, x, over);
+  const DType position = bits(rows.length()->dtype) == 64 ? DType::I64 : DType::I32;
+  const std::vector<te::Axis> axes = rows.new_axes();
+  if (axes.empty()) return compute(name, rows.shape(), [&](const Indices&) { return integer(0, position); });
+  const DType wide = sum_type(x.dtype());
+  const std::vector<te::Axis> spatial = te::spatial_axes(rows.shape());
+  const std::vector<Expr> terms = {position_of(te::vars_of(axes), rows.row_shape(), position),
+                                   cast(wide, x(rows.element(te::vars_of(spatial), axes)))};
+  const Tensor best{te::make_compute(
+      {.name = name + "_pair"}, {spatial, terms, te::Reduction{position_reducer(op, position, wide, last), axes}})};
+  return compute(name, rows.shape(), best);
+}
+
+Tensor softmax_or_log(const std::string& name, const Tensor& x, int64_t axis, bool log) {
+  require_float(name, x);
+  const Rows rows(name, x, {std::vector{axis}});
+  const DType wide = sum_type(x.dtype());
+  // The plain maximum is enough: a NaN that it skips reaches the whole row through the sum.
+  const Tensor peak = rows.fold(name + "_max", te::Reducer::of(Op::Max, wide), x);
+  const auto shifted = [&](const Indices& at) { return cast(wide, x(at)) - peak(rows.row_of(at)); };
+  const Tensor powers =
+      compute(name + "_exp", x.shape(), [&](const Indices& at) { return make(Op::Exp, {shifted(at)}); });
+  const Tensor totals = rows.sum(name + "_sum", wide, powers);
+  return compute(name, x.shape(), [&](const Indices& at) {
+    const Expr total = totals(rows.row_of(at));
+    return cast(x.dtype(), log ? shifted(at) - make(Op::Log, {total}) : make(Op::Div, {powers(at), total}));
+  });
+}
+
+Expr average(const Expr& total, const Rows& rows) { return make(Op::Div, {total, cast(total->dtype, rows.length())}); }
+
+Expr inverse_deviation(std::string_view op, const Expr& variance, double epsilon) {
+  if (!(epsilon >= 0)) reject(op, "epsilon must be at least 0, but is {}", epsilon);
+  return make(Op::Rsqrt, {variance + real(epsilon, variance->dtype)});
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Over& over) {
+  const DType wide = sum_type(x.dtype());
+  const DType dtype = x.dtype() == DType::Bool ? wide : x.dtype();
+  return rounded_to("sum", dtype, Rows("sum", x, over).sum(dtype == wide ? "sum" : "sum_wide", wide, x));
+}
+
+Tensor mean(const Tensor& x, const Over& over) {
+  const Rows rows("mean", x, over);
+  const DType dtype = is_float(x.dtype()) ? x.dtype() : DType::F32;
+  const Tensor totals = rows.sum("mean_sum", sum_type(dtype), x);
+  return compute("mean", rows.shape(), [&](const Indices& at) { return cast(dtype, average(totals(at), rows)); });
+}
+
+Tensor max(const Tensor& x, const Over& over) { return extreme("max", Op::Max, x, over); }
+Tensor min(const Tensor& x, const Over& over) { return extreme("min", Op::Min, x, over); }
+
+Tensor argmax(const Tensor& x, const Over& over, bool last) {
+  return position_of_extreme("argmax", Op::Max, x, over, last);
+}
+
+Tensor argmin(const Tensor& x, const Over& over, bool last) {
+  return position_of_extreme("argmin", Op::Min, x, over, last);
+}
+
+Tensor softmax(const Tensor& x, int64_t axis) { return softmax_or_log("softmax", x, axis, false); }
+Tensor log_softmax(const Tensor& x, int64_t axis) { return softmax_or_log("log_softmax", x, axis, true); }
+
+Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
+                  const std::vector<int64_t>& axes, double epsilon) {
+  const std::string name = "layer_norm";
+  require_float(name, x);
+  const Rows rows(name, x, {axes});
+  if (scale) require_shape(name, *scale, rows.row_shape());
+  if (shift) require_shape(name, *shift, rows.row_shape());
+  const DType wide = sum_type(x.dtype());
+  // Two passes, because the mean of squares less the squared mean cancels when the mean is large.
+  const Tensor totals = rows.sum(name + "_sum", wide, x);
+  const Tensor means =
+      compute(name + "_mean", rows.shape(), [&](const Indices& row) { return average(totals(row), rows); });
+  const auto centred = [&](const Indices& at) { return cast(wide, x(at)) - means(rows.row_of(at)); };
+  const Tensor squares =
+      rows.sum(name + "_squares", wide, [&](const Indices& at) { return centred(at) * centred(at); });
+  const Tensor factors = compute(name + "_factor", rows.shape(), [&](const Indices& row) {
+    return inverse_deviation(name, average(squares(row), rows), epsilon);
+  });
+  return compute(name, x.shape(), [&](const Indices& at) {
+    Expr value = centred(at) * factors(rows.row_of(at));
+    if (scale) value = value * cast(wide, (*scale)(rows.within_row(at)));
+    if (shift) value = value + cast(wide, (*shift)(rows.within_row(at)));
+    return cast(x.dtype(), value);
+  });
+}
+
+Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
+                  const Tensor& mean, const Tensor& variance, int64_t axis, double epsilon) {
+  const std::string name = "batch_norm";
+  require_float(name, x);
+  const size_t d = dimension_of(name, axis, x.shape().size());
+  const Shape channels = {x.shape()[d]};
+  for (const std::optional<Tensor>& given : {scale, shift, std::optional(mean), std::optional(variance)}) {
+    if (given) require_shape(name, *given, channels);
+  }
+  const DType wide = sum_type(x.dtype());
+  const Tensor factors = compute(name + "_factor", channels, [&](const Indices& channel) {
+    const Expr factor = inverse_deviation(name, cast(wide, variance(channel)), epsilon);
+    return scale ? factor * cast(wide, (*scale)(channel)) : factor;
+  });
+  return compute(name, x.shape(), [&](const Indices& at) {
+    const Indices channel = {at[d]};
+    const Expr value = (cast(wide, x(at)) - cast(wide, mean(channel))) * factors(channel);
+    return cast(x.dtype(), shift ? value + cast(wide, (*shift)(channel)) : value);
+  });
+}
+
+}  // namespace tw::ops
