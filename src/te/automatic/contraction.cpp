@@ -1,0 +1,237 @@
+#include "te/automatic/contraction.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ir/walk.h"
+#include "te/automatic/contraction_tiles.h"
+
+namespace tw::te {
+namespace {
+
+constexpr int kStages = 3;
+
+/// Gives the counters the digits of `number`, the last one the lowest.
+void take_apart(Expr number, const std::vector<Counter>& counters, Substitution& values) {
+  for (size_t i = counters.size(); i-- > 0;) {
+    values[counters[i].var] = i == 0 ? number : number % counters[i].extent;
+    number = number / counters[i].extent;
+  }
+}
+
+/// Tiles overhang their tensors, and a select evaluates both its sides, so every access is kept inside its tensor.
+Expr kept_in_bounds(const Expr& expr) {
+  return rewrite(expr, [](const Expr& node) {
+    if (node->op != Op::Place) return node;
+    const std::vector<Expr> indices = indices_of(node);
+    return place(node->buffer, indices, both(mask_of(node), in_bounds(node->buffer, indices)));
+  });
+}
+
+Expr exists(const Counter& counter) { return lt(counter.var, counter.extent); }
+
+class ProductWriter {
+ public:
+  ProductWriter(Function& function, const FusedSum& sum, const Contraction& form, const ProductTiling& tiling)
+      : function_(function), sum_(sum), form_(form), tiling_(tiling) {}
+
+  void write() {
+    if (tiling_.splits > 1) {
+      const std::vector<Expr> shape{count_of(form_.batch) * tiling_.splits, form_.sides[0].extent,
+                                    form_.sides[1].extent};
+      parts_ = make_buffer(sum_.name + "_parts", form_.accumulator, Scope::Global, shape, sum_.span);
+      function_.scratch.push_back(parts_);
+    }
+    write_product();
+    if (parts_) write_join();
+  }
+
+ private:
+  struct Operand {
+    Buffer tile;
+    /// The tile's rows run along the sum.
+    bool is_depth_last = true;
+    Stmt load;
+  };
+
+  [[nodiscard]] Stmt stmt(StmtKind kind) const { return make_stmt(std::move(kind), sum_.span); }
+
+  /// A kernel with a block for each tile of the result, and for each of `splits` parts of its sum.
+  Kernel start_kernel(const std::array<int64_t, 2>& tile, int64_t splits) {
+    Kernel kernel;
+    kernel.name = fmt::format("contraction_{}", function_.kernels.size());
+    kernel.span = sum_.span;
+    kernel.thread = make_var("thread");
+    kernel.block_vars = {make_var("bx"), make_var("by"), make_var("bz")};
+    kernel.grid = {ceil_div(form_.sides[1].extent, tile[1]), ceil_div(form_.sides[0].extent, tile[0]),
+                   count_of(form_.batch) * splits};
+    corner_ = {{form_.sides[0].var, kernel.block_vars[1] * tile[0]},
+               {form_.sides[1].var, kernel.block_vars[0] * tile[1]}};
+    take_apart(kernel.block_vars[2] / splits, form_.batch, corner_);
+    return kernel;
+  }
+
+  /// A parallel loop over a tile at the corner. `body` takes the position in the tile, and may use the counters.
+  Stmt over_tile(const std::array<Counter, 2>& counters, const std::array<int64_t, 2>& tile,
+                 const std::function<Block(const std::vector<Expr>&)>& body) const {
+    const std::vector<Var> position{make_var("i"), make_var("j")};
+    Substitution values = corner_;
+    for (size_t d = 0; d < 2; ++d) values[counters[d].var] = corner_.at(counters[d].var) + position[d];
+    return stmt(Parallel{position, {integer(tile[0]), integer(tile[1])}, substitute(body(position), values)});
+  }
+
+  /// The box of a tensor that holds a factor's tile, if zeros belong exactly where the box leaves the tensor.
+  [[nodiscard]] std::optional<Region> box_of(size_t side) const {
+    const std::optional<PaddedRead> read = as_padded_read(form_.factors[side]);
+    if (!read) return std::nullopt;
+    const Buffer& tensor = read->place->buffer;
+    const std::vector<Expr> indices = indices_of(read->place);
+    const std::optional<size_t> across = dimension_along(read->place, form_.sides[side].var);
+    const std::optional<size_t> along = dimension_along(read->place, form_.depth.var);
+    const auto is_indirect = [](const Expr& index) { return index->reads_memory; };
+    if (!across || !along || across == along || std::any_of(indices.begin(), indices.end(), is_indirect))
+      return std::nullopt;
+
+    Facts facts = form_.facts();
+    const Expr end = substitute(indices[*along], {{form_.depth.var, form_.depth.extent}});
+    if (!facts.divides(tiling_.depth, form_.depth.extent) && !facts.proves(le(tensor->shape[*along], end)))
+      return std::nullopt;
+    facts.assume(in_bounds(tensor, indices));
+    if (!facts.proves(read->condition)) return std::nullopt;
+
+    Region box{tensor, {}, std::vector<int64_t>(indices.size(), 1), std::vector<Expr>(indices.size())};
+    for (const Expr& index : indices) box.corner.push_back(substitute(index, corner_));
+    box.extents[*across] = tiling_.sides[side];
+    box.extents[*along] = tiling_.depth;
+    return box;
+  }
+
+  /// Whether a factor's neighbours in memory lie along the sum, as far as its first read tells.
+  [[nodiscard]] bool is_depth_last(size_t side) const {
+    std::optional<bool> found;
+    visit(form_.factors[side], [&](const Expr& node) {
+      if (node->op != Op::Place || !uses(node, form_.sides[side].var) || !uses(node, form_.depth.var)) return;
+      const std::vector<Expr> indices = indices_of(node);
+      for (size_t d = indices.size(); !found && d-- > 0;) {
+        if (uses(indices[d], form_.sides[side].var)) {
+          found = false;
+        } else if (uses(indices[d], form_.depth.var)) {
+          found = true;
+        }
+      }
+    });
+    return found.value_or(true);
+  }
+
+  /// A factor's element, and zero past the end of the sum. Past the end of its side it may be anything.
+  [[nodiscard]] Expr gathered(size_t side) const {
+    const Expr& factor = form_.factors[side];
+    if (const std::optional<PaddedRead> read = as_padded_read(factor)) {
+      const Expr mask = both(both(exists(form_.sides[side]), exists(form_.depth)), read->condition);
+      return kept_in_bounds(load(place(read->place->buffer, indices_of(read->place), mask)));
+    }
+    return select(exists(form_.depth), kept_in_bounds(factor), constant({factor->dtype, 0}));
+  }
+
+  [[nodiscard]] Operand operand(size_t side) const {
+    Operand result{nullptr, is_depth_last(side), nullptr};
+    std::array counters{form_.sides[side], form_.depth};
+    std::array shape{tiling_.sides[side], tiling_.depth};
+    if (!result.is_depth_last) {
+      std::swap(counters[0], counters[1]);
+      std::swap(shape[0], shape[1]);
+    }
+    result.tile = make_tile(side == 0 ? "a" : "b", form_.operand(), Scope::Shared, {shape[0], shape[1]}, sum_.span);
+    if (const std::optional<Region> box = box_of(side)) {
+      result.load = stmt(Copy{*box, Region::whole(result.tile), constant({form_.operand(), 0})});
+    } else {
+      result.load = over_tile(counters, shape, [&](const std::vector<Expr>& position) {
+        return Block{stmt(Store{place(result.tile, position), gathered(side)})};
+      });
+    }
+    return result;
+  }
+
+  /// Stores all that follows from one finished sum.
+  [[nodiscard]] Block epilogue(const Expr& total) const {
+    const Expr is_inside = both(exists(form_.sides[0]), exists(form_.sides[1]));
+    const Substitution values{{form_.total, cast(form_.total->dtype, total)}};
+    Block block;
+    for (const Store& result : form_.results) {
+      const Expr target = place(result.place->buffer, indices_of(result.place), is_inside);
+      block.push_back(
+          stmt(Store{substitute(kept_in_bounds(target), values), substitute(kept_in_bounds(result.value), values)}));
+    }
+    return block;
+  }
+
+  [[nodiscard]] Expr part(const Expr& number) const {
+    return kept_in_bounds(place(parts_, {number, form_.sides[0].var, form_.sides[1].var}));
+  }
+
+  void write_product() {
+    Kernel kernel = start_kernel(tiling_.sides, tiling_.splits);
+    const Var& layer = kernel.block_vars[2];
+    const Counter slab{make_var("slab"), ceil_div(form_.depth.extent, tiling_.depth)};
+    std::vector<Counter> digits = form_.taps;
+    digits.push_back(slab);
+    const Expr steps = count_of(digits) / tiling_.splits;
+    const Var step = make_var("step");
+    take_apart(parts_ ? layer % tiling_.splits * steps + step : step, digits, corner_);
+    corner_[form_.depth.var] = corner_.at(slab.var) * tiling_.depth;
+
+    const Operand a = operand(0);
+    const Operand b = operand(1);
+    const Buffer sums =
+        make_tile("sums", form_.accumulator, Scope::Fragment, {tiling_.sides[0], tiling_.sides[1]}, sum_.span);
+    const Gemm product{Region::whole(a.tile), Region::whole(b.tile), Region::whole(sums),
+                       !a.is_depth_last,      b.is_depth_last,       boolean(false)};
+    kernel.body = {stmt(Allocate{a.tile}),
+                   stmt(Allocate{b.tile}),
+                   stmt(Allocate{sums}),
+                   stmt(Fill{Region::whole(sums), constant({form_.accumulator, 0})}),
+                   stmt(For{step, integer(0), steps, {a.load, b.load, stmt(product)}, LoopKind::Pipelined, kStages}),
+                   over_tile(form_.sides, tiling_.sides, [&](const std::vector<Expr>& position) {
+                     const Expr total = load(place(sums, position));
+                     return parts_ ? Block{stmt(Store{part(layer), total})} : epilogue(total);
+                   })};
+    function_.kernels.push_back(std::move(kernel));
+  }
+
+  /// Adds the parts in a fixed order, so that results repeat.
+  void write_join() {
+    constexpr std::array<int64_t, 2> kTile{8, 64};
+    Kernel kernel = start_kernel(kTile, 1);
+    kernel.body = {over_tile(form_.sides, kTile, [&](const std::vector<Expr>& /*position*/) {
+      const Expr first = kernel.block_vars[2] * tiling_.splits;
+      Expr sum = load(part(first));
+      for (int64_t split = 1; split < tiling_.splits; ++split) sum = sum + load(part(first + split));
+      const Var total = make_var("total", form_.accumulator);
+      Block block{stmt(Let{total, sum})};
+      append(block, epilogue(total));
+      return block;
+    })};
+    function_.kernels.push_back(std::move(kernel));
+  }
+
+  Function& function_;
+  const FusedSum& sum_;
+  const Contraction& form_;
+  ProductTiling tiling_;
+  /// The partial sums, if blocks share them.
+  Buffer parts_;
+  /// The value of each counter at the first element of the current kernel's tiles.
+  Substitution corner_;
+};
+
+}  // namespace
+
+bool add_contraction(Function& function, const FusedSum& sum, const Hardware& hardware) {
+  const std::optional<Contraction> form = as_contraction(sum);
+  if (!form) return false;
+  ProductWriter(function, sum, *form, choose_tiling(*form, hardware)).write();
+  return true;
+}
+
+}  // namespace tw::te

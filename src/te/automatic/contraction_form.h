@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "analysis/facts.h"
+#include "te/automatic/contraction.h"
+
+namespace tw::te {
+
+/// An I32 variable that runs from 0 to `extent`.
+struct Counter {
+  Var var;
+  Expr extent;
+};
+
+/// A sum as a batch of matrix products: for each point of `batch`, row and column, the sum over `taps` and `depth` of
+/// one factor that ignores the column times one that ignores the row.
+///
+/// A 3x3 convolution of NHWC images has the pixels of all images as rows, the filters as columns, the input channels as
+/// depth, and two taps. A 1x1 convolution has no taps, and reads and writes views in which the pixels are one axis.
+struct Contraction {
+  std::vector<Counter> batch;
+  /// The rows, then the columns. The columns hold the result's innermost axis.
+  std::array<Counter, 2> sides;
+  std::vector<Counter> taps;
+  Counter depth;
+  /// One for each side, of one type.
+  std::array<Expr, 2> factors;
+  DType accumulator = DType::F32;
+  Var total;
+  std::vector<Store> results;
+
+  [[nodiscard]] DType operand() const { return factors[0]->dtype; }
+  /// The ranges of all the counters.
+  [[nodiscard]] Facts facts() const;
+};
+
+/// Nothing unless the sum is such a product, and large enough to gain from tiles.
+std::optional<Contraction> as_contraction(const FusedSum& sum);
+
+/// The element at `place` where `condition` holds, and zero elsewhere.
+struct PaddedRead {
+  Expr place;
+  Expr condition;
+};
+std::optional<PaddedRead> as_padded_read(const Expr& factor);
+
+/// The one dimension of the place that `var` moves, if it moves it in steps of one.
+std::optional<size_t> dimension_along(const Expr& place, const Var& var);
+
+Expr count_of(const std::vector<Counter>& counters);
+
+}  // namespace tw::te

@@ -1,0 +1,103 @@
+#include "te/automatic/contraction_tiles.h"
+
+#include <algorithm>
+#include <map>
+
+#include "support/arithmetic.h"
+#include "targets/gpu/product_time.h"
+
+namespace tw::te {
+namespace {
+
+/// What is assumed of a size that comes with the call.
+constexpr int64_t kUsualSize = 4096;
+// What it costs to join split sums, in cycles, which the model of a product leaves out.
+constexpr double kSecondLaunchCycles = 5000;
+constexpr double kCyclesPerPart = 0.002;
+
+int64_t size_of(const Expr& extent) { return as_int(extent).value_or(kUsualSize); }
+
+/// The size of the fewest equal pieces, none longer than `most`, that cover the length.
+int64_t even_piece(int64_t length, int64_t most) { return ceil_div(length, ceil_div(length, most)); }
+
+/// `cpu::refit_tiles` picks the sides. It cannot change a depth that stands under taps, so that is chosen here.
+ProductTiling cpu_tiling(const Contraction& form) {
+  constexpr int64_t kSide = 128;
+  constexpr int64_t kDepthBytes = 1024;
+  return {{even_piece(size_of(form.sides[0].extent), kSide), even_piece(size_of(form.sides[1].extent), kSide)},
+          even_piece(size_of(form.depth.extent), kDepthBytes / bytes(form.operand()))};
+}
+
+/// Up to `most_bytes`, and less where that would add a quarter in zeros.
+int64_t gpu_depth(const Contraction& form, int64_t most_bytes) {
+  constexpr int64_t kInstructionBytes = 32;
+  const int64_t length = size_of(form.depth.extent);
+  const int64_t least = kInstructionBytes / bytes(form.operand());
+  int64_t depth = most_bytes / bytes(form.operand());
+  while (depth > least && 4 * round_up(length, depth) >= 5 * length) depth /= 2;
+  return depth;
+}
+
+double cycles_of(const Contraction& form, const ProductTiling& tiling, int64_t steps, int multiprocessors) {
+  const auto [rows, columns] = tiling.sides;
+  const int64_t height = size_of(form.sides[0].extent);
+  const int64_t width = size_of(form.sides[1].extent);
+  const int64_t batch = as_int(count_of(form.batch)).value_or(1);
+  const int64_t run = bytes(form.operand(), tiling.depth);
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const double tiles = real(ceil_div(height, rows) * ceil_div(width, columns)) * real(batch * tiling.splits);
+  const gpu::ProductWork work{
+      .tiles = static_cast<int64_t>(std::min(tiles, real(kMaxDimension))),
+      .steps = steps / tiling.splits,
+      .product_bytes = real(rows * columns * run),
+      .shared_bytes = real((2 * rows + columns + rows / 64 * columns) * run),
+      .requests = gpu::cache_requests(real(std::min(rows, height) + std::min(columns, width)), run, gpu::kLineBytes),
+      .distinct_bytes = real(height + width) * real(batch) * real(bytes(form.operand(), size_of(form.depth.extent))),
+      .results = rows * columns,
+      .result_columns = columns};
+  const double parts = real(height * width) * real(batch * tiling.splits);
+  return gpu::estimated_cycles(work, multiprocessors) +
+         (tiling.splits > 1 ? kSecondLaunchCycles + parts * kCyclesPerPart : 0);
+}
+
+ProductTiling hopper_tiling(const Contraction& form, const Hardware& hardware) {
+  const int multiprocessors = hardware.gpu->multiprocessors;
+  const int64_t depth = gpu_depth(form, gpu::kLineBytes);
+  const Expr step_count = count_of(form.taps) * ceil_div(form.depth.extent, depth);
+  const std::optional<int64_t> height = as_int(form.sides[0].extent);
+  const std::optional<int64_t> width = as_int(form.sides[1].extent);
+  const std::optional<int64_t> batch = as_int(count_of(form.batch));
+  const int64_t steps = size_of(step_count);
+  // float32 needs registers for partial sums too, and a length that comes with the call may be short.
+  const int64_t longest = form.operand() == DType::F32 || !height || !width ? 128 : 256;
+
+  std::multimap<double, ProductTiling> choices;
+  for (int64_t rows = 64; rows <= longest; rows *= 2) {
+    for (int64_t columns = 32; columns <= longest && rows * columns <= 128 * longest; columns *= 2) {
+      const bool is_known = height && width && batch && as_int(step_count);
+      const int64_t most_splits =
+          is_known ? multiprocessors / (ceil_div(*height, rows) * ceil_div(*width, columns)) / *batch : 1;
+      for (int64_t splits = 1; splits <= std::clamp<int64_t>(most_splits, 1, 16); ++splits) {
+        const ProductTiling tiling{{rows, columns}, depth, splits};
+        if (steps % splits == 0) choices.emplace(cycles_of(form, tiling, steps, multiprocessors), tiling);
+      }
+    }
+  }
+  return std::next(choices.begin(), std::min<ptrdiff_t>(hardware.candidate, std::ssize(choices) - 1))->second;
+}
+
+}  // namespace
+
+ProductTiling choose_tiling(const Contraction& form, const Hardware& hardware) {
+  if (!hardware.gpu) return cpu_tiling(form);
+  if (hardware.gpu->is_hopper() && form.operand() != DType::F64) return hopper_tiling(form, hardware);
+  const int64_t longest = bytes(form.operand()) < 4 && hardware.gpu->has_mma() ? 128 : 64;
+  ProductTiling tiling{{longest, longest}, gpu_depth(form, gpu::kLineBytes / 2)};
+  for (size_t side = 0; side < 2; ++side) {
+    while (tiling.sides[side] > 16 && tiling.sides[side] / 2 >= size_of(form.sides[side].extent))
+      tiling.sides[side] /= 2;
+  }
+  return tiling;
+}
+
+}  // namespace tw::te
