@@ -20,3 +20,5 @@ void bind_tuning(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 /// The operators behind `topi`.
 void bind_operators(nanobind::module_& module);
+/// Their automatic schedule.
+void bind_automatic(nanobind::module_& module);

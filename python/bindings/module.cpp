@@ -23,4 +23,5 @@ NB_MODULE(_core, module) {
   bind_tuning(module);
   bind_tensors(module);
   bind_operators(module);
+  bind_automatic(module);
 }

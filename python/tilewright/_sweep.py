@@ -222,14 +222,15 @@ def sweep(
             traced = traces[index] = trace(config)
             settings = _settings(traced.options.get("pass_configs"), traced.options.get("compile_flags"))
             params = params_of(traced.func)
-            outputs = _core.output_positions(traced.func.function, _positions(traced.options.get("out_idx")))
+            function = traced.func.for_target(target).function
+            outputs = _core.output_positions(function, _positions(traced.options.get("out_idx")))
         except Exception as error:
             candidates.append(_core.Candidate(repr(config), f"{type(error).__name__}: {error}"))
             continue
         group = groups.setdefault((*params, *outputs), len(workloads))
         if group == len(workloads):
             workloads.append(_Workload(traced, params, outputs, options))
-        candidates.append(_core.Candidate(repr(config), "", traced.func.function, settings, group))
+        candidates.append(_core.Candidate(repr(config), "", function, settings, group))
 
     executor = options.executor
     if executor is not None and target.kind == "sim":

@@ -47,6 +47,8 @@ class Traced(Protocol):
     @property
     def pointers(self) -> list[int]: ...
 
+    def for_target(self, target: _core.Target) -> "Traced": ...
+
 
 class KernelParam(NamedTuple):
     name: str
@@ -112,6 +114,11 @@ def _function_of(func: Traced) -> _core.Function:
     return function
 
 
+def _for_target(func: Traced, target: _core.Target) -> Traced:
+    _function_of(func)
+    return func.for_target(target)
+
+
 def params_of(func: Traced) -> list[KernelParam]:
     """What `JITKernel.params` will be."""
     return [KernelParam(*parameter) for parameter in _core.parameters_of(_function_of(func))]
@@ -152,7 +159,9 @@ class JITKernel(_core.Kernel):
         if execution_backend is not None and execution_backend not in _EXECUTION_BACKENDS:
             raise ValueError(f"execution_backend must be one of {_EXECUTION_BACKENDS}, but is {execution_backend!r}")
         settings = _settings(pass_configs, compile_flags)
-        super().__init__(_function_of(func), _positions(out_idx), func.pointers, resolve_target(target), settings)
+        target = resolve_target(target)
+        func = _for_target(func, target)
+        super().__init__(func.function, _positions(out_idx), func.pointers, target, settings)
         self.prim_func = func
         if verbose:
             print(self.explain(), file=sys.stderr)
@@ -239,7 +248,7 @@ def lower(
     pass_configs: PassConfigs | None = None,
 ) -> Lowered:
     """Takes a `T.prim_func` as far as its source. For CUDA this needs no NVRTC."""
-    kernel = _core.Kernel(
-        _function_of(func), [], [], resolve_target(target), _settings(pass_configs, None), source_only=True
-    )
+    target = resolve_target(target)
+    function = _for_target(func, target).function
+    kernel = _core.Kernel(function, [], [], target, _settings(pass_configs, None), source_only=True)
     return Lowered(kernel.kernel_source, kernel.host_source, kernel.explain())

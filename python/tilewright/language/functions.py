@@ -32,6 +32,10 @@ class PrimFunc:
         """The positions of the `T.ptr` parameters."""
         return [index for index, param in enumerate(self.params) if isinstance(param, Pointer)]
 
+    def for_target(self, target: _core.Target) -> "PrimFunc":
+        """The function that is compiled for `target`. A tile program is the same for all."""
+        return self
+
     def script(self) -> str:
         """The IR, as text."""
         return str(self.function)

@@ -1,0 +1,18 @@
+#include "te/automatic/automatic.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "driver/target.h"
+#include "expressions.h"
+
+void bind_automatic(nanobind::module_& module) {
+  module.def("schedule_automatically", [](const std::string& name, const std::vector<tw::te::Argument>& arguments,
+                                          const tw::driver::Target& target, int candidate) {
+    tw::te::Hardware hardware = tw::te::hardware_of(target);
+    hardware.candidate = candidate;
+    return tw::te::schedule_automatically(name, arguments, hardware);
+  });
+}

@@ -1,0 +1,116 @@
+#include "te/automatic/automatic.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "support/error.h"
+#include "te/automatic/contraction.h"
+#include "te/automatic/kernels.h"
+#include "te/automatic/partition.h"
+
+namespace tw::te::automatic {
+namespace {
+
+/// An epilogue is one expression, in which a value that is used twice counts twice.
+constexpr uint32_t kLargestEpilogue = 4096;
+
+Function declare(const std::string& name, const std::vector<Argument>& arguments) {
+  Function function{.name = name};
+  std::unordered_set<Var, ExprHash> scalars;
+  std::set<Buffer> tensors;
+  for (const Argument& argument : arguments) {
+    if (const auto* tensor = std::get_if<Tensor>(&argument)) {
+      if (!tensors.insert(tensor->buffer()).second)
+        refuse(tensor->op->span, "'{}' is among the arguments twice", tensor->name());
+      function.parameters.emplace_back(tensor->buffer());
+      function.span = tensor->op->span;
+    } else {
+      const Var& scalar = std::get<Var>(argument);
+      if (scalar->op != Op::Var) refuse({}, "a scalar argument must be a te.var, and not an expression");
+      if (!scalars.insert(scalar).second) refuse({}, "'{}' is among the arguments twice", scalar->name);
+      function.parameters.emplace_back(scalar);
+    }
+  }
+  for (const Parameter& parameter : function.parameters) {
+    if (!std::holds_alternative<Buffer>(parameter)) continue;
+    for (const Expr& size : std::get<Buffer>(parameter)->shape) {
+      visit(size, [&](const Expr& part) {
+        if (part->op == Op::Var && scalars.insert(part).second) function.symbols.push_back(part);
+      });
+    }
+  }
+  return function;
+}
+
+/// The group, if it is one sum and its epilogue.
+std::optional<FusedSum> as_sum(const Group& group) {
+  const Stage& first = group.first();
+  if (group.row.empty() || first.reduction->reducer.plain_op() != Op::Add || !is_rectangular(first))
+    return std::nullopt;
+  const DType dtype = first.values[0]->dtype;
+  const Expr term = select(first.reduction->where, first.values[0], constant({dtype, 0}));
+  FusedSum sum{first.name, first.span, group.axes, group.row, term, make_var("total", dtype)};
+  Substitution values{{group.members[0].results[0], finish_reduction(first, sum.total)}};
+  for (size_t position = 1; position < group.members.size(); ++position) {
+    const Member& member = group.members[position];
+    if (member.spans_row || member.stage.reduction) return std::nullopt;
+    for (size_t i = 0; i < member.results.size(); ++i) {
+      const Expr value = substitute(member.stage.values[i], values);
+      if (value->size > kLargestEpilogue) return std::nullopt;
+      values[member.results[i]] = value;
+    }
+  }
+  for (const Stmt& store : substitute(store_results(group, false, boolean(true)), values))
+    sum.results.push_back(*tw::as<Store>(store));
+  return sum;
+}
+
+/// Tiles overhang their tensors, and values are computed ahead of the conditions that guard them. The simplifier
+/// removes the masks that it can prove true.
+void add_kernel(Function& function, std::string_view kind, Kernel kernel) {
+  kernel.name = fmt::format("{}_{}", kind, function.kernels.size());
+  kernel.body = rewrite_exprs(kernel.body, [](const Expr& part) {
+    if (part->op != Op::Place || part->buffer->scope != Scope::Global) return part;
+    const std::vector<Expr> indices = indices_of(part);
+    return place(part->buffer, indices, both(mask_of(part), in_bounds(part->buffer, indices)));
+  });
+  function.kernels.push_back(std::move(kernel));
+}
+
+void add_group(Function& function, const Group& group, const Hardware& hardware) {
+  if (const std::optional<FusedSum> sum = as_sum(group); sum && add_contraction(function, *sum, hardware)) return;
+  if (group.suits_rows) {
+    add_kernel(function, "rows", row_kernel(group, hardware));
+  } else {
+    add_kernel(function, "points", point_kernel(group, hardware));
+  }
+}
+
+void add_step(Function& function, const Step& step, const Hardware& hardware) {
+  if (const auto* group = std::get_if<Group>(&step)) {
+    add_group(function, *group, hardware);
+  } else if (const auto& sweep = std::get<Sweep>(step); !sweep.cell.empty()) {
+    add_kernel(function, "scan", sweep_kernel(sweep, hardware));
+  }
+}
+
+}  // namespace
+}  // namespace tw::te::automatic
+
+namespace tw::te {
+
+Function schedule_automatically(const std::string& name, const std::vector<Argument>& arguments,
+                                const Hardware& hardware) {
+  Function function = automatic::declare(name, arguments);
+  if (hardware.candidate < 0) refuse(function.span, "candidate must be at least 0, but is {}", hardware.candidate);
+  std::vector<Operation> outputs;
+  for (const Argument& argument : arguments) {
+    if (const auto* tensor = std::get_if<Tensor>(&argument)) outputs.push_back(tensor->op);
+  }
+  for (const automatic::Step& step : automatic::partition(function, outputs, hardware))
+    automatic::add_step(function, step, hardware);
+  return function;
+}
+
+}  // namespace tw::te

@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <bit>
+
+#include "support/arithmetic.h"
+#include "te/automatic/kernels.h"
+
+namespace tw::te::automatic {
+namespace {
+
+/// Enough work, in the units of `cost_of`, to hide the cost of handing a block to a core.
+constexpr double kWorkForCore = 32768;
+constexpr int64_t kFewestLanes = 64;
+constexpr int kThreads = 128;
+constexpr int64_t kVectorBits = 128;
+constexpr int64_t kTransposedTile = 32;
+
+/// A block takes a tile of a matrix, whose rows and columns each stand for several axes.
+struct Tiling {
+  std::vector<Axis> down;
+  std::vector<Axis> across;
+  int64_t rows = 1;
+  int64_t columns = 1;
+};
+
+/// Whether `expr` sees the two axes only as neighbouring indices that make one run in memory.
+bool sees_as_one(const Expr& expr, const Axis& outer, const Axis& inner) {
+  if (!uses(expr, outer->var) && !uses(expr, inner->var)) return true;
+  if (expr->op == Op::Var) return false;
+  const std::vector<Expr>& args = expr->args;
+  for (size_t d = 0; d < args.size(); ++d) {
+    if (expr->op == Op::Place && args[d] == outer->var && args[d + 1] == inner->var &&
+        expr->buffer->shape[d + 1] == inner->extent) {
+      ++d;
+    } else if (!sees_as_one(args[d], outer, inner)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// How many of the last axes can be one, with no division left in the vector code.
+size_t contiguous_axes(const std::vector<Axis>& axes, const Block& body) {
+  size_t count = std::min<size_t>(axes.size(), 1);
+  for (; count < axes.size(); ++count) {
+    const Axis& outer = axes[axes.size() - count - 1];
+    const Axis& inner = axes[axes.size() - count];
+    bool merges = is_constant({outer, inner});
+    visit(body, [&](const Stmt& stmt) {
+      for_each_expr(stmt, [&](const Expr& expr) { merges = merges && sees_as_one(expr, outer, inner); });
+    });
+    if (!merges) break;
+  }
+  return count;
+}
+
+/// A load that runs along another axis than the stores do, and that axis.
+std::pair<Expr, Axis> find_transposed(const Group& group) {
+  if (!group.row.empty() || group.axes.size() < 2) return {};
+  const auto is_long = [](const Axis& axis) { return estimated_count({axis}) >= kTransposedTile / 2; };
+  for (const Expr& element : places_read(group.first())) {
+    const std::vector<Expr> indices = indices_of(element);
+    if (indices.empty() || !uses(element, group.axes.back()->var)) continue;
+    const auto axis = std::ranges::find(group.axes, indices.back(), &AxisNode::var);
+    if (axis < group.axes.end() - 1 && is_long(*axis) && is_long(group.axes.back())) return {load(element), *axis};
+  }
+  return {};
+}
+
+int64_t points_for_block(const Group& group, const Hardware& hardware) {
+  double work = 1;
+  int widest = 8;
+  for (const Member& member : group.members) {
+    const double repeats = member.spans_row || member.stage.reduction ? estimated_count(group.row) : 1;
+    for (const Expr& value : member.stage.values) {
+      work += repeats * static_cast<double>(cost_of(value));
+      widest = std::max<int>(widest, bits(value->dtype));
+    }
+  }
+  if (!hardware.gpu) {
+    const auto points = std::bit_floor(static_cast<uint64_t>(kWorkForCore / work));
+    return candidate_size(std::max(static_cast<int64_t>(points), kFewestLanes), hardware);
+  }
+  // A thread takes a whole vector only while every multiprocessor still gets a block.
+  int64_t vector = kVectorBits / widest;
+  const double most = estimated_count(group.axes) / (kThreads * hardware.gpu->multiprocessors);
+  while (vector > 1 && static_cast<double>(vector) > most) vector /= 2;
+  return kThreads * candidate_size(vector, hardware);
+}
+
+Tiling choose_tiling(const Group& group, const Axis& transposed, const Hardware& hardware) {
+  const std::vector<Axis>& axes = group.axes;
+  size_t merged = 1;
+  if (!transposed)
+    merged = hardware.gpu && is_constant(axes) ? axes.size() : contiguous_axes(axes, point_body(group, boolean(true)));
+  const auto cut = axes.end() - static_cast<ptrdiff_t>(merged);
+  Tiling tiling{{axes.begin(), cut}, {cut, axes.end()}};
+  if (transposed) {
+    std::erase(tiling.down, transposed);
+    tiling.down.push_back(transposed);
+    tiling.rows = tiling.columns = kTransposedTile;
+    return tiling;
+  }
+  const int64_t points = points_for_block(group, hardware);
+  const std::optional<int64_t> width = as_int(count_of(tiling.across));
+  // A symbolic width may well be short, so the tile is not all in one row.
+  tiling.columns = width ? std::min(points, *width) : std::min<int64_t>(points, tiling.down.empty() ? points : 256);
+  if (hardware.gpu) tiling.columns = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tiling.columns)));
+  tiling.rows = std::min(points / tiling.columns, as_int(count_of(tiling.down)).value_or(points));
+  return tiling;
+}
+
+}  // namespace
+
+Kernel point_kernel(const Group& group, const Hardware& hardware) {
+  const Span& span = group.first().span;
+  const auto [transposed_load, transposed_axis] = find_transposed(group);
+  const Tiling tiling = choose_tiling(group, transposed_axis, hardware);
+  const Expr height = count_of(tiling.down);
+  const Expr width = count_of(tiling.across);
+  const Expr tiles_across = cast(DType::I32, ceil_div(width, tiling.columns));
+  Kernel kernel = start_kernel(span, cast(DType::I32, ceil_div(height, tiling.rows)) * tiles_across, kThreads);
+
+  const Var& block = kernel.block_vars[0];
+  const Var i = make_var("i");
+  const Var j = make_var("j");
+  const Expr row = tiling.down.empty() ? integer(0) : tiled_index(block / tiles_across, tiling.rows, i, height);
+  const Expr column = tiled_index(tiling.down.empty() ? block : block % tiles_across, tiling.columns, j, width);
+  Substitution at;
+  unflatten(tiling.down, row, at);
+  unflatten(tiling.across, column, at);
+  const Expr rows = integer(tiling.rows);
+  const Expr columns = integer(tiling.columns);
+  Block body = point_body(group, both(lt(row, height), lt(column, width)));
+
+  if (transposed_load && hardware.gpu) {
+    // Through shared memory, both the loads and the stores of a warp are consecutive. The odd width spreads the banks.
+    const Buffer tile = make_tile("turned", transposed_load->dtype, Scope::Shared, {tiling.columns, tiling.rows + 1});
+    const Stmt fetch = make_stmt(Store{place(tile, {j, i}), substitute(transposed_load, at)}, span);
+    kernel.body = {make_stmt(Allocate{tile}, span), make_stmt(Parallel{{j, i}, {columns, rows}, {fetch}}, span)};
+    const Expr& fetched = transposed_load;
+    body = rewrite_exprs(body, [&](const Expr& part) { return part == fetched ? load(place(tile, {j, i})) : part; });
+  }
+  kernel.body.push_back(make_stmt(Parallel{{i, j}, {rows, columns}, substitute(body, at)}, span));
+  return kernel;
+}
+
+}  // namespace tw::te::automatic

@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <bit>
+
+#include "support/arithmetic.h"
+#include "te/automatic/kernels.h"
+
+namespace tw::te::automatic {
+namespace {
+
+/// The longest row that registers, or a core's first cache, hold a few copies of.
+constexpr int64_t kLongestKept = 8192;
+/// The elements that a block works on at a time, if its rows are shorter or are walked in pieces.
+constexpr int64_t kTileElements = 2048;
+constexpr int64_t kSymbolicPiece = 256;
+constexpr int64_t kElementsForThread = 16;
+
+class RowKernel {
+ public:
+  RowKernel(const Group& group, const Hardware& hardware) : group_(group), span_(group.first().span) {
+    // Symbolic axes stay apart, since dividing by their extents would be slow.
+    const auto cut = is_constant(group.row) ? group.row.begin() : group.row.end() - 1;
+    walked_.assign(group.row.begin(), cut);
+    const std::vector<Axis> flat(cut, group.row.end());
+    const Expr height = count_of(group.axes);
+    const Expr width = count_of(flat);
+    choose_sizes(as_int(height), as_int(width), hardware);
+    const auto threads = std::bit_floor(static_cast<uint64_t>(rows_ * columns_ / kElementsForThread));
+    kernel_ = start_kernel(span_, ceil_div(height, rows_), static_cast<int>(std::clamp<uint64_t>(threads, 32, 512)));
+    keeps_loads_ = hardware.gpu && walked_.empty() && as_int(width).value_or(INT64_MAX) <= columns_;
+
+    Expr piece = integer(0);
+    if (as_int(width).value_or(INT64_MAX) > columns_) {
+      walked_.push_back(reduce_axis(ceil_div(width, columns_), "piece"));
+      piece = walked_.back()->var;
+    }
+    const Expr row = tiled_index(kernel_.block_vars[0], rows_, i_, height);
+    const Expr column = tiled_index(piece, columns_, j_, width);
+    unflatten(group.axes, row, values_);
+    unflatten(flat, column, values_);
+    row_exists_ = lt(row, height);
+    column_exists_ = lt(column, width);
+  }
+
+  Kernel build() {
+    if (keeps_loads_) keep_shared_loads();
+    for (size_t position = 0; position < group_.members.size(); ++position) {
+      const Member& member = group_.members[position];
+      if (member.stage.reduction) {
+        reduce(position);
+      } else if (!member.spans_row || walked_.empty()) {
+        for (size_t i = 0; i < member.results.size(); ++i)
+          values_[member.results[i]] = keep(member.stage.name, member.stage.values[i], member.spans_row);
+      }
+    }
+    if (const Block stores = store_results(group_, false, row_exists_); !stores.empty())
+      kernel_.body.push_back(parallel(stores, false));
+    if (const Block stores = store_results(group_, true, both(row_exists_, column_exists_)); !stores.empty())
+      walk(group_.members.size(), stores);
+    return std::move(kernel_);
+  }
+
+ private:
+  void choose_sizes(std::optional<int64_t> height, std::optional<int64_t> width, const Hardware& hardware) {
+    columns_ = !width ? kSymbolicPiece : *width <= kLongestKept ? *width : kTileElements;
+    if (hardware.gpu) columns_ = round_up(columns_, columns_ > kTileElements / 2 ? 256 : gpu::kWarp);
+    const int64_t blocks = hardware.gpu ? hardware.gpu->multiprocessors : hardware.cores;
+    const int64_t most = std::min(kTileElements / columns_, height ? *height / blocks : INT64_MAX);
+    rows_ = candidate_size(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most) | 1U)), hardware);
+    rows_ = std::min(rows_, std::max<int64_t>(kLongestKept / columns_, 1));
+  }
+
+  [[nodiscard]] Stmt parallel(const Block& body, bool spans_row) const {
+    const Block reading_kept = rewrite_exprs(body, [&](const Expr& part) {
+      const auto found = kept_loads_.find(part);
+      return found == kept_loads_.end() ? part : found->second;
+    });
+    Parallel loop{{i_}, {integer(rows_)}, substitute(reading_kept, values_)};
+    if (spans_row) {
+      loop.vars.push_back(j_);
+      loop.extents.push_back(integer(columns_));
+    }
+    return make_stmt(std::move(loop), span_);
+  }
+
+  /// The current place of a new fragment.
+  Expr allocate(const std::string& name, DType dtype, bool spans_row) {
+    const Buffer fragment =
+        make_tile(name, dtype, Scope::Fragment, spans_row ? std::vector{rows_, columns_} : std::vector{rows_}, span_);
+    kernel_.body.push_back(make_stmt(Allocate{fragment}, span_));
+    return place(fragment, spans_row ? std::vector{i_, j_} : std::vector{i_});
+  }
+
+  /// Computes the value into a fragment, and gives its load.
+  Expr keep(const std::string& name, const Expr& value, bool spans_row) {
+    const Expr element = allocate(name, value->dtype, spans_row);
+    kernel_.body.push_back(parallel({make_stmt(Store{element, value}, span_)}, spans_row));
+    return load(element);
+  }
+
+  /// What the first member reads along the row, and a later one reads again, is loaded once.
+  void keep_shared_loads() {
+    std::vector<Expr> later;
+    for (size_t position = 1; position < group_.members.size(); ++position) {
+      const std::vector<Expr> places = places_read(group_.members[position].stage);
+      later.insert(later.end(), places.begin(), places.end());
+    }
+    for (const Expr& element : places_read(group_.first())) {
+      if (uses_any(element, group_.row) && std::ranges::find(later, element) != later.end())
+        kept_loads_.emplace(load(element), keep(element->buffer->name, load(element), true));
+    }
+  }
+
+  /// Runs `body` at every place of the rows. Pieces compute again what the members before `end` have there.
+  void walk(size_t end, const Block& body) {
+    Block step = walked_.empty() ? Block() : define_row_values(group_, end);
+    append(step, body);
+    append(kernel_.body, loop_over(walked_, {parallel(step, true)}));
+  }
+
+  void reduce(size_t position) {
+    const Member& member = group_.members[position];
+    const Stage& stage = member.stage;
+    const Combiner combiner = *combiner_of(stage.reduction->reducer);
+    const DType dtype = accumulator_type(stage, 0);
+    Expr term =
+        select(both(column_exists_, stage.reduction->where), cast(dtype, stage.values[0]), combiner.identity(dtype));
+    const Expr terms = allocate(stage.name + "_terms", dtype, true);
+    if (!walked_.empty()) {
+      kernel_.body.push_back(make_stmt(Fill{Region::whole(terms->buffer), combiner.identity(dtype)}, stage.span));
+      term = combiner.join(load(terms), term);
+    }
+    walk(position, {make_stmt(Store{terms, term}, stage.span)});
+    const Expr total = allocate(stage.name, dtype, false);
+    kernel_.body.push_back(
+        make_stmt(Reduce{Region::whole(terms->buffer), Region::whole(total->buffer), 1, combiner}, stage.span));
+    const Expr result = finish_reduction(stage, load(total));
+    values_[member.results[0]] = result == load(total) ? result : keep(stage.name, result, false);
+  }
+
+  const Group& group_;
+  Span span_;
+  Kernel kernel_;
+  int64_t rows_ = 1;
+  int64_t columns_ = 1;
+  Var i_ = make_var("i");
+  Var j_ = make_var("j");
+  /// The serial loops of one pass along the rows. There are none if the tile holds whole rows.
+  std::vector<Axis> walked_;
+  bool keeps_loads_ = false;
+  Expr row_exists_;
+  Expr column_exists_;
+  /// Of the group's axes, and of the results that are in fragments.
+  Substitution values_;
+  Substitution kept_loads_;
+};
+
+}  // namespace
+
+Kernel row_kernel(const Group& group, const Hardware& hardware) { return RowKernel(group, hardware).build(); }
+
+}  // namespace tw::te::automatic

@@ -1,0 +1,178 @@
+#include "te/automatic/stage.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace tw::te::automatic {
+namespace {
+
+constexpr int64_t kTypicalSize = 1024;
+/// Fewer terms or elements than this do not fill a vector.
+constexpr double kShortestRun = 16;
+constexpr int64_t kDivisionCost = 4;
+constexpr int64_t kFunctionCost = 12;
+
+/// The last index that is not constant, which says what runs along memory.
+Expr fastest_index(const Expr& element) {
+  const std::vector<Expr> indices = indices_of(element);
+  const auto found = std::find_if(indices.rbegin(), indices.rend(), [](const Expr& index) { return !as_int(index); });
+  return found == indices.rend() ? integer(0) : *found;
+}
+
+int64_t cost_once(const Expr& value, std::unordered_set<Expr, ExprHash>& counted) {
+  const Op op = value->op;
+  if (value->args.empty() || (!value->reads_memory && !is_float(value->dtype)) || !counted.insert(value).second)
+    return 0;
+  if (op == Op::Load) return 1;
+  if (op == Op::Select && !value->args[0]->reads_memory)
+    return std::max(cost_once(value->args[1], counted), cost_once(value->args[2], counted));
+  int64_t cost = 1;
+  if (op == Op::Cast || op == Op::Reinterpret) cost = 0;
+  if (op >= Op::Div && op <= Op::TruncMod) cost = kDivisionCost;
+  if ((op >= Op::Exp && op <= Op::Tanh) || op == Op::Fmod) cost = kFunctionCost;
+  for (const Expr& arg : value->args) cost += cost_once(arg, counted);
+  return cost;
+}
+
+}  // namespace
+
+Stage make_stage(const Origin& origin, const Compute& compute, std::vector<Buffer> outputs) {
+  Stage stage{origin.name, origin.span, {}, {}, std::move(outputs), compute.values, compute.reduction};
+  Substitution moved;
+  const auto normalize = [&](const Axis& axis, std::vector<Axis>& kept) {
+    Expr index = integer(0, axis->var->dtype);
+    if (!is_int(axis->extent, 1)) {
+      kept.push_back(make_axis(axis->var->name, index, substitute(axis->extent, moved), axis->kind));
+      index = kept.back()->var;
+    }
+    moved[axis->var] = substitute(axis->min, moved) + index;
+    return index;
+  };
+  for (const Axis& axis : compute.axes) stage.indices.push_back(normalize(axis, stage.axes));
+  if (stage.reduction) {
+    std::vector<Axis>& kept = stage.reduction->axes;
+    kept.clear();
+    for (const Axis& axis : compute.reduction->axes) normalize(axis, kept);
+    if (std::ranges::any_of(kept, [](const Axis& axis) { return as_int(axis->extent).value_or(1) <= 0; })) {
+      stage.values = start_of(*stage.reduction);
+      stage.reduction.reset();
+    }
+  }
+  return map_exprs(std::move(stage), [&](const Expr& expr) { return substitute(expr, moved); });
+}
+
+Stage map_exprs(Stage stage, const ExprRewriter& rewriter) {
+  for (Expr& value : stage.values) value = rewriter(value);
+  if (!stage.reduction) return stage;
+  Reduction& reduction = *stage.reduction;
+  reduction.where = rewriter(reduction.where);
+  for (auto* exprs : {&reduction.init, &reduction.reducer.results, &reduction.reducer.identities}) {
+    for (Expr& expr : *exprs) expr = rewriter(expr);
+  }
+  for (Axis& axis : reduction.axes) {
+    const Expr extent = rewriter(axis->extent);
+    if (extent != axis->extent) axis = std::make_shared<AxisNode>(AxisNode{axis->var, axis->min, extent, axis->kind});
+  }
+  return stage;
+}
+
+std::vector<Expr> exprs_of(const Stage& stage) {
+  std::vector<Expr> exprs;
+  map_exprs(stage, [&](const Expr& expr) { return exprs.emplace_back(expr); });
+  return exprs;
+}
+
+std::vector<Expr> places_read(const Stage& stage) {
+  std::vector<Expr> places;
+  std::unordered_set<Expr, ExprHash> seen;
+  for (const Expr& expr : exprs_of(stage)) {
+    visit(expr, [&](const Expr& part) {
+      if (part->op == Op::Place && seen.insert(part).second) places.push_back(part);
+    });
+  }
+  return places;
+}
+
+std::vector<Axis> all_axes(const Stage& stage) {
+  std::vector<Axis> axes = stage.axes;
+  if (stage.reduction) axes.insert(axes.end(), stage.reduction->axes.begin(), stage.reduction->axes.end());
+  return axes;
+}
+
+const std::vector<Expr>& start_of(const Reduction& reduction) {
+  return reduction.init.empty() ? reduction.reducer.identities : reduction.init;
+}
+
+std::optional<Combiner> combiner_of(const Reducer& reducer) {
+  if (const std::optional<Op> op = reducer.plain_op()) return Combiner{*op};
+  for (const Op op : {Op::Min, Op::Max}) {
+    const Combiner combiner{.op = op, .propagate_nan = true};
+    if (reducer.results.size() == 1 && is_float(reducer.results[0]->dtype) &&
+        reducer.results[0] == combiner.join(reducer.left[0], reducer.right[0]))
+      return combiner;
+  }
+  return std::nullopt;
+}
+
+bool uses_any(const Expr& expr, const std::vector<Axis>& axes) {
+  return std::ranges::any_of(axes, [&](const Axis& axis) { return uses(expr, axis->var); });
+}
+
+bool is_constant(const std::vector<Axis>& axes) {
+  return std::ranges::all_of(axes, [](const Axis& axis) { return as_int(axis->extent).has_value(); });
+}
+
+bool is_rectangular(const Stage& stage) {
+  const std::vector<Axis> axes = all_axes(stage);
+  return std::ranges::none_of(
+      axes, [&](const Axis& axis) { return axis->extent->reads_memory || uses_any(axis->extent, axes); });
+}
+
+bool is_product(const Stage& stage) {
+  if (!stage.reduction || stage.reduction->reducer.plain_op() != Op::Add || stage.axes.size() < 2) return false;
+  int operands = 0;
+  for (const Expr& element : places_read(stage)) {
+    if (!uses_any(element, stage.reduction->axes)) continue;
+    if (std::ranges::all_of(stage.axes, [&](const Axis& axis) { return uses(element, axis->var); })) return false;
+    operands += uses_any(element, stage.axes) ? 1 : 0;
+  }
+  return operands >= 2;
+}
+
+bool suits_rows(const Stage& stage) {
+  if (!stage.reduction || !combiner_of(stage.reduction->reducer) || !is_rectangular(stage)) return false;
+  const std::vector<Axis>& row = stage.reduction->axes;
+  const DType dtype = stage.values[0]->dtype;
+  if (estimated_count(row) < kShortestRun || bits(dtype) < 16) return false;
+  if (estimated_count(stage.axes) < kShortestRun) return true;
+  // The largest operand decides.
+  double largest = 0;
+  bool runs_along_row = true;
+  for (const Expr& element : places_read(stage)) {
+    const double count = estimated_count(element->buffer->shape);
+    if (count <= largest || !uses_any(element, row)) continue;
+    largest = count;
+    const Expr index = fastest_index(element);
+    runs_along_row = uses(index, row.back()->var) && (row.size() == 1 || !uses_any(index, stage.axes));
+  }
+  return runs_along_row;
+}
+
+double estimated_count(const std::vector<Expr>& shape) {
+  double count = 1;
+  for (const Expr& size : shape) count *= static_cast<double>(as_int(size).value_or(kTypicalSize));
+  return count;
+}
+
+double estimated_count(const std::vector<Axis>& axes) {
+  std::vector<Expr> shape(axes.size());
+  std::ranges::transform(axes, shape.begin(), &AxisNode::extent);
+  return estimated_count(shape);
+}
+
+int64_t cost_of(const Expr& value) {
+  std::unordered_set<Expr, ExprHash> counted;
+  return cost_once(value, counted);
+}
+
+}  // namespace tw::te::automatic
