@@ -74,9 +74,12 @@ class RowKernel {
       const auto found = kept_loads_.find(part);
       return found == kept_loads_.end() ? part : found->second;
     });
-    Parallel loop{{i_}, {integer(rows_)}, substitute(reading_kept, values_)};
+    // Lowering knows a parallel loop by its variables, so each has its own.
+    const Var i = make_var("i");
+    const Var j = make_var("j");
+    Parallel loop{{i}, {integer(rows_)}, substitute(substitute(reading_kept, values_), {{i_, i}, {j_, j}})};
     if (spans_row) {
-      loop.vars.push_back(j_);
+      loop.vars.push_back(j);
       loop.extents.push_back(integer(columns_));
     }
     return make_stmt(std::move(loop), span_);
