@@ -22,3 +22,5 @@ void bind_tensors(nanobind::module_& module);
 void bind_operators(nanobind::module_& module);
 /// Their automatic schedule.
 void bind_automatic(nanobind::module_& module);
+/// Users' schedules.
+void bind_schedules(nanobind::module_& module);

@@ -24,4 +24,5 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_operators(module);
   bind_automatic(module);
+  bind_schedules(module);
 }

@@ -26,6 +26,7 @@ struct Relation {
 
 /// How a stage's loops, the leaves, come from its operation's axes, the roots.
 struct LoopTree {
+  /// The spatial axes, the reduction axes, then any loops of one step that were added.
   std::vector<Axis> roots;
   std::vector<Relation> relations;
   /// Outermost first.
@@ -41,10 +42,12 @@ struct LoopTree {
   /// False where a split of an axis of this kind runs past its end.
   [[nodiscard]] Expr guard(AxisKind kind, const Substitution& offsets, const Substitution& extents,
                            const Facts& facts) const;
-  /// `leaves` and the axes that only they come from.
+  /// The `chosen` leaves, and the axes that they run through in full.
   [[nodiscard]] VarSet covered_by(VarSet chosen) const;
 };
 
+/// The definition with `rewriter` applied to each of its expressions, but not to the bounds of its axes.
+Compute map_exprs(Compute compute, const ExprRewriter& rewriter);
 /// The variables in the expressions, each once, in the order of first use.
 std::vector<Var> variables_in(const std::vector<Expr>& exprs);
 /// Knows that the variables which are sizes of these operations are not negative.

@@ -27,7 +27,8 @@ struct Stage {
   /// The thread axis of each bound loop.
   std::unordered_map<Var, Axis, ExprHash> threads;
   Placement placement = Placement::Root;
-  const Stage* parent = nullptr;
+  /// The origin of the stage that it is attached to.
+  Operation parent;
   Axis parent_axis;
   std::optional<Scope> scope;
   Expr store_predicate = boolean(true);

@@ -1,0 +1,185 @@
+"""Handles to schedules, which say how tensor expressions become loops."""
+
+from typing import Any
+
+from .. import _core
+from ..language._trace import refuse
+from ..language.values import handle_of, number_or_expr
+from .nodes import IterVar, Object, Operation, Range, Tensor
+from .operations import sizes_of
+from .reductions import as_list
+
+
+def _operation(item: object) -> _core.Operation:
+    if isinstance(item, Tensor | Stage):
+        return item.op.node
+    if not isinstance(item, Operation):
+        refuse(f"a schedule needs a tensor or an operation, but got {item!r}")
+    return item.node
+
+
+def _size(size: object) -> _core.Value | None:
+    return None if size is None else sizes_of([size])[0]
+
+
+class Stage(Object):
+    """The loops of one operation, and where they stand."""
+
+    node: _core.Stage
+
+    @property
+    def op(self) -> Operation:
+        """What it computes now, which `cache_read`, `cache_write` and `rfactor` replace."""
+        return Operation(self.node.op)
+
+    @property
+    def origin_op(self) -> Operation:
+        return Operation(self.node.origin)
+
+    @property
+    def is_output(self) -> bool:
+        return self.node.is_output
+
+    @property
+    def leaf_iter_vars(self) -> list[IterVar]:
+        """Its loops, outermost first."""
+        return [IterVar(leaf) for leaf in self.node.leaves]
+
+    def _axis(self, axis: object) -> _core.Axis:
+        if not isinstance(axis, IterVar):
+            refuse(f"stage '{self.op.name}' needs an axis, such as one of `op.axis`, but got {axis!r}")
+        return axis.node
+
+    def split(self, parent: IterVar, factor: object = None, nparts: object = None) -> tuple[IterVar, IterVar]:
+        """Gives (outer, inner). `factor` is the inner extent, or `nparts` the outer."""
+        outer, inner = self.node.split(self._axis(parent), _size(factor), _size(nparts))
+        return IterVar(outer), IterVar(inner)
+
+    def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: object, y_factor: object) -> tuple[IterVar, ...]:
+        """Gives, and orders the loops as, (x outer, y outer, x inner, y inner)."""
+        factors = sizes_of([x_factor, y_factor])
+        return tuple(map(IterVar, self.node.tile(self._axis(x_parent), self._axis(y_parent), *factors)))
+
+    def fuse(self, *axes: IterVar) -> IterVar:
+        """Merges neighbouring loops. With none, adds a loop of one step."""
+        return IterVar(self.node.fuse([self._axis(axis) for axis in axes]))
+
+    def reorder(self, *axes: IterVar) -> None:
+        """Permutes the loops among the places that they hold."""
+        self.node.reorder([self._axis(axis) for axis in axes])
+
+    def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        self.node.bind(self._axis(ivar), self._axis(thread_ivar))
+
+    def vectorize(self, var: IterVar) -> None:
+        self.node.mark(self._axis(var), _core.LoopMark.VECTORIZED)
+
+    def parallel(self, var: IterVar) -> None:
+        self.node.mark(self._axis(var), _core.LoopMark.PARALLEL)
+
+    def unroll(self, var: IterVar) -> None:
+        self.node.mark(self._axis(var), _core.LoopMark.UNROLLED)
+
+    def compute_at(self, parent: "Stage", scope: IterVar) -> None:
+        """Computes, in each step of the loop `scope` of `parent`, what that step reads."""
+        if not isinstance(parent, Stage):
+            refuse(f"stage '{self.op.name}' must be computed at a stage, such as `s[C]`, but got {parent!r}")
+        self.node.compute_at(parent.node, self._axis(scope))
+
+    def compute_inline(self) -> None:
+        self.node.compute_inline()
+
+    def compute_root(self) -> None:
+        self.node.compute_root()
+
+    def set_scope(self, scope: str) -> None:
+        self.node.set_scope(scope)
+
+    def set_store_predicate(self, predicate: object) -> None:
+        self.node.set_store_predicate(handle_of(predicate))
+
+    def _hint(self, axis: IterVar, primitive: str) -> None:
+        self.node.position(self._axis(axis), primitive)
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: object = None) -> None:
+        """Takes the hints on unrolling, which change nothing."""
+        self._hint(var, "put a pragma on")
+        if pragma_type not in ("auto_unroll_max_step", "unroll_explicit"):
+            refuse(
+                f"stage '{self.op.name}' cannot put the pragma {pragma_type!r} on '{var.name}'; "
+                "use auto_unroll_max_step or unroll_explicit"
+            )
+
+    def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
+        """A hint, which changes nothing."""
+        self._axis(axis)
+
+    def double_buffer(self) -> None:
+        """A hint, which changes nothing."""
+
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: object) -> None:
+        """A hint, which changes nothing."""
+        self._hint(var, "prefetch at")
+
+    def __repr__(self) -> str:
+        return f"Stage({self.op.name!r}, loops={[axis.name for axis in self.leaf_iter_vars]})"
+
+
+class Schedule(Object):
+    """One stage for each operation. `s[tensor]` and `s[op]` find it."""
+
+    node: _core.Schedule
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        return Stage(self.node.stage(_operation(key)))
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Each after those that it reads."""
+        return [Stage(self.node.stage(op)) for op in self.node.operations]
+
+    @property
+    def outputs(self) -> list[Operation]:
+        return [stage.origin_op for stage in self.stages if stage.is_output]
+
+    def normalize(self) -> "Schedule":
+        """Gives the schedule itself, since lowering needs no special form."""
+        return self
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: object) -> Tensor:
+        """A copy of `tensor` in `scope`, which the `readers` read in its place."""
+        if not isinstance(tensor, Tensor):
+            refuse(f"cache_read needs a tensor, but got {tensor!r}")
+        return Tensor(self.node.cache_read(tensor.node, scope, [_operation(reader) for reader in as_list(readers)]))
+
+    def cache_write(self, tensor: Tensor | list[Tensor], scope: str) -> Any:
+        """Moves the arithmetic to a new stage in `scope`, and leaves a copy behind."""
+        tensors = as_list(tensor)
+        if not all(isinstance(one, Tensor) for one in tensors) or len({self[one] for one in tensors}) != 1:
+            refuse(f"cache_write needs a tensor, or a list of the outputs of one operation, but got {tensor!r}")
+        caches = self.node.cache_write(_operation(tensors[0]), scope)
+        chosen = [Tensor(caches[one.value_index]) for one in tensors]
+        return chosen[0] if isinstance(tensor, Tensor) else chosen
+
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """Partial results, with the reduction axis as their dimension `factor_axis`."""
+        nodes = self.node.rfactor(_operation(tensor), self[tensor]._axis(axis), factor_axis)
+        return Tensor(nodes[0]) if len(nodes) == 1 else [Tensor(node) for node in nodes]
+
+
+def create_schedule(ops: object) -> Schedule:
+    """The default schedule of an operation, or a list of them: every stage at the root."""
+    return Schedule(_core.Schedule([_operation(op) for op in as_list(ops)]))
+
+
+def InferBound(sch: Schedule) -> dict[IterVar, Range]:  # noqa: N802
+    """The range of each axis."""
+    return {
+        IterVar(found.axis): Range(number_or_expr(found.min), number_or_expr(found.extent))
+        for found in _core.infer_bounds(sch.node)
+    }
+
+
+def ScheduleOps(sch: Schedule, bounds: object = None) -> _core.Function:  # noqa: N802
+    """The loops of a schedule, as a function of its inputs and outputs. It infers the bounds again."""
+    return _core.lower_schedule(sch.node, sch.node.default_arguments(), "main", False)

@@ -1,0 +1,208 @@
+#include "te/schedule/lower.h"
+
+#include <algorithm>
+
+#include "driver/c_interface.h"
+#include "frontend/limits.h"
+#include "te/schedule/plan.h"
+#include "transform/simplify.h"
+
+namespace tw::te {
+namespace {
+
+/// Gives the function its parameters and symbols, and each tensor argument its storage.
+Storages declare(const Schedule& schedule, const std::vector<Argument>& arguments, Function& function) {
+  Storages storages;
+  std::vector<Expr> sizes;
+  VarSet scalars;
+  for (const Argument& argument : arguments) {
+    if (const auto* var = std::get_if<Var>(&argument)) {
+      if ((*var)->op != Op::Var || !scalars.insert(*var).second) {
+        refuse({}, "each scalar argument of '{}' must be a te.var, listed once", function.name);
+      }
+      function.parameters.emplace_back(*var);
+      continue;
+    }
+    Tensor tensor = std::get<Tensor>(argument);
+    if (const Stage* stage = schedule.find(tensor.op)) tensor.op = stage->origin;
+    if (!storages.emplace(tensor.buffer(), Storage{.buffer = tensor.buffer()}).second) {
+      refuse(tensor.op->span, "'{}' is listed twice in the arguments of '{}'", tensor.name(), function.name);
+    }
+    function.parameters.emplace_back(tensor.buffer());
+    sizes.insert(sizes.end(), tensor.shape().begin(), tensor.shape().end());
+  }
+  for (const Var& var : variables_in(sizes)) {
+    if (!scalars.contains(var)) function.symbols.push_back(var);
+  }
+  return storages;
+}
+
+/// The variables that `block` uses where nothing defines them.
+void find_undefined(const Block& block, VarSet defined, std::vector<Expr>& found) {
+  for (const Stmt& stmt : block) {
+    for_each_expr(stmt, [&](const Expr& expr) {
+      for (const Var& var : variables_in({expr})) {
+        if (!defined.contains(var)) found.push_back(var);
+      }
+    });
+    for (const Var& var : defined_vars(stmt)) defined.insert(var);
+    for_each_block(stmt, [&](const Block& body) { find_undefined(body, defined, found); });
+  }
+}
+
+/// The variables of a kernel, its grid and the scratch that it must get from the function.
+std::vector<Var> free_variables(const Kernel& kernel, const std::vector<Buffer>& scratch) {
+  VarSet defined(kernel.block_vars.begin(), kernel.block_vars.end());
+  defined.insert(kernel.thread);
+  std::vector<Expr> found = kernel.grid;
+  for (const Buffer& buffer : scratch) found.insert(found.end(), buffer->shape.begin(), buffer->shape.end());
+  find_undefined(kernel.body, defined, found);
+  return variables_in(found);
+}
+
+void check_variables(const Stage& stage, const Function& function, const Kernel& kernel) {
+  for (const Var& var : free_variables(kernel, function.scratch)) {
+    if (std::ranges::count(function.symbols, var) + std::ranges::count(function.parameters, Parameter(var)) != 0)
+      continue;
+    refuse_stage(stage, "uses '{}', which is no loop around that use, no argument and no size of an argument",
+                 var->name);
+  }
+}
+
+/// Statements once unrolled loops are written out. Refuses too many.
+int64_t unrolled_size(const Stage& stage, const Block& block) {
+  int64_t size = 0;
+  for (const Stmt& stmt : block) {
+    int64_t own = 1;
+    for_each_block(stmt, [&](const Block& body) { own += unrolled_size(stage, body); });
+    const auto* loop = as<For>(stmt);
+    if (loop != nullptr && loop->kind != LoopKind::Serial) {
+      own = (own - 1) * std::min<int64_t>(as_int(loop->end).value_or(1), INT32_MAX);
+      if (own > frontend::kMaxUnrolledStatements) {
+        refuse_stage(stage, "has more than {} statements once '{}' is written out, which is the limit; split it first",
+                     frontend::kMaxUnrolledStatements, loop->var->name);
+      }
+    }
+    size += own;
+  }
+  return size;
+}
+
+std::string kernel_name(const Function& function) {
+  const std::string stem = driver::identifier_part(function.name);
+  const char* prefix = stem.empty() || stem[0] <= '9' || stem[0] == '_' ? "te" : "";
+  return fmt::format("{}{}_kernel{}", prefix, stem,
+                     function.kernels.empty() ? "" : fmt::format("_{}", function.kernels.size()));
+}
+
+Plan plan_of(const Schedule& schedule, const std::vector<Argument>& arguments) {
+  Plan plan = place_stages(schedule, arguments);
+  size_stages(plan);
+  return plan;
+}
+
+}  // namespace
+
+LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Argument>& arguments,
+                                 const std::string& name, bool for_gpu) {
+  LoweredSchedule lowered;
+  Function& function = lowered.function;
+  function.name = name;
+  Storages storages = declare(schedule, arguments, function);
+  const Plan plan = plan_of(schedule, arguments);
+  check_reads(plan);
+  for (const Nest& nest : plan.nests) {
+    if (nest.parent != nullptr || (!nest.is_whole && nest.consumers.empty())) continue;
+    const Stage& stage = *nest.stage;
+    allocate(nest, storages, function);
+    if (const auto* recurrence = as<Recurrence>(stage.op)) {
+      for (const Tensor& state : recurrence->state)
+        storages[state.buffer()] = storages.at(plan.states.at(state.op).buffer());
+    }
+    if (as<ExternCall>(stage.op) != nullptr) {
+      for (const Tensor& input : stage.op->inputs) {
+        if (!storages.contains(input.buffer()))
+          refuse_stage(stage, "reads '{}', which is not an argument", input.name());
+      }
+      lowered.calls.push_back({stage.op, function.kernels.size()});
+      continue;
+    }
+    if (for_gpu && !nest.launch->is_bound) {
+      refuse_stage(stage,
+                   "binds no loop to blockIdx or threadIdx, so a GPU cannot run it; bind {}, inline the stage, or "
+                   "compute it at a consumer",
+                   nest.loops.empty() || nest.is_scan() ? "a loop" : "'" + nest.loops[0].axis->var->name + "'");
+    }
+    Kernel kernel = make_kernel(nest, storages);
+    kernel.name = kernel_name(function);
+    check_variables(stage, function, kernel);
+    unrolled_size(stage, kernel.body);
+    function.kernels.push_back(simplify(function, kernel));
+  }
+  return lowered;
+}
+
+Function lower(const Schedule& schedule, const std::vector<Argument>& arguments, const std::string& name,
+               bool for_gpu) {
+  LoweredSchedule lowered = lower_with_calls(schedule, arguments, name, for_gpu);
+  if (!lowered.calls.empty())
+    refuse_stage(schedule[lowered.calls[0].op], "is extern, so no kernel can run it; use build");
+  return std::move(lowered.function);
+}
+
+std::vector<Argument> default_arguments(const Schedule& schedule) {
+  std::vector<Argument> arguments;
+  const Plan plan = place_stages(schedule, {});
+  std::vector<Expr> used;
+  VarSet known;
+  for (const bool inputs : {true, false}) {
+    for (const auto& stage : schedule.stages()) {
+      const bool is_input = as<Placeholder>(stage->op) != nullptr;
+      if (inputs ? !is_input || plan.states.contains(stage->op) : is_input || !stage->is_output) continue;
+      for (const Tensor& tensor : outputs_of(stage->origin)) {
+        arguments.emplace_back(tensor);
+        for (const Var& size : variables_in(tensor.shape())) known.insert(size);
+      }
+    }
+  }
+  for (const Nest& nest : plan.nests) {
+    map_exprs(nest.compute, [&](const Expr& expr) { return used.emplace_back(expr); });
+    for (const Axis& root : nest.tree.roots) {
+      known.insert(root->var);
+      used.insert(used.end(), {root->min, root->extent});
+    }
+    for (const auto& [var, thread] : nest.stage->threads) known.insert(thread->var);
+    if (const auto& reduction = nest.compute.reduction) {
+      known.insert(reduction->reducer.left.begin(), reduction->reducer.left.end());
+      known.insert(reduction->reducer.right.begin(), reduction->reducer.right.end());
+    }
+  }
+  for (const Var& var : variables_in(used)) {
+    if (!known.contains(var)) arguments.emplace_back(var);
+  }
+  return arguments;
+}
+
+std::vector<AxisRange> infer_bounds(const Schedule& schedule) {
+  std::vector<AxisRange> ranges;
+  for (const Nest& nest : plan_of(schedule, {}).nests) {
+    const auto add = [&](const Axis& axis, const Expr& min) {
+      ranges.push_back({axis, min, nest.extents.at(axis->var)});
+    };
+    const std::vector<Axis>& roots = nest.stage->loops.roots;
+    for (size_t d = 0; d < roots.size(); ++d) add(roots[d], d < nest.corner.size() ? nest.corner[d] : roots[d]->min);
+    for (const Relation& relation : nest.tree.relations) {
+      for (const Axis& axis :
+           relation.is_split() ? std::vector{relation.outer, relation.inner} : std::vector{relation.whole}) {
+        add(axis, integer(0));
+      }
+    }
+    for (const Loop& loop : nest.loops) {
+      if (loop.index == nullptr) continue;
+      for (const Axis& thread : loop.index->axes) ranges.push_back({thread, integer(0), loop.index->extent});
+    }
+  }
+  return ranges;
+}
+
+}  // namespace tw::te

@@ -1,0 +1,84 @@
+#include <algorithm>
+
+#include "frontend/limits.h"
+#include "te/schedule/plan.h"
+
+namespace tw::te {
+namespace {
+
+bool fits_on_chip(const std::vector<Expr>& shape, Scope scope) {
+  double elements = 1;
+  for (const Expr& size : shape) elements *= static_cast<double>(as_int(size).value_or(INT64_MAX));
+  return elements <=
+         static_cast<double>(scope == Scope::Local ? frontend::kMaxLocalElements : frontend::kMaxTileElements);
+}
+
+/// An argument has one copy, which two blocks or threads would write at once.
+void check_attached_argument(const Nest& nest) {
+  const bool is_alone = std::ranges::all_of(nest.launch->indices, [&](const LaunchIndex& index) {
+    return index.kind != ThreadKind::Block && nest.scope != Scope::Local;
+  });
+  if (is_alone) return;
+  refuse_stage(*nest.stage,
+               "is an argument, but at '{}' of '{}' several blocks or threads would write it; use "
+               "compute_root, or leave it out of the arguments",
+               nest.stage->parent_axis->var->name, nest.parent->stage->name());
+}
+
+Storage temporary(const Nest& nest, const Tensor& tensor, Function& function) {
+  Storage storage{.corner = nest.corner};
+  std::vector<Expr> shape = nest.size;
+  const auto add_copies = [&](const LaunchIndex& index) {
+    storage.leading.insert(storage.leading.begin(), index.var);
+    shape.insert(shape.begin(), index.extent);
+  };
+  if (nest.scope == Scope::Local) {
+    for (const LaunchIndex* index : virtual_threads(nest)) add_copies(*index);
+  }
+  // A CPU's block is one thread, whose vector loops all see its shared memory.
+  Scope scope = nest.launch->is_bound || nest.spans_blocks() ? nest.scope : Scope::Shared;
+  if (scope != Scope::Global && !fits_on_chip(shape, scope)) scope = Scope::Global;
+  if (scope == Scope::Global && !nest.spans_blocks()) {
+    for (const LaunchIndex& index : nest.launch->indices) {
+      if (index.kind == ThreadKind::Block || (index.kind == ThreadKind::Thread && nest.scope == Scope::Local)) {
+        add_copies(index);
+      }
+    }
+  }
+  if (shape.empty()) add_copies({.var = integer(0), .extent = integer(1)});
+  if (scope != Scope::Global) {
+    for (Expr& size : shape) size = cast(DType::I32, maximum(size, 1));
+  }
+  storage.buffer = make_buffer(tensor.name(), tensor.dtype(), scope, std::move(shape), tensor.op->span);
+  storage.needs_mask = scope == Scope::Global || nest.is_clipped;
+  if (scope == Scope::Global) function.scratch.push_back(storage.buffer);
+  return storage;
+}
+
+}  // namespace
+
+std::vector<const LaunchIndex*> virtual_threads(const Nest& nest) {
+  std::vector<const LaunchIndex*> found;
+  for (const LaunchIndex& index : nest.launch->indices) {
+    const bool moves = std::ranges::any_of(nest.corner, [&](const Expr& start) { return uses(start, index.var); });
+    if (index.kind == ThreadKind::Virtual && (moves || nest.loop_of(index) != nullptr)) found.push_back(&index);
+  }
+  return found;
+}
+
+void allocate(const Nest& root, Storages& storages, Function& function) {
+  if (root.is_argument && root.parent != nullptr) check_attached_argument(root);
+  for (const Tensor& tensor : outputs_of(root.stage->origin)) {
+    const std::optional<Tensor>& scan = root.rows_of[tensor.index];
+    const Buffer whole = scan.value_or(tensor).buffer();
+    if (!storages.contains(whole) && (scan || (root.is_whole && !root.is_update))) {
+      storages[whole] = {.buffer = whole};
+      function.scratch.push_back(whole);
+    }
+    const Storage storage = storages.contains(whole) ? storages.at(whole) : temporary(root, tensor, function);
+    storages[tensor.buffer()] = storage;
+  }
+  for (const Nest* child : root.children) allocate(*child, storages, function);
+}
+
+}  // namespace tw::te
