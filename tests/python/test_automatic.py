@@ -61,6 +61,15 @@ def test_chain_with_broadcasts_and_a_scalar(run):
     assert run.kind != "cpu" or "runs as vectors" in kernel.explain()
 
 
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_contiguous_axes_run_as_one(run, is_symbolic):
+    x = random(9, 1, 56, 56)
+    X = te.placeholder((te.var("m"), 1, te.var("n"), 56) if is_symbolic else x.shape)
+    kernel = check(run, [X, elementwise(T.exp, X)], [x], [np.exp(x)], kernels=1)
+    assert "%" not in kernel.prim_func.script()
+    assert run.kind != "cpu" or "runs as vectors" in kernel.explain()
+
+
 def test_transpose(run):
     X = te.placeholder((2, 37, 50))
     Y = te.compute((2, 50, 37), lambda b, i, j: X[b, j, i] + 1)
@@ -190,6 +199,25 @@ def test_recurrent_cell(run):
     for t in range(1, 5):
         expected[t] = np.tanh(expected[t - 1] @ w + x[t])
     check(run, [X, W, Y], [x, w], [expected], kernels=2)
+
+
+def test_scan_of_two_states(run):
+    X, A, B = (te.placeholder((9,), "int32") for _ in range(3))
+    first = [te.compute((2,), lambda t: X[t]), te.compute((2,), lambda t: -X[t])]
+    results = te.scan(first, te.compute((9,), lambda t: (A[t - 1] + B[t - 2], A[t - 2] * 2 + X[t])), [A, B])
+    x = np.arange(1, 10, dtype="int32")
+    a, b = x.copy(), -x
+    for t in range(2, 9):
+        a[t], b[t] = a[t - 1] + b[t - 2], a[t - 2] * 2 + x[t]
+    check(run, [X, *results], [x], [a, b], kernels=3)
+
+
+def test_gather_by_a_reduced_index(run):
+    Table, Picks = te.placeholder((50, 20)), te.placeholder((7, 40), "int64")
+    last = reduce(te.max, Picks, 1)
+    Y = te.compute((7, 20), lambda i, j: Table[last[i, 0], j])
+    table, picks = random(50, 20), np.random.default_rng(0).integers(0, 50, (7, 40)) // np.arange(1, 8)[:, None]
+    check(run, [Table, Picks, Y], [table, picks], [table[picks.max(1)]], kernels=2)
 
 
 def test_repeated_operands_do_not_grow_exponentially():

@@ -81,9 +81,9 @@ void add_kernel(Function& function, std::string_view kind, Kernel kernel) {
 void add_group(Function& function, const Group& group, const Hardware& hardware) {
   if (const std::optional<FusedSum> sum = as_sum(group); sum && add_contraction(function, *sum, hardware)) return;
   if (group.suits_rows) {
-    add_kernel(function, "rows", row_kernel(group, hardware));
+    add_kernel(function, "rows", row_kernel(merge_axes(group), hardware));
   } else {
-    add_kernel(function, "points", point_kernel(group, hardware));
+    add_kernel(function, "points", point_kernel(merge_axes(group), hardware));
   }
 }
 

@@ -8,6 +8,10 @@
 
 namespace tw::te::automatic {
 
+/// Makes one axis of neighbours that every access sees as one run in memory, through views of the tensors. Afterwards
+/// only the group's own `axes` and `row` hold, and not those of its members.
+Group merge_axes(Group group);
+
 /// Each point of the group's axes goes to one thread or lane, which loops over the row.
 Kernel point_kernel(const Group& group, const Hardware& hardware);
 /// A block holds whole rows in fragments, or walks them in pieces. Requires: `group.suits_rows`.

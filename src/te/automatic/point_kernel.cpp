@@ -22,37 +22,6 @@ struct Tiling {
   int64_t columns = 1;
 };
 
-/// Whether `expr` sees the two axes only as neighbouring indices that make one run in memory.
-bool sees_as_one(const Expr& expr, const Axis& outer, const Axis& inner) {
-  if (!uses(expr, outer->var) && !uses(expr, inner->var)) return true;
-  if (expr->op == Op::Var) return false;
-  const std::vector<Expr>& args = expr->args;
-  for (size_t d = 0; d < args.size(); ++d) {
-    if (expr->op == Op::Place && args[d] == outer->var && args[d + 1] == inner->var &&
-        expr->buffer->shape[d + 1] == inner->extent) {
-      ++d;
-    } else if (!sees_as_one(args[d], outer, inner)) {
-      return false;
-    }
-  }
-  return true;
-}
-
-/// How many of the last axes can be one, with no division left in the vector code.
-size_t contiguous_axes(const std::vector<Axis>& axes, const Block& body) {
-  size_t count = std::min<size_t>(axes.size(), 1);
-  for (; count < axes.size(); ++count) {
-    const Axis& outer = axes[axes.size() - count - 1];
-    const Axis& inner = axes[axes.size() - count];
-    bool merges = is_constant({outer, inner});
-    visit(body, [&](const Stmt& stmt) {
-      for_each_expr(stmt, [&](const Expr& expr) { merges = merges && sees_as_one(expr, outer, inner); });
-    });
-    if (!merges) break;
-  }
-  return count;
-}
-
 /// A load that runs along another axis than the stores do, and that axis.
 std::pair<Expr, Axis> find_transposed(const Group& group) {
   if (!group.row.empty() || group.axes.size() < 2) return {};
@@ -83,16 +52,15 @@ int64_t points_for_block(const Group& group, const Hardware& hardware) {
   // A thread takes a whole vector only while every multiprocessor still gets a block.
   int64_t vector = kVectorBits / widest;
   const double most = estimated_count(group.axes) / (kThreads * hardware.gpu->multiprocessors);
-  while (vector > 1 && static_cast<double>(vector) > most) vector /= 2;
+  while (vector > 1 && is_constant(group.axes) && static_cast<double>(vector) > most) vector /= 2;
   return kThreads * candidate_size(vector, hardware);
 }
 
 Tiling choose_tiling(const Group& group, const Axis& transposed, const Hardware& hardware) {
   const std::vector<Axis>& axes = group.axes;
-  size_t merged = 1;
-  if (!transposed)
-    merged = hardware.gpu && is_constant(axes) ? axes.size() : contiguous_axes(axes, point_body(group, boolean(true)));
-  const auto cut = axes.end() - static_cast<ptrdiff_t>(merged);
+  // Threads can afford to divide a flat index by constants, but vector code cannot.
+  const bool is_flat = axes.empty() || (hardware.gpu && is_constant(axes) && !transposed);
+  const auto cut = is_flat ? axes.begin() : axes.end() - 1;
   Tiling tiling{{axes.begin(), cut}, {cut, axes.end()}};
   if (transposed) {
     std::erase(tiling.down, transposed);

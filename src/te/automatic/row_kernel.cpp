@@ -61,7 +61,15 @@ class RowKernel {
 
  private:
   void choose_sizes(std::optional<int64_t> height, std::optional<int64_t> width, const Hardware& hardware) {
-    columns_ = !width ? kSymbolicPiece : *width <= kLongestKept ? *width : kTileElements;
+    // The blocks of a few long rows have a GPU to themselves, so they take all the threads that they can.
+    const bool are_few = hardware.gpu && height.value_or(INT64_MAX) <= hardware.gpu->multiprocessors;
+    if (width && *width <= kLongestKept) {
+      columns_ = *width;
+    } else if (width) {
+      columns_ = are_few ? kLongestKept : kTileElements;
+    } else {
+      columns_ = are_few ? kTileElements : kSymbolicPiece;
+    }
     if (hardware.gpu) columns_ = round_up(columns_, columns_ > kTileElements / 2 ? 256 : gpu::kWarp);
     const int64_t blocks = hardware.gpu ? hardware.gpu->multiprocessors : hardware.cores;
     const int64_t most = std::min(kTileElements / columns_, height ? *height / blocks : INT64_MAX);

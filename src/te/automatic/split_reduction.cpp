@@ -8,7 +8,7 @@ namespace {
 
 /// The fewest terms that are worth a block, and a thread or lane.
 constexpr double kTermsForBlock = 16384;
-constexpr double kTermsForThread = 128;
+constexpr double kTermsForThread = 64;
 /// Less work than this takes no longer than the second launch would.
 constexpr double kLeastWork = 65536;
 /// A symbolic range is taken to be long only where nothing else can run in parallel.
