@@ -17,6 +17,7 @@ FAMILIES = [
     "attention",
     "rows",
     "examples",
+    "contractions",
 ]
 
 

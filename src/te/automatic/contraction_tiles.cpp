@@ -70,10 +70,12 @@ ProductTiling hopper_tiling(const Contraction& form, const Hardware& hardware) {
   const int64_t steps = size_of(step_count);
   // float32 needs registers for partial sums too, and a length that comes with the call may be short.
   const int64_t longest = form.operand() == DType::F32 || !height || !width ? 128 : 256;
+  // A single step has nothing to load ahead, so only other blocks on the same multiprocessor can hide its loads.
+  const int64_t most_results = steps == 1 ? 64 * 128 : 128 * longest;
 
   std::multimap<double, ProductTiling> choices;
-  for (int64_t rows = 64; rows <= longest; rows *= 2) {
-    for (int64_t columns = 32; columns <= longest && rows * columns <= 128 * longest; columns *= 2) {
+  for (int64_t rows = 64; rows <= longest; rows += 64) {
+    for (int64_t columns = 32; columns <= longest && rows * columns <= most_results; columns *= 2) {
       const bool is_known = height && width && batch && as_int(step_count);
       const int64_t most_splits =
           is_known ? multiprocessors / (ceil_div(*height, rows) * ceil_div(*width, columns)) / *batch : 1;

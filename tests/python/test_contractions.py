@@ -1,0 +1,164 @@
+"""Sums of products with no schedule become tile products, and agree with NumPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tilewright import te
+
+
+def whole_numbers(*shape, dtype="float16"):
+    """Small enough that every sum is exact."""
+    return np.random.default_rng(sum(shape)).integers(-3, 4, shape).astype(dtype)
+
+
+def compiled(run, *tensors):
+    return run.compile(te.create_prim_func(list(tensors)), [len(tensors) - 1])
+
+
+def assert_multiplies_tiles(run, kernel, tma_loads=None):
+    notes = kernel.explain()
+    if run.target == {"kind": "sim"}:
+        assert "wgmma" in notes, notes
+        assert tma_loads is None or notes.count("loaded by TMA") == tma_loads, notes
+    elif run.kind == "cpu":
+        assert "micro-kernel" in notes, notes
+
+
+def einsum(formula, sizes, dtype="float16", sums="float32"):
+    *operands, result = formula.replace("->", ",").split(",")
+    a, b = (te.placeholder([sizes[letter] for letter in letters], dtype) for letters in operands)
+    summed = {letter: te.reduce_axis((0, sizes[letter])) for letter in operands[0] if letter not in result}
+
+    def element(*indices):
+        at = summed | dict(zip(result, indices, strict=True))
+        x, y = (t[tuple(at[letter] for letter in own)].astype(sums) for t, own in zip((a, b), operands, strict=True))
+        return te.sum(x * y, axis=list(summed.values()))
+
+    return a, b, te.compute([sizes[letter] for letter in result], element)
+
+
+SIZES = {"b": 2, "h": 3, "i": 72, "j": 40, "k": 88}
+
+
+@pytest.mark.parametrize("formula", ["ik,kj->ij", "ki,jk->ji", "bik,jk->bij", "bihk,bjhk->bhij"])
+def test_products_are_found_from_their_indices(run, formula):
+    inputs = [whole_numbers(*map(SIZES.get, letters)) for letters in formula.split("->")[0].split(",")]
+    kernel = compiled(run, *einsum(formula, SIZES))
+    np.testing.assert_array_equal(run.call(kernel, *inputs), np.einsum(formula, *inputs, dtype=np.float32))
+    assert_multiplies_tiles(run, kernel, tma_loads=2)
+
+
+def test_sizes_may_come_with_the_call(run):
+    kernel = compiled(run, *einsum("bik,kj->bij", {letter: te.var(letter) for letter in "bijk"}))
+    for b, i, j, k in [(2, 9, 16, 72), (1, 130, 7, 5)]:
+        x, w = whole_numbers(b, i, k), whole_numbers(k, j)
+        np.testing.assert_array_equal(run.call(kernel, x, w), x.astype(np.float32) @ w)
+    assert_multiplies_tiles(run, kernel)
+
+
+def test_int8_is_summed_in_int32(run):
+    x, w = np.random.default_rng(0).integers(-128, 128, (2, 40, 96), np.int8)
+    kernel = compiled(run, *einsum("ik,jk->ij", {"i": 40, "j": 40, "k": 96}, "int8", "int32"))
+    np.testing.assert_array_equal(run.call(kernel, x, w), x.astype(np.int32) @ w.T)
+    assert_multiplies_tiles(run, kernel, tma_loads=2)
+
+
+def test_a_long_float16_sum_is_kept_in_float32_and_split(run):
+    a, b, sums = einsum("ik,jk->ij", {"i": 9, "j": 24, "k": 8192}, sums="float16")
+    bias = te.placeholder((24,), "float16")
+    kernel = compiled(run, a, b, bias, te.compute((9, 24), lambda i, j: te.max(sums[i, j] + bias[j], 0)))
+    x, w, shift = np.ones((9, 8192), np.float16), np.ones((24, 8192), np.float16), whole_numbers(24) * 4096
+    np.testing.assert_array_equal(run.call(kernel, x, w, shift), np.tile(np.maximum(8192 + shift, 0), (9, 1)))
+    assert run.target != {"kind": "sim"} or "contraction_1" in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize("where", [False, True])
+def test_terms_outside_the_sum_count_for_nothing(run, where):
+    a, b = te.placeholder((24, 64), "float16"), te.placeholder((64, 16), "float16")
+    k = te.reduce_axis((0, 64 if where else 41))
+    c = te.compute((20, 16), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k, where=k < 41 if where else None))
+    x, w = whole_numbers(24, 64), whole_numbers(64, 16)
+    x[:, 41:], x[20:], w[41:] = np.nan, np.nan, np.inf
+    kernel = compiled(run, a, b, c)
+    np.testing.assert_array_equal(run.call(kernel, x, w), x[:20, :41] @ w[:41])
+    assert_multiplies_tiles(run, kernel)
+
+
+def test_a_producer_that_is_not_zero_at_zero_adds_nothing_past_the_end(run):
+    a, b = te.placeholder((20, 41), "float16"), te.placeholder((41, 16), "float16")
+    left, right = (te.compute(t.shape, lambda i, j, t=t: t[i, j] + 1) for t in (a, b))
+    k = te.reduce_axis((0, 41))
+    kernel = compiled(run, a, b, te.compute((20, 16), lambda i, j: te.sum(left[i, k] * right[k, j], axis=k)))
+    x, w = whole_numbers(20, 41), whole_numbers(41, 16)
+    np.testing.assert_array_equal(run.call(kernel, x, w), (x + 1) @ (w + 1))
+    assert_multiplies_tiles(run, kernel)
+
+
+def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, groups=1):
+    """Gives the tensors, the inputs and the result. Infinities and a NaN lie beside the padding."""
+    height, width, depth = 9, 7, channels // groups
+    rows, columns = ((side + 2 * pad - dilation * (size - 1) - 1) // stride + 1 for side in (height, width))
+    image_order, weight_order = ((0, 1, 2, 3), (0, 1, 2, 3)) if layout == "NHWC" else ((0, 3, 1, 2), (3, 2, 0, 1))
+
+    def arranged(order, *items):
+        return tuple(items[d] for d in order)
+
+    def in_layout(shape, element):
+        return te.compute(arranged(image_order, *shape), lambda *at: element(*arranged(np.argsort(image_order), *at)))
+
+    image = te.placeholder(arranged(image_order, 2, height, width, channels), "float16")
+    weights = te.placeholder(arranged(weight_order, size, size, depth, filters), "float16")
+    padded = in_layout(
+        (2, height + 2 * pad, width + 2 * pad, channels),
+        lambda n, h, w, c: te.if_then_else(
+            (h >= pad) & (h < height + pad) & (w >= pad) & (w < width + pad),
+            image[arranged(image_order, n, h - pad, w - pad, c)],
+            0,
+        ),
+    )
+    c, r, s = (te.reduce_axis((0, extent)) for extent in (depth, size, size))
+
+    def element(n, h, w, f):
+        at = n, h * stride + r * dilation, w * stride + s * dilation, f // (filters // groups) * depth + c
+        return te.sum(padded[arranged(image_order, *at)] * weights[arranged(weight_order, r, s, c, f)], axis=[c, r, s])
+
+    x, w = whole_numbers(2, height, width, channels), whole_numbers(size, size, depth, filters)
+    x[0, -1, -1, 0], x[1, 0, 0, -1], w[0, 0, 0, 1] = np.inf, np.nan, -np.inf
+    frame = np.pad(x.astype(np.float32), [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    exact = np.zeros((2, rows, columns, groups, filters // groups), np.float32)
+    for i, j in itertools.product(range(size), repeat=2):
+        window = frame[:, i * dilation :: stride, j * dilation :: stride][:, :rows, :columns]
+        with np.errstate(invalid="ignore"):
+            grouped = window.reshape(2, rows, columns, groups, depth), w[i, j].reshape(depth, groups, -1)
+            exact += np.einsum("nhwgc,cgf->nhwgf", *grouped)
+    inputs = x.transpose(image_order).copy(), w.transpose(weight_order).copy()
+    result = in_layout((2, rows, columns, filters), element)
+    return (image, weights, result), inputs, exact.reshape(2, rows, columns, filters).transpose(image_order)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tma_loads"),
+    [
+        (("NHWC", 128, 24, 1), 2),
+        (("NHWC", 32, 24, 3, 1, 1), 1),
+        (("NHWC", 3, 16, 5, 2, 2), 1),
+        (("NHWC", 16, 32, 3, 1, 2, 2, 2), 1),
+        (("NCHW", 8, 20, 3, 2, 1), 1),
+    ],
+    ids=str,
+)
+def test_convolutions(run, arguments, tma_loads):
+    tensors, inputs, exact = convolution(*arguments)
+    kernel = compiled(run, *tensors)
+    np.testing.assert_array_equal(run.call(kernel, *inputs), exact)
+    assert_multiplies_tiles(run, kernel, tma_loads)
+
+
+def test_a_depthwise_convolution_is_no_product(run):
+    tensors, inputs, exact = convolution("NHWC", 8, 8, 3, 1, 1, 1, 8)
+    kernel = compiled(run, *tensors)
+    np.testing.assert_array_equal(run.call(kernel, *inputs), exact)
+    assert "wgmma" not in kernel.explain()
+    assert "micro-kernel" not in kernel.explain()
