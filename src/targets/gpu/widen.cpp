@@ -23,6 +23,8 @@ struct Step {
   int64_t multiply_adds = 0;
   int64_t loaded_bytes = 0;
   int64_t widest_product = 0;
+  /// A loop that is no copy fills a shared tile, which the producer's threads must then do themselves.
+  bool gathers = false;
   /// The loops whose products would be faster if they were deeper.
   std::vector<Var> shallow_loops;
 };
@@ -37,6 +39,12 @@ Step measure(const Lowering& lowering) {
     for (const Stmt& inner : loop->body) {
       if (const auto* copy = as<Copy>(inner); copy != nullptr && copy->source.buffer->scope == Scope::Global) {
         step.loaded_bytes += bytes(copy->source.buffer->dtype, product(copy->source.extents));
+      }
+      if (as<Parallel>(inner) != nullptr) {
+        const Effects effects = effects_of(inner);
+        const auto in = [](Scope scope) { return [=](const Buffer& buffer) { return buffer->scope == scope; }; };
+        step.gathers |= std::ranges::any_of(effects.reads, in(Scope::Global)) &&
+                        std::ranges::any_of(effects.writes, in(Scope::Shared));
       }
       const auto* gemm = as<Gemm>(inner);
       if (gemm == nullptr || chooser.choose(*gemm, facts, kWarpGroup).plan.unit != Unit::Wgmma) continue;
@@ -99,8 +107,14 @@ bool merge_some_steps(Lowering& lowering) {
 
 bool tiles_fit(const Lowering& lowering) {
   constexpr int kConsumers = 2 * kWarpGroup;
-  return arrange_shared(lowering).bytes + 2 * measure(lowering).loaded_bytes <= lowering.device.shared_bytes &&
-         fragments_fit(peak_fragment_words(lowering.kernel.body) + partial_sum_words(lowering), kConsumers);
+  const Step step = measure(lowering);
+  const int64_t gathering_words =
+      int64_t{split_registers(kConsumers, 1, true).producer - split_registers(kConsumers, 1, false).producer} *
+      kWarpGroup;
+  const int64_t words =
+      peak_fragment_words(lowering.kernel.body) + partial_sum_words(lowering) + (step.gathers ? gathering_words : 0);
+  return arrange_shared(lowering).bytes + 2 * step.loaded_bytes <= lowering.device.shared_bytes &&
+         fragments_fit(words, kConsumers);
 }
 
 Lowering with_kernel(const Lowering& lowering, const Kernel& kernel) {
