@@ -29,6 +29,16 @@ Expr kept_in_bounds(const Expr& expr) {
   });
 }
 
+/// CUDA allows only the first extent of a grid to be long. A batch whose size comes with the call may well be.
+void put_long_extent_first(Kernel& kernel) {
+  constexpr int64_t kLongestLaterExtent = 65535;
+  const bool has_many_rows = as_int(kernel.grid[1]).value_or(0) > kLongestLaterExtent;
+  if (!has_many_rows && as_int(kernel.grid[2]).value_or(kMaxDimension) <= kLongestLaterExtent) return;
+  const size_t axis = has_many_rows ? 1 : 2;
+  std::swap(kernel.grid[0], kernel.grid[axis]);
+  std::swap(kernel.block_vars[0], kernel.block_vars[axis]);
+}
+
 Expr exists(const Counter& counter) { return lt(counter.var, counter.extent); }
 
 class ProductWriter {
@@ -230,7 +240,9 @@ class ProductWriter {
 bool add_contraction(Function& function, const FusedSum& sum, const Hardware& hardware) {
   const std::optional<Contraction> form = as_contraction(sum);
   if (!form) return false;
+  const size_t first = function.kernels.size();
   ProductWriter(function, sum, *form, choose_tiling(*form, hardware)).write();
+  if (hardware.gpu) put_long_extent_first(function.kernels[first]);
   return true;
 }
 
