@@ -16,7 +16,7 @@ def lower(schedule, arguments, for_gpu=False):
 
 
 def compile_schedule(schedule, arguments, target):
-    program = types.SimpleNamespace(function=lower(schedule, arguments), pointers=[])
+    program = types.SimpleNamespace(function=lower(schedule, arguments, for_gpu=target != "cpu"), pointers=[])
     program.for_target = lambda *_: program
     return tw.compile(program, target=target)
 
@@ -55,7 +55,7 @@ class Program:
         return te.compute(shape, function, next(self.names))
 
     def stencil(self, x, value):
-        (rows, _), up, right = x.shape, self.random.randint(1, 2), self.random.randint(0, 2)
+        up, right = self.random.randint(1, 2), self.random.randint(0, 2)
         padded = np.pad(value, ((up, 0), (0, right)))
         return self.compute(
             x.shape,
@@ -122,6 +122,8 @@ class Scheduler:
                 self.attempt(self.random.choice([self.split, self.split, self.fuse, self.reorder]), index)
             for _ in range(self.random.randint(0, 4)):
                 self.attempt(self.random.choice([self.bind, self.bind, self.mark]) if for_gpu else self.mark, index)
+            if for_gpu:
+                self.attempt(self.launch, index)
 
     def attempt(self, move, index):
         self.moves.append((move, index, self.random.getrandbits(32)))
@@ -184,6 +186,10 @@ class Scheduler:
         if tag.startswith("thread") and dice.random() < 0.7:
             axis = stage.split(axis, factor=4 if tag.endswith("x") else 3)[1]
         stage.bind(axis, te.thread_axis(tag))
+
+    def launch(self, stage, dice):
+        """A GPU refuses a kernel that binds nothing."""
+        stage.bind(stage.fuse(), te.thread_axis("blockIdx.z"))
 
 
 def check(seed, target, for_gpu):

@@ -128,6 +128,7 @@ def test_product_with_cooperative_loads_and_virtual_threads(host, shape):
     assert "A.shared: float32[32, 8] = shared()" in text
     assert "A.shared.local: float32[2, 4, 1] = local()" in text
     assert "C.local: float32[2, 2, 4, 4] = local()" in text
+    assert compile_schedule(s, [a, b, c], "sim").get_kernel_source().count("__syncthreads();") <= 3
     m, n, depth = shape
     x, y = numbers(m, depth), numbers(depth, n)
     np.testing.assert_array_equal(result_of(s, [a, b, c], host, [x, y], (m, n)), x @ y)
@@ -181,15 +182,41 @@ def bind_columns(stage):
     return thread
 
 
-@pytest.mark.parametrize("style", ["default", "bound", "attached"])
+@pytest.mark.parametrize("style", ["bound", "attached"])
 def test_scan(host, style):
     x, result, s, (init, cell, update) = running_sum()
-    if style != "default":
-        bind_columns(s[init])
-        thread = bind_columns(s[update])
-        bind_columns(s[cell]) if style == "bound" else s[cell].compute_at(s[update], thread)
+    bind_columns(s[init])
+    thread = bind_columns(s[update])
+    if style == "bound":
+        bind_columns(s[cell])
+    else:
+        s[cell].compute_at(s[update], thread)
     values = numbers(6, 21)
     np.testing.assert_array_equal(result_of(s, [x, result], host, [values], values.shape), values.cumsum(0))
+
+
+def test_a_scan_of_no_rows_writes_nothing():
+    x, result, s, _ = running_sum()
+    memory = np.full((1, 4), 5, np.float32)
+    compile_schedule(s, [x, result], "cpu")(numbers(0, 4), memory[:0])
+    assert (memory == 5).all()
+
+
+def test_a_recurrent_product_shares_its_state_between_threads(host):
+    w, state, k = te.placeholder((6, 6), name="W"), te.placeholder((4, 3, 6), name="H"), te.reduce_axis((0, 6), "k")
+    init = te.compute((1, 3, 6), lambda _, b, i: (b + i).astype("float32"), "init")
+    update = te.compute((4, 3, 6), lambda t, b, i: te.sum(state[t - 1, b, k] * w[k, i], k), "update")
+    result = te.scan(init, update, state)
+    s = te.create_schedule(result.op)
+    row = s.cache_read(state, "shared", [update])
+    for stage in (s[init], s[update]):
+        bind_to(stage, stage.op.axis[1], "blockIdx.x")
+        bind_to(stage, stage.op.axis[2], "threadIdx.x")
+    s[row].compute_at(s[update], update.op.axis[1])
+    bind_to(s[row], row.op.axis[2], "threadIdx.x")
+    weights, first = numbers(6, 6), np.add.outer(np.arange(3), np.arange(6))
+    expected = [first @ np.linalg.matrix_power(weights, t) for t in range(4)]
+    np.testing.assert_array_equal(result_of(s, [w, result], host, [weights], (4, 3, 6)), expected)
 
 
 def test_a_scan_whose_blocks_would_race_is_refused():
@@ -232,7 +259,9 @@ def test_scalar_tensors_and_arguments(host):
     total = te.compute((), lambda: te.sum(a[k], k), "total")
     scaled = te.compute((), lambda: total() * scale, "scaled")
     s = te.create_schedule(scaled.op)
-    s[scaled].bind(s[scaled].fuse(), te.thread_axis("blockIdx.x"))
+    single = s[scaled].fuse()
+    s[scaled].bind(single, te.thread_axis("blockIdx.x"))
+    s[total].compute_at(s[scaled], single)
     x = numbers(7)
     assert result_of(s, [a, scale, scaled], host, [x, 3.0], ()) == 3 * x.sum()
     assert "scale: float32" in str(te.schedule.ScheduleOps(s))
@@ -340,3 +369,10 @@ def test_a_refused_primitive_changes_nothing():
     with pytest.raises(tw.CompileError):
         stage.tile(*c.op.axis, 2, 0)
     assert [axis.name for axis in stage.leaf_iter_vars] == ["i", "j", "k"]
+
+
+def test_endless_splitting_and_fusing_is_refused():
+    _, _, c, s = chain()
+    with pytest.raises(tw.CompileError, match="split and fused too often"):
+        for _ in range(40):
+            s[c].fuse(*s[c].split(s[c].leaf_iter_vars[0], factor=3))

@@ -172,7 +172,7 @@ def create_schedule(ops: object) -> Schedule:
     return Schedule(_core.Schedule([_operation(op) for op in as_list(ops)]))
 
 
-def InferBound(sch: Schedule) -> dict[IterVar, Range]:  # noqa: N802
+def InferBound(sch: Schedule) -> dict[IterVar, Range]:
     """The range of each axis."""
     return {
         IterVar(found.axis): Range(number_or_expr(found.min), number_or_expr(found.extent))
@@ -180,6 +180,6 @@ def InferBound(sch: Schedule) -> dict[IterVar, Range]:  # noqa: N802
     }
 
 
-def ScheduleOps(sch: Schedule, bounds: object = None) -> _core.Function:  # noqa: N802
+def ScheduleOps(sch: Schedule, bounds: object = None) -> _core.Function:
     """The loops of a schedule, as a function of its inputs and outputs. It infers the bounds again."""
     return _core.lower_schedule(sch.node, sch.node.default_arguments(), "main", False)

@@ -2,6 +2,7 @@
 #include <bit>
 #include <utility>
 
+#include "analysis/effects.h"
 #include "frontend/limits.h"
 #include "te/schedule/plan.h"
 
@@ -21,6 +22,7 @@ std::vector<Expr> loads(std::vector<Expr> places) {
 struct Site {
   const Storages& storages;
   const Kernel& kernel;
+  bool for_gpu = false;
   /// The variables of users' thread axes.
   Substitution thread_vars;
   /// The step in the linear thread index of each threadIdx.
@@ -34,8 +36,12 @@ class Writer {
       : site_(site), nest_(nest), span_(nest.stage->origin->span), virtuals_(virtual_threads(nest)) {}
 
   [[nodiscard]] Block run() const {
-    const size_t count = nest_.loops.size();
-    if (nest_.is_scan()) return loops(0, count, {});
+    if (nest_.is_scan()) return loops(0, nest_.loops.size(), {});
+    return site_.for_gpu && site_.kernel.threads > 1 ? as_shares(statements()) : statements();
+  }
+
+ private:
+  [[nodiscard]] Block statements() const {
     const Compute compute = map_exprs(nest_.compute, [&](const Expr& expr) { return lowered(expr); });
     if (!compute.reduction) return innermost(0, when(stores(true), assign(destinations(), compute.values)));
 
@@ -46,15 +52,30 @@ class Writer {
     return loops(0, first, has_spatial_inside ? reduce_in_place(compute, first) : reduce_in_registers(compute, first));
   }
 
- private:
-  [[nodiscard]] Expr element(const Buffer& tensor, const std::vector<Expr>& indices, bool is_read) const {
+  /// Each element of a nest has one writer, so loops that write no other memory need no barrier between their steps.
+  [[nodiscard]] Block as_shares(Block block) const {
+    BufferSet own;
+    for (const Expr& destination : destinations()) own.insert(destination->buffer);
+    for (Stmt& stmt : block) {
+      const auto* loop = as<For>(stmt);
+      if (loop == nullptr || loop->kind == LoopKind::Share) continue;
+      BufferSet written = effects_of(stmt).writes;
+      std::erase_if(written, [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
+      if (written.empty()) continue;
+      stmt = written == own ? make_stmt(For{make_var("once"), integer(0), integer(1), {stmt}, LoopKind::Share}, span_)
+                            : map_blocks(stmt, [&](const Block& body) { return as_shares(body); });
+    }
+    return block;
+  }
+
+  [[nodiscard]] Expr element(const Buffer& tensor, const std::vector<Expr>& indices, bool may_miss) const {
     const auto found = site_.storages.find(tensor);
     if (found == site_.storages.end()) refuse_stage(*nest_.stage, "reads '{}', which is not an argument", tensor->name);
     const Storage& storage = found->second;
     std::vector<Expr> at = storage.leading;
     for (size_t d = 0; d < indices.size(); ++d)
       at.push_back(storage.corner.empty() ? indices[d] : indices[d] - storage.corner[d]);
-    return place(storage.buffer, at, is_read && storage.needs_mask ? in_bounds(storage.buffer, at) : Expr());
+    return place(storage.buffer, at, may_miss && storage.needs_mask ? in_bounds(storage.buffer, at) : Expr());
   }
 
   /// Over the kernel's indices and buffers.
@@ -68,8 +89,11 @@ class Writer {
     std::vector<Expr> indices;
     for (const Axis& axis : nest_.compute.axes) indices.push_back(nest_.values.at(axis->var));
     std::vector<Expr> places;
-    for (const Tensor& tensor : outputs_of(nest_.stage->origin))
-      places.push_back(element(tensor.buffer(), indices, false));
+    for (const Tensor& tensor : outputs_of(nest_.stage->origin)) {
+      // A scan may have fewer rows than its init.
+      const bool is_init = nest_.rows_of[tensor.index] && !nest_.is_update;
+      places.push_back(element(tensor.buffer(), indices, is_init));
+    }
     return places;
   }
 
@@ -252,9 +276,9 @@ class Writer {
 
 }  // namespace
 
-Kernel make_kernel(const Nest& root, const Storages& storages) {
+Kernel make_kernel(const Nest& root, const Storages& storages, bool for_gpu) {
   Kernel kernel{.span = root.stage->origin->span, .threads = 1, .thread = make_var("thread")};
-  Site site{storages, kernel, {}, {}};
+  Site site{storages, kernel, for_gpu, {}, {}};
   for (size_t dimension = 0; dimension < 3; ++dimension) {
     for (const LaunchIndex& index : root.launch->indices) {
       if (index.dimension != dimension) continue;

@@ -45,8 +45,12 @@ void find_undefined(const Block& block, VarSet defined, std::vector<Expr>& found
         if (!defined.contains(var)) found.push_back(var);
       }
     });
-    for (const Var& var : defined_vars(stmt)) defined.insert(var);
-    for_each_block(stmt, [&](const Block& body) { find_undefined(body, defined, found); });
+    for_each_block(stmt, [&](const Block& body) {
+      VarSet inside = defined;
+      for (const Var& var : defined_vars(stmt)) inside.insert(var);
+      find_undefined(body, std::move(inside), found);
+    });
+    if (const auto* let = as<Let>(stmt)) defined.insert(let->var);
   }
 }
 
@@ -123,6 +127,9 @@ LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Arg
       for (const Tensor& input : stage.op->inputs) {
         if (!storages.contains(input.buffer()))
           refuse_stage(stage, "reads '{}', which is not an argument", input.name());
+        if (storages.at(input.buffer()).buffer != input.buffer()) {
+          refuse_stage(stage, "is extern, so it cannot read '{}', which is part of a scan; pass a copy", input.name());
+        }
       }
       lowered.calls.push_back({stage.op, function.kernels.size()});
       continue;
@@ -133,7 +140,7 @@ LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Arg
                    "compute it at a consumer",
                    nest.loops.empty() || nest.is_scan() ? "a loop" : "'" + nest.loops[0].axis->var->name + "'");
     }
-    Kernel kernel = make_kernel(nest, storages);
+    Kernel kernel = make_kernel(nest, storages, for_gpu);
     kernel.name = kernel_name(function);
     check_variables(stage, function, kernel);
     unrolled_size(stage, kernel.body);

@@ -121,6 +121,10 @@ class Placer {
       const std::vector<Nest*>& readers = readers_[recurrence.state[i].op];
       pending.insert(pending.end(), readers.begin(), readers.end());
     }
+    for (const Tensor& update : recurrence.update) {
+      if (std::ranges::count(recurrence.update, update.op, &Tensor::op) == std::ssize(update.op->outputs)) continue;
+      refuse_stage(*scan.stage, "needs every output of '{}' as an update, or none; use a copy", update.op->name);
+    }
     while (!pending.empty()) {
       Nest* nest = pending.back();
       pending.pop_back();

@@ -117,7 +117,7 @@ using Storages = std::map<Buffer, Storage>;
 /// Adds storage for the nests of `root`'s kernel, and to `function` any scratch that they need.
 void allocate(const Nest& root, Storages& storages, Function& function);
 /// Requires: all that it reads and writes has storage.
-Kernel make_kernel(const Nest& root, const Storages& storages);
+Kernel make_kernel(const Nest& root, const Storages& storages, bool for_gpu);
 
 /// The virtual threads for which a nest computes different elements.
 std::vector<const LaunchIndex*> virtual_threads(const Nest& nest);

@@ -68,6 +68,12 @@ Axis fuse_pair(Stage& stage, const Axis& a, const Axis& b) {
   if (a->kind != b->kind) refuse_loop(stage, "fuse", a, "only one of it and '{}' is a reduction axis", b->var->name);
   std::vector<Axis>& leaves = stage.loops.leaves;
   const size_t at = std::min(first, second);
+  // Fusing the parts of a split doubles an index expression, as it does the name.
+  constexpr size_t kLongestName = 4096;
+  if (a->var->name.size() + b->var->name.size() > kLongestName) {
+    refuse(stage.origin->span, "stage '{}' cannot fuse loop {}: it has been split and fused too often", stage.name(),
+           at);
+  }
   Axis fused = derived(fmt::format("{}.{}.fused", leaves[at]->var->name, leaves[at + 1]->var->name), a->kind);
   stage.loops.relations.push_back({fused, leaves[at], leaves[at + 1], {}, {}});
   leaves[at + 1] = fused;
