@@ -91,6 +91,13 @@ class ProductWriter {
     return stmt(Parallel{position, {integer(tile[0]), integer(tile[1])}, substitute(body(position), values)});
   }
 
+  /// Whether the tensor's own bounds say all that the read's condition does.
+  [[nodiscard]] bool pads_only_outside(const PaddedRead& read) const {
+    Facts facts = form_.facts();
+    facts.assume(in_bounds(read.place->buffer, indices_of(read.place)));
+    return facts.proves(read.condition);
+  }
+
   /// The box of a tensor that holds a factor's tile, if zeros belong exactly where the box leaves the tensor.
   [[nodiscard]] std::optional<Region> box_of(size_t side) const {
     const std::optional<PaddedRead> read = as_padded_read(form_.factors[side]);
@@ -103,12 +110,11 @@ class ProductWriter {
     if (!across || !along || across == along || std::any_of(indices.begin(), indices.end(), is_indirect))
       return std::nullopt;
 
-    Facts facts = form_.facts();
+    const Facts facts = form_.facts();
     const Expr end = substitute(indices[*along], {{form_.depth.var, form_.depth.extent}});
     if (!facts.divides(tiling_.depth, form_.depth.extent) && !facts.proves(le(tensor->shape[*along], end)))
       return std::nullopt;
-    facts.assume(in_bounds(tensor, indices));
-    if (!facts.proves(read->condition)) return std::nullopt;
+    if (!pads_only_outside(*read)) return std::nullopt;
 
     Region box{tensor, {}, std::vector<int64_t>(indices.size(), 1), std::vector<Expr>(indices.size())};
     for (const Expr& index : indices) box.corner.push_back(substitute(index, corner_));
@@ -138,7 +144,7 @@ class ProductWriter {
   [[nodiscard]] Expr gathered(size_t side) const {
     const Expr& factor = form_.factors[side];
     if (const std::optional<PaddedRead> read = as_padded_read(factor)) {
-      const Expr mask = both(both(exists(form_.sides[side]), exists(form_.depth)), read->condition);
+      const Expr mask = both(exists(form_.depth), pads_only_outside(*read) ? boolean(true) : read->condition);
       return kept_in_bounds(load(place(read->place->buffer, indices_of(read->place), mask)));
     }
     return select(exists(form_.depth), kept_in_bounds(factor), constant({factor->dtype, 0}));
