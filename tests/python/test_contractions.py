@@ -143,9 +143,9 @@ def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, gr
     [
         (("NHWC", 128, 24, 1), 2),
         (("NHWC", 32, 24, 3, 1, 1), 1),
-        (("NHWC", 3, 16, 5, 2, 2), 1),
+        (("NHWC", 3, 16, 5, 2, 2), 2),
         (("NHWC", 16, 32, 3, 1, 2, 2, 2), 1),
-        (("NCHW", 8, 20, 3, 2, 1), 1),
+        (("NCHW", 16, 20, 3, 2, 1, 1, 2), 2),
     ],
     ids=str,
 )

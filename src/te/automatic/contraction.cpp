@@ -43,8 +43,8 @@ Expr exists(const Counter& counter) { return lt(counter.var, counter.extent); }
 
 class ProductWriter {
  public:
-  ProductWriter(Function& function, const FusedSum& sum, const Contraction& form, const ProductTiling& tiling)
-      : function_(function), sum_(sum), form_(form), tiling_(tiling) {}
+  ProductWriter(Function& function, const FusedSum& sum, const Contraction& form, const Hardware& hardware)
+      : function_(function), sum_(sum), form_(form), hardware_(hardware), tiling_(choose_tiling(form, hardware)) {}
 
   void write() {
     if (tiling_.splits > 1) {
@@ -52,6 +52,9 @@ class ProductWriter {
                                     form_.sides[1].extent};
       parts_ = make_buffer(sum_.name + "_parts", form_.accumulator, Scope::Global, shape, sum_.span);
       function_.scratch.push_back(parts_);
+    }
+    for (size_t side = 0; side < 2; ++side) {
+      if (is_worth_staging(side)) write_staging(side);
     }
     write_product();
     if (parts_) write_join();
@@ -67,19 +70,21 @@ class ProductWriter {
 
   [[nodiscard]] Stmt stmt(StmtKind kind) const { return make_stmt(std::move(kind), sum_.span); }
 
-  /// A kernel with a block for each tile of the result, and for each of `splits` parts of its sum.
-  Kernel start_kernel(const std::array<int64_t, 2>& tile, int64_t splits) {
+  /// A kernel with a block for each tile of a matrix, in each of `layers`.
+  Kernel start_kernel(const std::array<Counter, 2>& counters, const std::array<int64_t, 2>& tile, const Expr& layers) {
     Kernel kernel;
     kernel.name = fmt::format("contraction_{}", function_.kernels.size());
     kernel.span = sum_.span;
     kernel.thread = make_var("thread");
     kernel.block_vars = {make_var("bx"), make_var("by"), make_var("bz")};
-    kernel.grid = {ceil_div(form_.sides[1].extent, tile[1]), ceil_div(form_.sides[0].extent, tile[0]),
-                   count_of(form_.batch) * splits};
-    corner_ = {{form_.sides[0].var, kernel.block_vars[1] * tile[0]},
-               {form_.sides[1].var, kernel.block_vars[0] * tile[1]}};
-    take_apart(kernel.block_vars[2] / splits, form_.batch, corner_);
+    kernel.grid = {ceil_div(counters[1].extent, tile[1]), ceil_div(counters[0].extent, tile[0]), layers};
+    corner_ = {{counters[0].var, kernel.block_vars[1] * tile[0]}, {counters[1].var, kernel.block_vars[0] * tile[1]}};
     return kernel;
+  }
+
+  void add(Kernel kernel) {
+    if (hardware_.gpu) put_long_extent_first(kernel);
+    function_.kernels.push_back(std::move(kernel));
   }
 
   /// A parallel loop over a tile at the corner. `body` takes the position in the tile, and may use the counters.
@@ -123,23 +128,6 @@ class ProductWriter {
     return box;
   }
 
-  /// Whether a factor's neighbours in memory lie along the sum, as far as its first read tells.
-  [[nodiscard]] bool is_depth_last(size_t side) const {
-    std::optional<bool> found;
-    visit(form_.factors[side], [&](const Expr& node) {
-      if (node->op != Op::Place || !uses(node, form_.sides[side].var) || !uses(node, form_.depth.var)) return;
-      const std::vector<Expr> indices = indices_of(node);
-      for (size_t d = indices.size(); !found && d-- > 0;) {
-        if (uses(indices[d], form_.sides[side].var)) {
-          found = false;
-        } else if (uses(indices[d], form_.depth.var)) {
-          found = true;
-        }
-      }
-    });
-    return found.value_or(true);
-  }
-
   /// A factor's element, and zero past the end of the sum. Past the end of its side it may be anything.
   [[nodiscard]] Expr gathered(size_t side) const {
     const Expr& factor = form_.factors[side];
@@ -150,23 +138,56 @@ class ProductWriter {
     return select(exists(form_.depth), kept_in_bounds(factor), constant({factor->dtype, 0}));
   }
 
+  /// On Hopper one warpgroup loads for the whole block. It cannot keep up with the products by single elements.
+  [[nodiscard]] bool is_worth_staging(size_t side) const {
+    constexpr double kMostBytes = 1 << 30;
+    if (!hardware_.gpu || !hardware_.gpu->is_hopper() || form_.operand() == DType::F64) return false;
+    const bool is_one_step = form_.taps.empty() && as_int(form_.depth.extent).value_or(kMaxDimension) <= tiling_.depth;
+    const FactorShape shape = shape_of(form_, side);
+    auto size = static_cast<double>(bytes(form_.operand()));
+    for (const Expr& extent : {count_of(shape.layers), shape.matrix[0].extent, shape.matrix[1].extent})
+      size *= static_cast<double>(as_int(extent).value_or(kMaxDimension));
+    return !is_one_step && size <= kMostBytes && !box_of(side) && !moves_as_vectors(form_, side);
+  }
+
+  /// Gathers a factor into scratch, with all the GPU's threads, in rows that TMA can load.
+  void write_staging(size_t side) {
+    constexpr std::array<int64_t, 2> kTile{64, 32};
+    const FactorShape shape = shape_of(form_, side);
+    const Counter& rows = shape.matrix[0];
+    const Counter& columns = shape.matrix[1];
+    const Expr pitch = ceil_div(columns.extent, kTile[1]) * kTile[1];
+    staged_[side] = make_buffer(sum_.name + "_gathered", form_.operand(), Scope::Global,
+                                {count_of(shape.layers), rows.extent, pitch}, sum_.span);
+    function_.scratch.push_back(staged_[side]);
+    Kernel kernel = start_kernel(shape.matrix, kTile, count_of(shape.layers));
+    take_apart(kernel.block_vars[2], shape.layers, corner_);
+    kernel.body = {over_tile(shape.matrix, kTile, [&](const std::vector<Expr>& /*position*/) {
+      const Expr target = place(staged_[side], {kernel.block_vars[2], rows.var, columns.var});
+      return Block{stmt(Store{kept_in_bounds(target), gathered(side)})};
+    })};
+    add(std::move(kernel));
+  }
+
   [[nodiscard]] Operand operand(size_t side) const {
-    Operand result{nullptr, is_depth_last(side), nullptr};
-    std::array counters{form_.sides[side], form_.depth};
-    std::array shape{tiling_.sides[side], tiling_.depth};
-    if (!result.is_depth_last) {
-      std::swap(counters[0], counters[1]);
-      std::swap(shape[0], shape[1]);
+    const FactorShape shape = shape_of(form_, side);
+    std::array extents{tiling_.sides[side], tiling_.depth};
+    if (!shape.is_depth_last) std::swap(extents[0], extents[1]);
+    const Buffer tile =
+        make_tile(side == 0 ? "a" : "b", form_.operand(), Scope::Shared, {extents[0], extents[1]}, sum_.span);
+    std::optional<Region> box = box_of(side);
+    if (staged_[side]) {
+      Expr layer = integer(0);
+      for (const Counter& counter : shape.layers) layer = layer * counter.extent + corner_.at(counter.var);
+      box = Region{staged_[side],
+                   {layer, corner_.at(shape.matrix[0].var), corner_.at(shape.matrix[1].var)},
+                   {1, extents[0], extents[1]},
+                   std::vector<Expr>(3)};
     }
-    result.tile = make_tile(side == 0 ? "a" : "b", form_.operand(), Scope::Shared, {shape[0], shape[1]}, sum_.span);
-    if (const std::optional<Region> box = box_of(side)) {
-      result.load = stmt(Copy{*box, Region::whole(result.tile), constant({form_.operand(), 0})});
-    } else {
-      result.load = over_tile(counters, shape, [&](const std::vector<Expr>& position) {
-        return Block{stmt(Store{place(result.tile, position), gathered(side)})};
-      });
-    }
-    return result;
+    if (box) return {tile, shape.is_depth_last, stmt(Copy{*box, Region::whole(tile), constant({form_.operand(), 0})})};
+    return {tile, shape.is_depth_last, over_tile(shape.matrix, extents, [&](const std::vector<Expr>& position) {
+              return Block{stmt(Store{place(tile, position), gathered(side)})};
+            })};
   }
 
   /// Stores all that follows from one finished sum.
@@ -187,8 +208,9 @@ class ProductWriter {
   }
 
   void write_product() {
-    Kernel kernel = start_kernel(tiling_.sides, tiling_.splits);
-    const Var& layer = kernel.block_vars[2];
+    Kernel kernel = start_kernel(form_.sides, tiling_.sides, count_of(form_.batch) * tiling_.splits);
+    const Var layer = kernel.block_vars[2];
+    take_apart(layer / tiling_.splits, form_.batch, corner_);
     const Counter slab{make_var("slab"), ceil_div(form_.depth.extent, tiling_.depth)};
     std::vector<Counter> digits = form_.taps;
     digits.push_back(slab);
@@ -212,13 +234,14 @@ class ProductWriter {
                      const Expr total = load(place(sums, position));
                      return parts_ ? Block{stmt(Store{part(layer), total})} : epilogue(total);
                    })};
-    function_.kernels.push_back(std::move(kernel));
+    add(std::move(kernel));
   }
 
   /// Adds the parts in a fixed order, so that results repeat.
   void write_join() {
     constexpr std::array<int64_t, 2> kTile{8, 64};
-    Kernel kernel = start_kernel(kTile, 1);
+    Kernel kernel = start_kernel(form_.sides, kTile, count_of(form_.batch));
+    take_apart(kernel.block_vars[2], form_.batch, corner_);
     kernel.body = {over_tile(form_.sides, kTile, [&](const std::vector<Expr>& /*position*/) {
       const Expr first = kernel.block_vars[2] * tiling_.splits;
       Expr sum = load(part(first));
@@ -228,13 +251,16 @@ class ProductWriter {
       append(block, epilogue(total));
       return block;
     })};
-    function_.kernels.push_back(std::move(kernel));
+    add(std::move(kernel));
   }
 
   Function& function_;
   const FusedSum& sum_;
   const Contraction& form_;
+  const Hardware& hardware_;
   ProductTiling tiling_;
+  /// For each side, the scratch tensor that holds its factor, if a kernel has gathered it ahead of the product.
+  std::array<Buffer, 2> staged_;
   /// The partial sums, if blocks share them.
   Buffer parts_;
   /// The value of each counter at the first element of the current kernel's tiles.
@@ -246,9 +272,7 @@ class ProductWriter {
 bool add_contraction(Function& function, const FusedSum& sum, const Hardware& hardware) {
   const std::optional<Contraction> form = as_contraction(sum);
   if (!form) return false;
-  const size_t first = function.kernels.size();
-  ProductWriter(function, sum, *form, choose_tiling(*form, hardware)).write();
-  if (hardware.gpu) put_long_extent_first(function.kernels[first]);
+  ProductWriter(function, sum, *form, hardware).write();
   return true;
 }
 

@@ -246,6 +246,47 @@ std::optional<size_t> dimension_along(const Expr& place, const Var& var) {
   return found;
 }
 
+FactorShape shape_of(const Contraction& form, size_t side) {
+  const Expr& factor = form.factors[side];
+  std::optional<bool> is_depth_last;
+  visit(factor, [&](const Expr& node) {
+    if (node->op != Op::Place || !uses(node, form.sides[side].var) || !uses(node, form.depth.var)) return;
+    const std::vector<Expr> indices = indices_of(node);
+    for (size_t d = indices.size(); !is_depth_last && d-- > 0;) {
+      if (uses(indices[d], form.sides[side].var)) {
+        is_depth_last = false;
+      } else if (uses(indices[d], form.depth.var)) {
+        is_depth_last = true;
+      }
+    }
+  });
+  FactorShape shape{{}, {form.sides[side], form.depth}, is_depth_last.value_or(true)};
+  if (!shape.is_depth_last) std::swap(shape.matrix[0], shape.matrix[1]);
+  for (const Counters& counters : {form.batch, form.taps}) {
+    std::copy_if(counters.begin(), counters.end(), std::back_inserter(shape.layers),
+                 [&](const Counter& counter) { return uses(factor, counter.var); });
+  }
+  return shape;
+}
+
+bool moves_as_vectors(const Contraction& form, size_t side) {
+  const int64_t lanes = 8 / bytes(form.operand());
+  const Counter along = shape_of(form, side).matrix[1];
+  const Var run = make_var("run");
+  const Var lane = make_var("lane");
+  Facts facts = form.facts();
+  facts.bind_range(run, integer(0), ceil_div(along.extent, lanes));
+  facts.bind_range(lane, integer(0), integer(lanes));
+  return !any_of(facts.simplify(substitute(form.factors[side], {{along.var, run * lanes + lane}})),
+                 [&](const Expr& node) {
+                   if (node->op != Op::Place || !uses(node, lane)) return false;
+                   const std::vector<Expr> indices = indices_of(node);
+                   return dimension_along(node, lane) != indices.size() - 1 ||
+                          !facts.divides(lanes, substitute(indices.back(), {{lane, integer(0)}})) ||
+                          !facts.divides(lanes, node->buffer->shape.back());
+                 });
+}
+
 Expr count_of(const Counters& counters) {
   Expr count = integer(1);
   for (const Counter& counter : counters) count = count * counter.extent;

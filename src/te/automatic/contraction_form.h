@@ -49,6 +49,19 @@ std::optional<PaddedRead> as_padded_read(const Expr& factor);
 /// The one dimension of the place that `var` moves, if it moves it in steps of one.
 std::optional<size_t> dimension_along(const Expr& place, const Var& var);
 
+/// A factor as a stack of matrices.
+struct FactorShape {
+  /// The batch and the taps, as far as the factor uses them.
+  std::vector<Counter> layers;
+  /// Its side and the depth, in the order of its first read's dimensions.
+  std::array<Counter, 2> matrix;
+  bool is_depth_last = true;
+};
+FactorShape shape_of(const Contraction& form, size_t side);
+
+/// Whether the rows of that matrix are made of aligned runs of 8 bytes in every tensor that the factor reads.
+bool moves_as_vectors(const Contraction& form, size_t side);
+
 Expr count_of(const std::vector<Counter>& counters);
 
 }  // namespace tw::te
