@@ -24,3 +24,5 @@ void bind_operators(nanobind::module_& module);
 void bind_automatic(nanobind::module_& module);
 /// Users' schedules.
 void bind_schedules(nanobind::module_& module);
+/// What tensor expressions are built into and run on: arrays, modules, their files, and the registry of functions.
+void bind_modules(nanobind::module_& module);

@@ -89,10 +89,10 @@ class Invocation {
     return array;
   }
 
-  void run(const driver::CompiledFunction& function) {
+  void run(const Launch& launch) {
     call_.finish();
     const nb::gil_scoped_release unlocked;
-    function.launch(call_, stream_);
+    launch(call_, stream_);
     if (must_wait_) runtime::synchronize_cuda_stream(ordinal(), stream_);
   }
 
@@ -164,8 +164,13 @@ class Invocation {
 nb::object invoke(const driver::CompiledFunction& function, const Convention& convention,
                   std::span<PyObject* const> arguments) {
   function.target().require_runtime();
+  const Launch launch = [&](Call& call, void* stream) { function.launch(call, stream); };
+  return invoke(function.signature(), launch, convention, arguments);
+}
+
+nb::object invoke(const runtime::Signature& signature, const Launch& launch, const Convention& convention,
+                  std::span<PyObject* const> arguments) {
   const auto& [outputs, pointers] = convention;
-  const runtime::Signature& signature = function.signature();
   if (arguments.size() + outputs.size() != signature.parameters.size())
     refuse_count(signature, outputs, arguments.size());
 
@@ -182,7 +187,7 @@ nb::object invoke(const driver::CompiledFunction& function, const Convention& co
     for (const size_t parameter : outputs) arrays.append(invocation.allocate(parameter));
     result = std::move(arrays);
   }
-  invocation.run(function);
+  invocation.run(launch);
   return result;
 }
 

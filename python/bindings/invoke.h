@@ -27,6 +27,12 @@ struct BoundKernel {
 nanobind::object invoke(const driver::CompiledFunction& function, const Convention& convention,
                         std::span<PyObject* const> arguments);
 
+/// Runs a finished call on a stream. It is called without the GIL.
+using Launch = std::function<void(runtime::Call& call, void* stream)>;
+/// The same, for code that was not compiled in this process.
+nanobind::object invoke(const runtime::Signature& signature, const Launch& launch, const Convention& convention,
+                        std::span<PyObject* const> arguments);
+
 /// An input of zeros for a scalar parameter, or for a tensor whose shape is constant.
 nanobind::object zeros_for(const runtime::Signature& signature, size_t parameter);
 

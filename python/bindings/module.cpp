@@ -7,13 +7,16 @@ namespace nb = nanobind;
 NB_MODULE(_core, module) {
   // Array types are kept for the life of the process, and through them so may be a script's kernels.
   nb::set_leak_warnings(false);
-  const nb::exception<tw::CompileError> compile_error(module, "CompileError", PyExc_ValueError);
-  const nb::exception<tw::ArgumentError> argument_error(
-      module, "ArgumentError", nb::make_tuple(nb::handle(PyExc_TypeError), nb::handle(PyExc_ValueError)));
-  const nb::exception<tw::DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
-  const nb::exception<tw::StorageError> storage_error(module, "StorageError", PyExc_OSError);
-  const nb::exception<tw::InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
-  const nb::exception<tw::sim::SimulationError> simulation_error(module, "SimulationError", PyExc_RuntimeError);
+  const nb::object base = nb::steal(PyErr_NewException("tilewright._core.TVMError", nullptr, nullptr));
+  module.attr("TVMError") = base;
+  const auto bases = [&](auto... builtins) { return nb::make_tuple(nb::handle(builtins)..., base); };
+  const nb::exception<tw::CompileError> compile_error(module, "CompileError", bases(PyExc_ValueError));
+  const nb::exception<tw::ArgumentError> argument_error(module, "ArgumentError",
+                                                        bases(PyExc_TypeError, PyExc_ValueError));
+  const nb::exception<tw::DeviceError> device_error(module, "DeviceError", bases(PyExc_RuntimeError));
+  const nb::exception<tw::StorageError> storage_error(module, "StorageError", bases(PyExc_OSError));
+  const nb::exception<tw::InternalError> internal_error(module, "InternalError", bases(PyExc_RuntimeError));
+  const nb::exception<tw::sim::SimulationError> simulation_error(module, "SimulationError", bases(PyExc_RuntimeError));
   bind_ir(module);
   bind_signatures(module);
   bind_kernels(module);
@@ -25,4 +28,5 @@ NB_MODULE(_core, module) {
   bind_operators(module);
   bind_automatic(module);
   bind_schedules(module);
+  bind_modules(module);
 }

@@ -1,7 +1,8 @@
 """Tilewright compiles tile programs into kernels for NVIDIA GPUs and CPUs."""
 
 import importlib
-from types import ModuleType
+import importlib.util
+from typing import Any
 
 from . import autotuner, profiler
 from ._core import (
@@ -13,11 +14,12 @@ from ._core import (
     StorageError,
     TensorSupplyType,
     TuningError,
+    TVMError,
 )
 from ._jit import jit
 from .autotuner import AutoTuner, autotune, set_autotune_inputs
 from .cache import clear_cache, disable_cache, enable_cache
-from .kernel import JITKernel, PassConfigKey, compile, lower, resolve_target
+from .kernel import JITKernel, PassConfigKey, compile, resolve_target
 from .math import cdiv, next_power_of_2
 
 __version__ = "0.1.0"
@@ -32,6 +34,7 @@ __all__ = [
     "PassConfigKey",
     "SimulationError",
     "StorageError",
+    "TVMError",
     "TensorSupplyType",
     "TuningError",
     "autotune",
@@ -49,9 +52,18 @@ __all__ = [
     "set_autotune_inputs",
 ]
 
+_HOMES = {
+    **dict.fromkeys(["build", "lower"], ".driver"),
+    **dict.fromkeys(["DataType", "cpu", "cuda", "device", "gpu"], ".runtime"),
+    **dict.fromkeys(["get_global_func", "register_func"], ".runtime.registry"),
+    **dict.fromkeys(["ExprOp", "Object", "register_object"], ".te.nodes"),
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """`tilewright.kernels` is imported when it is first used."""
-    if name != "kernels":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(".kernels", __name__)
+
+def __getattr__(name: str) -> Any:
+    """Subpackages, and the names of tensor expressions, are imported when they are first used."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

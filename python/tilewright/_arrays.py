@@ -36,7 +36,7 @@ def _to_dlpack(array: Any) -> object:
 def _numpy_allocator(dtype: str, device: int | None) -> Allocate:
     if device is not None:
         raise ArgumentError(
-            "outputs on a GPU can be made only beside PyTorch, JAX or CuPy arrays; pass them in instead"
+            "outputs on a GPU can be made only beside nd, PyTorch, JAX or CuPy arrays; pass them in instead"
         )
     return functools.partial(np.empty, dtype=np.dtype(dtype))
 
@@ -93,12 +93,20 @@ def _jax(jax: Any) -> ArrayLibrary:
     return ArrayLibrary(_to_dlpack, allocator, immutable=True)
 
 
+def _own(ndarray: Any) -> ArrayLibrary:
+    def allocator(dtype: str, device: int | None) -> Allocate:
+        return functools.partial(ndarray.empty, dtype=dtype, device="cpu" if device is None else f"cuda:{device}")
+
+    return ArrayLibrary(lambda array: array.node.to_dlpack(), allocator, lambda device: 0)
+
+
 def library_of(kind: type) -> ArrayLibrary | None:
     """None if the type's objects are not arrays. NumPy, and any other source of DLPack, gets NumPy outputs."""
     for module_name, type_name, adapt in (
         ("torch", "Tensor", _torch),
         ("cupy", "ndarray", _cupy),
         ("jax", "Array", _jax),
+        ("tilewright.runtime.ndarray", "NDArray", _own),
     ):
         module = sys.modules.get(module_name)
         if module is not None and issubclass(kind, getattr(module, type_name)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._copies import values_of
+from ._copies import to_numpy, values_of
 
 
 def set_random_seed(seed: int = 42) -> None:
@@ -38,6 +38,14 @@ def torch_assert_close(
     difference = _core.mismatch(values_of(a), values_of(b), rtol, atol, max_mismatched_ratio, base_name, ref_name)
     if difference is not None:
         raise AssertionError(difference)
+
+
+def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7) -> None:
+    """NumPy's comparison, for arrays of any library, but the shapes must be equal."""
+    actual, desired = to_numpy(actual), to_numpy(desired)
+    if actual.shape != desired.shape:
+        raise AssertionError(f"the result has the shape {actual.shape}, but the reference has {desired.shape}")
+    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
 
 
 def requires_cuda(test: Any) -> Any:

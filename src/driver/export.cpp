@@ -90,24 +90,25 @@ std::string c_name(const std::string& chosen, const fs::path& header) {
 
 }  // namespace
 
-ExportedFiles export_library(const Function& function, Target target, const Settings& settings,
-                             const ExportRequest& request) {
+std::array<runtime::Artifact, 2> portable_variants(const Function& function, Target target, const Settings& settings) {
   if (target.kind == Target::Kind::Simulator) {
     refuse({}, R"(a simulated kernel cannot be exported; compile it with target="cpu" or "cuda")");
   }
   target.require_runtime();
-  bool is_foreign = false;
   if (target.kind == Target::Kind::Cpu) {
-    const llvm::Machine machine = llvm::Machine::named(target.architecture);
-    is_foreign = machine.is_foreign();
-    target.architecture = checkable_arch(target.architecture, machine);
+    target.architecture = checkable_arch(target.architecture, llvm::Machine::named(target.architecture));
   }
-
-  ExportedFiles files = files_for(request.path);
   constexpr runtime::Conditions kAny{.aligned = false, .disjoint = false, .ragged_symbols = ~uint64_t{0}};
+  return {compile_for({}, function, target, settings), compile_for(kAny, function, target, settings)};
+}
+
+ExportedFiles export_library(const Function& function, const Target& target, const Settings& settings,
+                             const ExportRequest& request) {
+  const bool is_foreign = target.kind == Target::Kind::Cpu && llvm::Machine::named(target.architecture).is_foreign();
+  ExportedFiles files = files_for(request.path);
   const CInterface interface{
       .name = c_name(request.name, files.header),
-      .variants = {compile_for({}, function, target, settings), compile_for(kAny, function, target, settings)},
+      .variants = portable_variants(function, target, settings),
       .pointers = request.pointers,
   };
   const std::string header = File(store::library_folder() + "/include/tilewright/kernel_abi.h", O_RDONLY).read_all() +

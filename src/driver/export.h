@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 
 #include "driver/settings.h"
 #include "driver/target.h"
+#include "runtime/artifact.h"
 
 namespace tw::driver {
 
@@ -23,9 +25,14 @@ struct ExportedFiles {
   std::filesystem::path header;
 };
 
-/// Writes a shared library that needs only the C and C++ runtimes, and for CUDA the driver. It holds the variant for
-/// the best conditions and one that assumes nothing. Requires: the function is at `Level::Tile`.
-ExportedFiles export_library(const Function& function, Target target, const Settings& settings,
+/// The variant for the best conditions and one that assumes nothing, for a machine that they name in full.
+/// Requires: the function is at `Level::Tile`.
+[[nodiscard]] std::array<runtime::Artifact, 2> portable_variants(const Function& function, Target target,
+                                                                 const Settings& settings);
+
+/// Writes a shared library that needs only the C and C++ runtimes, and for CUDA the driver. It holds the
+/// `portable_variants`.
+ExportedFiles export_library(const Function& function, const Target& target, const Settings& settings,
                              const ExportRequest& request);
 
 }  // namespace tw::driver

@@ -5,7 +5,7 @@ import logging
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright import autotuner, device, layout, math, profiler, testing
+from tilewright import autotuner, layout, machine, math, profiler, testing
 from tilewright.compat import UNSUPPORTED, publish
 
 
@@ -28,10 +28,10 @@ publish(
         },
         "tilelang.autotuner": autotuner,
         "tilelang.carver.arch": dict.fromkeys(["CUDA", "CDNA"], UNSUPPORTED),
-        "tilelang.carver.arch.driver": {"get_num_sms": device.get_num_sms},
+        "tilelang.carver.arch.driver": {"get_num_sms": machine.get_num_sms},
         "tilelang.carver.roller.rasterization": {"NoRasterization": UNSUPPORTED},
         "tilelang.carver.template": {"MatmulTemplate": UNSUPPORTED},
-        "tilelang.contrib.nvcc": {"get_target_compute_version": device.get_target_compute_version},
+        "tilelang.contrib.nvcc": {"get_target_compute_version": machine.get_target_compute_version},
         "tilelang.cuda.intrinsics": {"make_mma_swizzle_layout": layout.make_swizzled_layout},
         "tilelang.engine.callback": {"register_cuda_postproc_callback": UNSUPPORTED},
         "tilelang.language": T,

@@ -1,23 +1,43 @@
-"""TVM's module paths."""
+"""TVM's module paths, which are Tilewright's own: `tvm.X` is `tilewright.X`."""
 
-import tilewright.language as T
-from tilewright.compat import publish
-from tilewright.language.values import Expr, handle_of
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import types
+
+import tilewright
+
+__path__: list[str] = []
 
 
-def _const(value: object, dtype: object = None) -> Expr:
-    return Expr(handle_of(value)) if dtype is None else T.cast(value, dtype)
+def _real_name(name: str) -> str:
+    parts = name.split(".")[1:]
+    return ".".join(["tilewright", "tir" if parts[0] == "tirx" else parts[0], *parts[1:]])
 
 
-_TIR = {
-    "Cast": T.Cast,
-    "Max": T.max,
-    "Min": T.min,
-    "PrimExpr": Expr,
-    "Select": T.if_then_else,
-    "const": _const,
-    "if_then_else": T.if_then_else,
-    "reinterpret": T.reinterpret,
-}
+class _Aliases:
+    """Imports each of our modules under its other name, as the same object."""
 
-publish({"tvm": {"DataType": T.dtype}, "tvm.tir": _TIR, "tvm.tirx": _TIR})
+    def find_spec(self, name: str, path: object, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        if not name.startswith("tvm."):
+            return None
+        if importlib.util.find_spec(_real_name(name)) is None:
+            raise ModuleNotFoundError(f"{name} is not supported by Tilewright", name=name)
+        return importlib.machinery.ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(_real_name(module.__name__))
+
+
+sys.meta_path.insert(0, _Aliases())
+
+
+def __getattr__(name: str) -> object:
+    try:
+        return getattr(tilewright, "tir" if name == "tirx" else name)
+    except AttributeError:
+        raise AttributeError(f"tvm.{name} is not supported by Tilewright") from None

@@ -51,8 +51,12 @@ def refuse(message: str) -> NoReturn:
     raise AssertionError("`fail` always raises")
 
 
+def is_tracing() -> bool:
+    return _state.trace is not _state.idle
+
+
 def require_trace(what: str) -> Trace:
-    if _state.trace is _state.idle:
+    if not is_tracing():
         refuse(f"{what} must be inside a function decorated with @T.prim_func or @tilewright.jit")
     return _state.trace
 

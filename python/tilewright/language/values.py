@@ -101,6 +101,17 @@ class Expr:
     def astype(self, dtype: object) -> "Expr":
         return Expr(builder().convert(dtypes.dtype(dtype).code, self.handle))
 
+    def equal(self, other: object) -> "Expr":
+        return apply("==", self, other)
+
+    def same_as(self, other: object) -> bool:
+        """Whether the two are written alike, over the same variables."""
+        if not isinstance(other, Expr):
+            return False
+        # A handle may be made on request, and its identity lasts only as long as it does.
+        mine, theirs = self.handle, other.handle
+        return mine.identity == theirs.identity
+
     def __repr__(self) -> str:
         return str(self.handle)
 

@@ -1,5 +1,6 @@
 """Handles to the C++ nodes of tensor expressions: axes, operations and tensors."""
 
+import abc
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from .. import _core
 from ..language import dtypes
 from ..language._trace import refuse
 from ..language.values import Expr, handle_of, handles_of, number_or_expr
+from .symbols import Size, Symbol
 
 
 class Object:
@@ -36,12 +38,19 @@ def register_object(cls: Any = None) -> Any:
     return cls if isinstance(cls, type) else lambda given: given
 
 
+class ExprOp(abc.ABC):  # noqa: B024
+    """Whatever Python's arithmetic builds expressions from: scalars, axes and tensors."""
+
+
+ExprOp.register(Expr)
+
+
 class Range(NamedTuple):
     min: Any
     extent: Any
 
 
-class IterVar(Expr):
+class IterVar(Symbol):
     """An axis. In arithmetic it stands for its index."""
 
     __slots__ = ("node",)
@@ -52,7 +61,7 @@ class IterVar(Expr):
 
     @property
     def var(self) -> Expr:
-        return Expr(self.handle)
+        return Symbol(self.handle)
 
     @property
     def name(self) -> str:
@@ -66,9 +75,6 @@ class IterVar(Expr):
     def dom(self) -> Range | None:
         bounds = self.node.bounds
         return Range(*map(number_or_expr, bounds)) if bounds else None
-
-    def __hash__(self) -> int:
-        return self.handle.identity
 
 
 def _axes(nodes: Iterable[_core.Axis]) -> list[IterVar]:
@@ -152,7 +158,7 @@ class TensorSlice(Expr):
         return TensorSlice(self.tensor, self.indices + (indices if isinstance(indices, tuple) else (indices,)))
 
 
-class Tensor(Object):
+class Tensor(Object, ExprOp):
     """One output of an operation, read as `T[i, j]`, `T[i][j]` or `T(i, j)`."""
 
     node: _core.Tensor
@@ -179,7 +185,7 @@ class Tensor(Object):
 
     @property
     def shape(self) -> list[Expr]:
-        return [Expr(size) for size in self.node.shape]
+        return [Size(size) for size in self.node.shape]
 
     @property
     def ndim(self) -> int:

@@ -14,6 +14,7 @@ from ..language._trace import refuse
 from ..language.values import Expr, handle_of, handles_of
 from .nodes import IterVar, Tensor, one_or_many
 from .reductions import Reduced, as_list
+from .symbols import Size, Symbol, describing
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -35,7 +36,8 @@ def sizes_of(shape: object) -> list[_core.Value]:
 
 def var(name: str = "tindex", dtype: object = "int32") -> Expr:
     """A symbolic size, or a scalar argument."""
-    return Expr(_core.make_var(name, dtypes.dtype(dtype).code))
+    kind = dtypes.dtype(dtype)
+    return (Size if "int" in kind else Symbol)(_core.make_var(name, kind.code))
 
 
 def size_var(name: str = "size", dtype: object = "int32") -> Expr:
@@ -88,7 +90,11 @@ def compute(
         _core.Axis(index, None, size, _core.AxisKind.SPATIAL, "")
         for index, size in zip(_index_names(fcompute, len(sizes), name), sizes, strict=True)
     ]
-    body = as_list(fcompute(*(Expr(axis.var) for axis in axes)))
+    outer = describing.set(True)
+    try:
+        body = as_list(fcompute(*(Symbol(axis.var) for axis in axes)))
+    finally:
+        describing.reset(outer)
     first = next((value for value in body if isinstance(value, Reduced)), None)
     if first is None:
         definition = _core.Compute(axes, handles_of(body), None)

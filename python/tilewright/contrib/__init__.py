@@ -1,0 +1,1 @@
+"""Tools around modules: scratch folders, the linker and the graph executor."""

@@ -1,0 +1,9 @@
+"""What built tensor expressions run with: devices, arrays, modules and the registry of functions."""
+
+from ..language.dtypes import dtype as DataType
+from ..te.nodes import Object
+from .devices import Device, cpu, cuda, device, gpu
+from .module import Module, load_module
+from .ndarray import NDArray
+
+__all__ = ["DataType", "Device", "Module", "NDArray", "Object", "cpu", "cuda", "device", "gpu", "load_module"]

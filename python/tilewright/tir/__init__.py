@@ -1,0 +1,23 @@
+"""Scalar expressions under TVM's names. They serve tensor expressions and tile programs alike."""
+
+from ..language.scalars import And, Cast, Not, Or, reinterpret
+from ..language.scalars import if_then_else as Select
+from ..language.scalars import max as Max
+from ..language.scalars import min as Min
+from ..language.values import Expr as PrimExpr
+from ..te import scalars as _scalars
+from ..te.externs import call_packed
+from ..te.nodes import ExprOp, IterVar
+from ..te.operations import size_var as SizeVar
+from ..te.operations import var as Var
+from ..te.reductions import comm_reducer, max, min, sum
+from ..te.scalars import *  # noqa: F403
+from . import transform
+
+__all__ = [
+    "And", "Cast", "ExprOp", "FloatImm", "IntImm", "IterVar", "Max", "Min", "Not", "Or", "PrimExpr", "Select",
+    "SizeVar", "Var", "call_packed", "comm_reducer", "max", "min", "reinterpret", "sum", "transform",
+]
+__all__ += _scalars.__all__
+
+IntImm = FloatImm = Cast
