@@ -131,7 +131,9 @@ def load_module(path: Path, fmt: str = "") -> Any:
     functions: dict[str, Function] = {}
     for function in _core.load_functions(path):
         if functions.setdefault(function.name, function) is not function:
-            raise _core.StorageError(f"'{path}' has two functions named '{function.name}'; build each with its own name")
+            raise _core.StorageError(
+                f"'{path}' has two functions named '{function.name}'; build each with its own name"
+            )
     if not functions:
         raise _core.StorageError(f"'{path}' holds no module; write one with a module's save or export_library")
     return Module("library", functions, {})

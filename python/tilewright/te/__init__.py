@@ -1,13 +1,17 @@
 """Tensor expressions: say what each element is, and let a schedule, or the compiler, say how it is computed."""
 
-from ..language.scalars import if_then_else, max_value, min_value
+from . import scalars
 from .automatic import create_prim_func
+from .automatic_schedule import AutomaticSchedule
+from .externs import extern
 from .nodes import IterVar, Operation, Tensor
 from .operations import compute, placeholder, reduce_axis, scan, size_var, thread_axis, var
 from .reductions import comm_reducer, max, min, sum
 from .schedule import Schedule, Stage, create_schedule
+from .scalars import *  # noqa: F403
 
 __all__ = [
+    "AutomaticSchedule",
     "IterVar",
     "Operation",
     "Schedule",
@@ -18,10 +22,9 @@ __all__ = [
     "create_prim_func",
     "create_schedule",
     "if_then_else",
+    "extern",
     "max",
-    "max_value",
     "min",
-    "min_value",
     "placeholder",
     "reduce_axis",
     "scan",
@@ -30,3 +33,4 @@ __all__ = [
     "thread_axis",
     "var",
 ]
+__all__ += scalars.__all__

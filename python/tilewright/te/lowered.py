@@ -42,7 +42,9 @@ class LoweredFunc:
         return self
 
     def script(self) -> str:
-        calls = (f"# {stage} = call_packed({name!r}), after {after} kernel(s)\n" for stage, name, after in self.node.calls)
+        calls = (
+            f"# {stage} = call_packed({name!r}), after {after} kernel(s)\n" for stage, name, after in self.node.calls
+        )
         return str(self.node.function) + "".join(calls)
 
     __repr__ = script

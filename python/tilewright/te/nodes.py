@@ -158,6 +158,17 @@ class TensorSlice(Expr):
         return TensorSlice(self.tensor, self.indices + (indices if isinstance(indices, tuple) else (indices,)))
 
 
+def _broadcasting(name: str) -> tuple[Callable[[Any, Any], "Tensor"], Callable[[Any, Any], "Tensor"]]:
+    """An operator on whole tensors, and its reflection."""
+
+    def operator(a: Any, b: Any) -> "Tensor":
+        from .. import topi
+
+        return getattr(topi, name)(a, b)
+
+    return operator, lambda b, a: operator(a, b)
+
+
 class Tensor(Object, ExprOp):
     """One output of an operation, read as `T[i, j]`, `T[i][j]` or `T(i, j)`."""
 
@@ -196,6 +207,12 @@ class Tensor(Object, ExprOp):
 
     def __getitem__(self, indices: object) -> TensorSlice:
         return TensorSlice(self, ())[indices]
+
+    __array_ufunc__ = None
+    __add__, __radd__ = _broadcasting("add")
+    __sub__, __rsub__ = _broadcasting("subtract")
+    __mul__, __rmul__ = _broadcasting("multiply")
+    __truediv__, __rtruediv__ = _broadcasting("divide")
 
     def __iter__(self) -> Any:
         refuse(f"'{self.name}' is one tensor, not a list of them")

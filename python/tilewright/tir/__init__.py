@@ -15,8 +15,27 @@ from ..te.scalars import *  # noqa: F403
 from . import transform
 
 __all__ = [
-    "And", "Cast", "ExprOp", "FloatImm", "IntImm", "IterVar", "Max", "Min", "Not", "Or", "PrimExpr", "Select",
-    "SizeVar", "Var", "call_packed", "comm_reducer", "max", "min", "reinterpret", "sum", "transform",
+    "And",
+    "Cast",
+    "ExprOp",
+    "FloatImm",
+    "IntImm",
+    "IterVar",
+    "Max",
+    "Min",
+    "Not",
+    "Or",
+    "PrimExpr",
+    "Select",
+    "SizeVar",
+    "Var",
+    "call_packed",
+    "comm_reducer",
+    "max",
+    "min",
+    "reinterpret",
+    "sum",
+    "transform",
 ]
 __all__ += _scalars.__all__
 

@@ -54,7 +54,7 @@ Program::Program(const LoweredSchedule& lowered, const driver::Target& target, c
     const auto end = whole.kernels.begin() + static_cast<ptrdiff_t>(count);
     if (next == end) return;
     part.kernels.assign(std::exchange(next, end), end);
-    steps_.emplace_back(std::make_unique<driver::CompiledFunction>(part, target, settings));
+    steps_.emplace_back(std::make_shared<driver::CompiledFunction>(part, target, settings));
   };
   for (const auto& [op, after] : lowered.calls) {
     compile_up_to(after);

@@ -23,7 +23,7 @@ class Program {
     /// A tensor's index in `tensors_`, an integer of the call's slots, or a constant.
     std::vector<std::variant<size_t, runtime::Formula, double, std::string>> arguments;
   };
-  using Step = std::variant<std::unique_ptr<driver::CompiledFunction>, Callback>;
+  using Step = std::variant<std::shared_ptr<driver::CompiledFunction>, Callback>;
 
   runtime::Signature signature_;
   /// The parameters, then the scratch tensors. Each run of kernels takes them all.
