@@ -176,6 +176,8 @@ def test_an_extern_stage_runs_between_kernels(name):
         module(tvm.nd.array(a, device), d)
     with pytest.raises(tvm.StorageError, match=r"te\.extern"):
         module.export_library("unwritten.so")
+    with pytest.raises(tvm.CompileError, match="no automatic schedule"):
+        te.create_prim_func([A, D])
 
 
 def test_the_registry_passes_any_value():
@@ -196,13 +198,13 @@ def test_passes_change_the_loops_but_not_the_result():
     s[C].vectorize(lane)
     s[C].unroll(s[C].split(outer, factor=2)[1])
     stmt = te.schedule.ScheduleOps(s.normalize(), te.schedule.InferBound(s))
-    assert str(tvm.ir_pass.VectorizeLoop(stmt)).count("vectorized") == 1
-    assert "vectorized" not in str(tvm.ir_pass.VectorizeLoop(stmt, False))
+    assert "i.inner in parallel(4)" in str(tvm.ir_pass.VectorizeLoop(stmt))
+    assert "i.inner in range(4)" in str(tvm.ir_pass.VectorizeLoop(stmt, False))
     for limits, copies in [((0, 8, 0, True), 2), ((15, 8, 0, True), 2), ((16, 8, 0, True), 16), ((16, 8, 0, False), 1)]:
-        assert str(tvm.ir_pass.UnrollLoop(stmt, *limits)).count("C[") == copies + str(stmt).count("C[") - 1
+        assert str(tvm.ir_pass.UnrollLoop(stmt, *limits)).count("C[") == copies
     with tvm.transform.PassContext(config={"tir.UnrollLoop": {"auto_max_extent": 8}, "tir.disable_vectorize": True}):
         lowered = tvm.lower(s, [A, B, C], simple_mode=True)
-    assert str(lowered).count("C[") >= 64
+    assert str(lowered).count("C[") == 64
     check_add(tvm.target.codegen.build_module(lowered, "llvm")["main"], 64)
     check_add(tvm.get_global_func("codegen.build_llvm")(tvm.ir_pass.UnrollLoop(stmt)), 64)
     with pytest.raises(tvm.TVMError, match="unknown key"):

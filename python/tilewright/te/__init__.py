@@ -7,8 +7,8 @@ from .externs import extern
 from .nodes import IterVar, Operation, Tensor
 from .operations import compute, placeholder, reduce_axis, scan, size_var, thread_axis, var
 from .reductions import comm_reducer, max, min, sum
-from .schedule import Schedule, Stage, create_schedule
 from .scalars import *  # noqa: F403
+from .schedule import Schedule, Stage, create_schedule
 
 __all__ = [
     "AutomaticSchedule",
@@ -21,7 +21,6 @@ __all__ = [
     "compute",
     "create_prim_func",
     "create_schedule",
-    "if_then_else",
     "extern",
     "max",
     "min",

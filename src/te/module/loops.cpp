@@ -82,7 +82,11 @@ Function unroll_loops(Function function, const UnrollLimits& limits) {
 
 Function serialize_vector_loops(Function function) {
   for (Kernel& kernel : function.kernels) {
-    kernel.body = rewrite(kernel.body, [](const Stmt& stmt) -> std::optional<Block> {
+    kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+      if (const auto* lanes = as<Parallel>(stmt); lanes != nullptr && kernel.threads == 1 && lanes->vars.size() == 1) {
+        const Var& lane = lanes->vars[0];
+        return Block{make_stmt(For{lane, integer(0, lane->dtype), lanes->extents[0], lanes->body}, stmt->span)};
+      }
       const For* loop = as<For>(stmt);
       if (loop == nullptr || loop->kind != LoopKind::Vectorized) return std::nullopt;
       return Block{make_stmt(For{loop->var, loop->begin, loop->end, loop->body}, stmt->span)};

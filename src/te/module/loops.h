@@ -19,7 +19,7 @@ struct UnrollLimits {
 
 [[nodiscard]] Function unroll_loops(Function function, const UnrollLimits& limits);
 
-/// Makes every vectorised loop serial.
+/// Makes every vectorised loop serial. In a kernel of one thread, a schedule's vectors are parallel loops.
 [[nodiscard]] Function serialize_vector_loops(Function function);
 
 }  // namespace tw::te
