@@ -206,7 +206,8 @@ def test_passes_change_the_loops_but_not_the_result():
         lowered = tvm.lower(s, [A, B, C], simple_mode=True)
     assert str(lowered).count("C[") == 64
     check_add(tvm.target.codegen.build_module(lowered, "llvm")["main"], 64)
-    check_add(tvm.get_global_func("codegen.build_llvm")(tvm.ir_pass.UnrollLoop(stmt)), 64)
+    for kind in ("llvm", "sim"):
+        check_add(tvm.get_global_func(f"codegen.build_{kind}")(tvm.ir_pass.UnrollLoop(stmt)), 64)
     with pytest.raises(tvm.TVMError, match="unknown key"):
         tvm.transform.PassContext(config={"tir.unheard_of": 1})
 

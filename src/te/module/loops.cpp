@@ -1,6 +1,7 @@
 #include "te/module/loops.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "frontend/limits.h"
 #include "ir/walk.h"
@@ -15,6 +16,21 @@ struct Size {
   int64_t depth = 0;
   bool has_loop = false;
 };
+
+/// Lowering tells parallel loops apart by their variables, so each copy needs its own.
+Block with_new_points(const Block& block) {
+  return rewrite(block, [](const Stmt& stmt) -> std::optional<Block> {
+    if (as<Parallel>(stmt) == nullptr) return std::nullopt;
+    Parallel loop = *as<Parallel>(stmt);
+    Substitution renamed;
+    for (Var& var : loop.vars) {
+      const Var old = std::exchange(var, make_var(var->name, var->dtype));
+      renamed[old] = var;
+    }
+    loop.body = substitute(loop.body, renamed);
+    return Block{make_stmt(std::move(loop), stmt->span)};
+  });
+}
 
 class Unroller {
  public:
@@ -55,14 +71,16 @@ class Unroller {
     if (!limits_.expand || !can_repeat(loop.body)) return {make_stmt(loop, stmt->span)};
     Block result;
     for (int64_t at = *as_int(loop.begin); at < *as_int(loop.end); ++at) {
-      const Block step = substitute(loop.body, {{loop.var, integer(at, loop.var->dtype)}});
+      const Block step = with_new_points(substitute(loop.body, {{loop.var, integer(at, loop.var->dtype)}}));
       result.insert(result.end(), step.begin(), step.end());
     }
     return result;
   }
 
   static bool can_repeat(const Block& body) {
-    const auto defines_nothing = [](const Stmt& stmt) { return as<Store>(stmt) || as<If>(stmt) || as<For>(stmt); };
+    const auto defines_nothing = [](const Stmt& stmt) {
+      return as<Store>(stmt) || as<If>(stmt) || as<For>(stmt) || as<Parallel>(stmt);
+    };
     return std::ranges::all_of(body, defines_nothing) &&
            !any_of(body, [](const Stmt& stmt) { return as<Break>(stmt) || as<Continue>(stmt); });
   }
