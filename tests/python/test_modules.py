@@ -97,7 +97,7 @@ def test_arrays_copy(name):
         with pytest.raises(tvm.ArgumentError):
             mistake()
     device.sync()
-    assert device.exist and not tvm.cuda(63).exist
+    assert tvm.runtime.enabled(name) and not tvm.cuda(63).exist
 
 
 def test_dlpack_shares_memory_and_keeps_it_alive():
@@ -214,13 +214,15 @@ def test_passes_change_the_loops_but_not_the_result():
 
 def test_scalar_functions_and_whole_tensors():
     A = te.placeholder((8,), name="A")
+    total = tvm.topi.sum(A)
     cases = [
         (lambda i: te.power(te.sqrt(A[i]), 3) + te.exp(-A[i]), lambda a, i: a**1.5 + np.exp(-a)),
         (lambda i: te.div(i - 4, 3), lambda a, i: np.trunc((i - 4) / 3)),
         (lambda i: te.div(A[i], 2) + tir.indexmod(i - 4, 3), lambda a, i: a / 2 + (i - 4) % 3),
         (lambda i: tir.Select(tir.all(i > 1, tir.any(i.equal(2), i == 5)), 1, 0), lambda a, i: (i == 2) | (i == 5)),
+        (lambda i: total * 2 + A[i] / total, lambda a, i: a.sum() * 2 + a / a.sum()),
     ]
-    outputs = [te.compute((8,), body) for body, _ in cases] + [1 - A * A / 2]
+    outputs = [te.compute((8,), body) for body, _ in cases] + [tir.const(1, "float32") - A * A / 2]
     arrays = [tvm.nd.empty(tensor.shape, tensor.dtype) for tensor in outputs]
     tvm.build(te.create_schedule([tensor.op for tensor in outputs]), [A, *outputs])(uniform(8), *arrays)
     for array, reference in zip(arrays, [case[1] for case in cases] + [lambda a, i: 1 - a * a / 2], strict=True):

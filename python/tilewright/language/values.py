@@ -11,6 +11,17 @@ from . import dtypes
 from ._trace import builder, refuse
 
 
+class WholeTensor:
+    """A tensor of `te`. With no dimensions it is a scalar; with any, its own operators broadcast a scalar."""
+
+    @property
+    def ndim(self) -> int:
+        raise NotImplementedError
+
+    def __call__(self, *indices: object) -> "Expr":
+        raise NotImplementedError
+
+
 def is_scalar(value: object) -> bool:
     return isinstance(value, Expr | numbers.Real | np.generic) and not isinstance(value, str)
 
@@ -30,6 +41,8 @@ def handle_of(value: object) -> _core.Value:
         return _core.Value.of_float(value)
     if isinstance(value, np.generic) and is_scalar(value):
         return builder().convert(dtypes.dtype(value.dtype).code, _core.Value.of_float(float(value)))
+    if isinstance(value, WholeTensor) and value.ndim == 0:
+        return value().handle
     if isinstance(value, Region):
         refuse(
             f"'{value.name}' is a whole buffer or a slice, but a scalar is needed here; index it in a T.Parallel loop"
@@ -62,7 +75,10 @@ def known_truth(condition: object) -> bool | None:
 
 
 def _operator(name: str) -> Callable[["Expr", object], "Expr"]:
-    return lambda self, other: apply(name, self, other)
+    def operator(self: "Expr", other: object) -> Any:
+        return NotImplemented if isinstance(other, WholeTensor) and other.ndim > 0 else apply(name, self, other)
+
+    return operator
 
 
 def _reflected(name: str) -> Callable[["Expr", object], "Expr"]:

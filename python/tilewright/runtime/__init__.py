@@ -2,8 +2,20 @@
 
 from ..language.dtypes import dtype as DataType
 from ..te.nodes import Object
-from .devices import Device, cpu, cuda, device, gpu
+from .devices import Device, cpu, cuda, device, enabled, gpu
 from .module import Module, load_module
 from .ndarray import NDArray
 
-__all__ = ["DataType", "Device", "Module", "NDArray", "Object", "cpu", "cuda", "device", "gpu", "load_module"]
+__all__ = [
+    "DataType",
+    "Device",
+    "Module",
+    "NDArray",
+    "Object",
+    "cpu",
+    "cuda",
+    "device",
+    "enabled",
+    "gpu",
+    "load_module",
+]

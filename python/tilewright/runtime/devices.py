@@ -74,3 +74,11 @@ def cuda(dev_id: int = 0) -> Device:
 
 
 gpu = cuda
+
+
+def enabled(target: str) -> bool:
+    """Whether that target's code can run here."""
+    try:
+        return device(target).exist
+    except _core.ArgumentError:
+        return False

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from .. import _core
 from ..language import dtypes
 from ..language._trace import refuse
-from ..language.values import Expr, handle_of, handles_of, number_or_expr
-from .symbols import Size, Symbol
+from ..language.values import Expr, WholeTensor, apply, handle_of, handles_of, number_or_expr
+from .symbols import Size, Symbol, describing
 
 
 class Object:
@@ -158,18 +158,20 @@ class TensorSlice(Expr):
         return TensorSlice(self.tensor, self.indices + (indices if isinstance(indices, tuple) else (indices,)))
 
 
-def _broadcasting(name: str) -> tuple[Callable[[Any, Any], "Tensor"], Callable[[Any, Any], "Tensor"]]:
-    """An operator on whole tensors, and its reflection."""
+def _broadcasting(name: str, sign: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    """An operator on whole tensors, and its reflection. Inside a compute, a tensor with no dimensions is a scalar."""
 
-    def operator(a: Any, b: Any) -> "Tensor":
+    def operator(a: Any, b: Any) -> Any:
         from .. import topi
 
+        if describing.get() and not any(isinstance(side, Tensor) and side.ndim > 0 for side in (a, b)):
+            return apply(sign, a, b)
         return getattr(topi, name)(a, b)
 
     return operator, lambda b, a: operator(a, b)
 
 
-class Tensor(Object, ExprOp):
+class Tensor(Object, ExprOp, WholeTensor):
     """One output of an operation, read as `T[i, j]`, `T[i][j]` or `T(i, j)`."""
 
     node: _core.Tensor
@@ -209,10 +211,10 @@ class Tensor(Object, ExprOp):
         return TensorSlice(self, ())[indices]
 
     __array_ufunc__ = None
-    __add__, __radd__ = _broadcasting("add")
-    __sub__, __rsub__ = _broadcasting("subtract")
-    __mul__, __rmul__ = _broadcasting("multiply")
-    __truediv__, __rtruediv__ = _broadcasting("divide")
+    __add__, __radd__ = _broadcasting("add", "+")
+    __sub__, __rsub__ = _broadcasting("subtract", "-")
+    __mul__, __rmul__ = _broadcasting("multiply", "*")
+    __truediv__, __rtruediv__ = _broadcasting("divide", "/")
 
     def __iter__(self) -> Any:
         refuse(f"'{self.name}' is one tensor, not a list of them")
