@@ -56,7 +56,8 @@ Buffer cleared_by(const Stmt& stmt) {
 
 Block fold_clears(Block block, const std::function<bool(const Buffer&)>& is_chosen) {
   for (size_t i = block.size(); i-- > 0;) {
-    const Stmt stmt = block[i] = map_blocks(block[i], [&](const Block& inner) { return fold_clears(inner, is_chosen); });
+    const Stmt stmt = block[i] =
+        map_blocks(block[i], [&](const Block& inner) { return fold_clears(inner, is_chosen); });
     const auto* branch = as<If>(stmt);
     const bool is_conditional = branch != nullptr && branch->then.size() == 1 && !branch->condition->reads_memory;
     const Buffer accumulator = cleared_by(is_conditional ? branch->then[0] : stmt);

@@ -29,7 +29,7 @@ std::string bytes_of(const std::vector<T>& items) {
 template <class T>
 std::vector<T> items_in(std::string_view bytes) {
   std::vector<T> items(bytes.size() / sizeof(T));
-  std::memcpy(items.data(), bytes.data(), items.size() * sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(items.data()), items.size() * sizeof(T));
   return items;
 }
 
