@@ -320,3 +320,21 @@ REFUSALS = {
 def test_refusals_name_the_operator(message):
     with pytest.raises(tw.CompileError, match=message):
         REFUSALS[message]()
+
+
+def test_ready_schedules_and_arithmetic_on_whole_tensors():
+    a, b = tensor(3, 5), tensor(5)
+    result = topi.sum((a + b) * 2 - 1 / b, axis=1)
+    module = tw.build(topi.x86.schedule_reduce(result), [a, b, result], "llvm")
+    x, y, out = floats(3, 5), floats(5), tw.nd.empty(topi.utils.get_const_tuple(result.shape))
+    module(tw.nd.array(x), tw.nd.array(y), out)
+    np.testing.assert_allclose(out.numpy(), ((x + y) * 2 - 1 / y).sum(1), rtol=1e-5, atol=1e-5)
+
+
+def test_factors_of_a_product_may_be_arguments():
+    a, c, alpha, beta = tensor(4, 4), tensor(4, 4), te.var("alpha", "float32"), te.var("beta", "float32")
+    result = topi.matmul(a, a, alpha=alpha, beta=beta, addend=c)
+    kernel = tw.compile(te.create_prim_func([a, c, alpha, beta, result]), out_idx=[-1], target="cpu")
+    x, y = floats(2, 4, 4)
+    np.testing.assert_allclose(kernel(x, y, 2.0, 0.5), 2 * x @ x + y / 2, atol=1e-5)
+    np.testing.assert_allclose(kernel(x, y * np.nan, 2.0, 0.0), 2 * x @ x, atol=1e-5)
