@@ -49,7 +49,7 @@ lint: build lint-packages
 	clang-format-19 --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/python -m nanobind.stubgen --quiet --include-private -m tilewright._core -o python/tilewright/_core.pyi
+	$(BIN)/python -m nanobind.stubgen --quiet --include-private --recursive -m tilewright._core -O python/tilewright
 	$(BIN)/mypy
 	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
 
@@ -70,7 +70,7 @@ wheel: $(VENV)/installed
 	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
 
 clean:
-	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker _core.pyi aarch64 include cmake/*Version.cmake)
+	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker _core aarch64 include cmake/*Version.cmake)
 
 $(BUILD)/build.ninja: | $(VENV)/installed
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python

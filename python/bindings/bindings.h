@@ -19,7 +19,7 @@ void bind_tuning(nanobind::module_& module);
 /// Tensor expressions.
 void bind_tensors(nanobind::module_& module);
 /// The operators behind `topi`.
-void bind_operators(nanobind::module_& module);
+void bind_operators(nanobind::module_& parent);
 /// Their automatic schedule.
 void bind_automatic(nanobind::module_& module);
 /// Users' schedules.

@@ -172,6 +172,7 @@ void bind_programs(nb::module_& module) {
           argument);
     }
     std::vector<te::TensorType> outputs;
+    outputs.reserve(like_outputs.size());
     for (const te::Tensor& output : like_outputs) outputs.push_back({output.shape(), output.dtype()});
     return te::make_extern_call(origin, std::move(call), outputs);
   });

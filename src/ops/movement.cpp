@@ -46,7 +46,7 @@ Expr quotient(const Shape& whole, const Shape& part) {
     rest.symbols.erase(found);
   }
   const int64_t common = std::gcd(rest.number, divisor.number);
-  const Expr count = times(element_count(rest.symbols), size_of(rest.number / common));
+  Expr count = times(element_count(rest.symbols), size_of(rest.number / common));
   const int64_t left = divisor.number / common;
   if (left == 1) return count;
   return Facts().divides(left, count) ? Facts().simplify(count / size_of(left)) : Expr();
@@ -103,9 +103,9 @@ std::pair<Expr, Expr> resolve(const Slice& slice, const Expr& given_size) {
   Facts facts;
   if (!as_int(size)) facts.assume(le(0, size));
   const bool backward = slice.step < 0;
-  const Expr first = integer(backward ? -1 : 0, size->dtype);
-  const Expr last = size + first;
-  const auto bound = [&](std::optional<int64_t> given, const Expr& absent) {
+  Expr first = integer(backward ? -1 : 0, size->dtype);
+  Expr last = size + first;
+  const auto bound = [&](std::optional<int64_t> given, const Expr& absent) -> Expr {
     if (!given) return absent;
     if (*given >= limit) return last;
     if (*given < -limit) return first;

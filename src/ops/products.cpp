@@ -46,7 +46,7 @@ Tensor multiply(const std::string& name, const Tensor& a, const Tensor& b, const
   const DType wide = sum_type(a.dtype(), b.dtype(), dtype);
   const bool is_final = wide == dtype && !product.alpha && !product.addend;
   const te::Axis k = te::reduce_axis(left.summed_size());
-  const Tensor sums = sum_of(is_final ? name : name + "_sum", shape, wide, {k}, [&](const Indices& at) {
+  Tensor sums = sum_of(is_final ? name : name + "_sum", shape, wide, {k}, [&](const Indices& at) {
     const Indices batch_at(at.begin(), at.begin() + batch_rank);
     const Expr row = left.is_vector() ? Expr() : at.begin()[batch_rank];
     const Expr column = right.is_vector() ? Expr() : at.back();

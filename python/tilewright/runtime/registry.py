@@ -32,7 +32,7 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
     """The function, or None if there is none and that is allowed."""
     if allow_missing and name not in _core.registered_names():
         return None
-    function = _core.registered_function(name)
+    function: Any = _core.registered_function(name)
     return lambda *values: _wrapped(function(*map(_unwrapped, values)))
 
 

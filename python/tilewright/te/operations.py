@@ -62,7 +62,7 @@ def reduce_axis(dom: object, name: str = "rv") -> IterVar:
 def thread_axis(dom: object = None, tag: str = "", name: str = "") -> IterVar:
     """An axis to bind loops to, such as "blockIdx.x", "threadIdx.y" or "vthread". A lone string is the tag."""
     if isinstance(dom, str):
-        dom, tag = None, dom
+        return thread_axis(None, dom, name)
     return _axis(name or tag, dom, _core.AxisKind.THREAD, tag)
 
 

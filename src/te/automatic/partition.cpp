@@ -112,7 +112,7 @@ class Partitioner {
       for (size_t d = 0; d < indices.size(); ++d) at[indices[d]] = cast(indices[d]->dtype, part->args[0]->args[d]);
       return substitute(value, at);
     };
-    const Stage expanded = map_exprs(stage, [&](const Expr& expr) { return rewrite(expr, replace); });
+    Stage expanded = map_exprs(stage, [&](const Expr& expr) { return rewrite(expr, replace); });
     if (is_empty(stage)) return expanded;
     // A reshape of a reshape is plain again only once it is simplified. What holds inside the reduction may not hold of
     // its start, since its range may be empty.

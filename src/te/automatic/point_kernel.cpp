@@ -25,7 +25,7 @@ struct Tiling {
 /// A load that runs along another axis than the stores do, and that axis.
 std::pair<Expr, Axis> find_transposed(const Group& group) {
   if (!group.row.empty() || group.axes.size() < 2) return {};
-  const auto is_long = [](const Axis& axis) { return estimated_count({axis}) >= kTransposedTile / 2; };
+  const auto is_long = [](const Axis& axis) { return 2 * estimated_count({axis}) >= kTransposedTile; };
   for (const Expr& element : places_read(group.first())) {
     const std::vector<Expr> indices = indices_of(element);
     if (indices.empty() || !uses(element, group.axes.back()->var)) continue;

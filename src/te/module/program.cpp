@@ -102,6 +102,7 @@ void Program::launch(runtime::Call& call, void* stream, const std::shared_ptr<vo
   for (size_t index = 0; index < arrays.size(); ++index) {
     const runtime::ParameterSpec& spec = tensors_[index];
     std::vector<int64_t> shape;
+    shape.reserve(spec.shape.size());
     for (const runtime::Formula& size : spec.shape) shape.push_back(size.evaluate(call.slots()));
     if (index >= signature_.parameters.size()) {
       arrays[index] = Array::allocate(shape, spec.dtype, device);

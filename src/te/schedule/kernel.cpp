@@ -87,6 +87,7 @@ class Writer {
 
   [[nodiscard]] std::vector<Expr> destinations() const {
     std::vector<Expr> indices;
+    indices.reserve(nest_.compute.axes.size());
     for (const Axis& axis : nest_.compute.axes) indices.push_back(nest_.values.at(axis->var));
     std::vector<Expr> places;
     for (const Tensor& tensor : outputs_of(nest_.stage->origin)) {
@@ -221,6 +222,7 @@ class Writer {
 
   static std::vector<Expr> places(const std::vector<Buffer>& buffers, const Expr& index) {
     std::vector<Expr> result;
+    result.reserve(buffers.size());
     for (const Buffer& buffer : buffers) result.push_back(place(buffer, {index}));
     return result;
   }
