@@ -29,4 +29,5 @@ NB_MODULE(_core, module) {
   bind_automatic(module);
   bind_schedules(module);
   bind_modules(module);
+  bind_graphs(module);
 }

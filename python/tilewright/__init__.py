@@ -53,6 +53,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "IRModule": ".relay",
     **dict.fromkeys(["build", "lower"], ".driver"),
     **dict.fromkeys(["DataType", "cpu", "cuda", "device", "gpu"], ".runtime"),
     **dict.fromkeys(["get_global_func", "register_func"], ".runtime.registry"),

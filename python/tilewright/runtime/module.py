@@ -123,11 +123,15 @@ class Module:
 
 
 def load_module(path: Path, fmt: str = "") -> Any:
-    """Reads what `save` or `export_library` wrote, or a library that was linked from such object files."""
+    """Reads what a module or a built graph saved or exported, or a library that was linked from such object files."""
     fmt = _format_of(path, fmt)
     if fmt in ("ptx", "cu"):
         text = pathlib.Path(path).read_text(encoding="utf-8-sig")
         return Module("cuda", {}, {fmt: lambda: text})
+    if model := _core.graph.load(path):
+        from ..relay import Library
+
+        return Library(model)
     functions: dict[str, Function] = {}
     for function in _core.load_functions(path):
         if functions.setdefault(function.name, function) is not function:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <memory>
 
 #include "runtime/cuda_driver.h"
@@ -43,6 +44,26 @@ inline const CudaTools& cuda_tools() {
 /// Owns one of the driver's objects, given the function that destroys it.
 template <class Handle>
 using CudaOwner = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
+
+/// Records what `work` puts in the stream, which must not be the default one, and runs none of it.
+template <class Work>
+CudaOwner<CUgraph> capture_graph(CUstream stream, const Work& work) {
+  const CudaTools& cuda = cuda_tools();
+  // The relaxed mode lets an array library's allocator ask the driver for memory meanwhile.
+  cuda.check(cuda.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "capturing a graph");
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  CUgraph captured = nullptr;
+  const CUresult ended = cuda.cuStreamEndCapture(stream, &captured);
+  CudaOwner<CUgraph> graph(captured, cuda.cuGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  cuda.check(ended, "capturing a graph");
+  return graph;
+}
 
 /// Requires: a context is current, now and when the memory is freed.
 inline std::shared_ptr<void> allocate_on_device(int64_t bytes) {

@@ -101,25 +101,13 @@ class EventTimer final : public DeviceTimer {
     if (stream_ == nullptr) {
       throw DeviceError(R"(backend="cudagraph" needs work that follows the current stream of PyTorch or CuPy)");
     }
-    // The relaxed mode lets an array library's allocator ask the driver for memory meanwhile.
-    cuda_.check(cuda_.cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_RELAXED), "capturing a graph");
-    std::exception_ptr failure;
-    try {
-      subject_.run();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    CUgraph captured = nullptr;
-    const CUresult ended = cuda_.cuStreamEndCapture(stream_, &captured);
-    const CudaOwner<CUgraph> owner(captured, cuda_.cuGraphDestroy);
-    if (failure) std::rethrow_exception(failure);
-    cuda_.check(ended, "capturing a graph");
+    const CudaOwner<CUgraph> captured = capture_graph(stream_, [&] { subject_.run(); });
 
     size_t nodes = 0;
-    cuda_.check(cuda_.cuGraphGetNodes(captured, nullptr, &nodes), "reading a graph");
+    cuda_.check(cuda_.cuGraphGetNodes(captured.get(), nullptr, &nodes), "reading a graph");
     if (nodes == 0) throw DeviceError("the function put no work in the current stream, so there is no graph to time");
     CUgraphExec graph = nullptr;
-    cuda_.check(cuda_.cuGraphInstantiateWithFlags(&graph, captured, 0), "preparing a graph");
+    cuda_.check(cuda_.cuGraphInstantiateWithFlags(&graph, captured.get(), 0), "preparing a graph");
     graph_.reset(graph);
   }
 

@@ -1,0 +1,63 @@
+"""Running a model from `relay.build`."""
+
+from typing import Any
+
+from .. import _core
+from ..runtime import devices, timing
+from ..runtime.ndarray import NDArray
+
+
+class GraphModule:
+    """A model with its memory on one device. Make one with `GraphModule(library["default"](device))`."""
+
+    def __init__(self, module: "GraphModule | _core.graph.Executor", device: devices.Device | None = None) -> None:
+        if isinstance(module, GraphModule):
+            module, device = module.node, module.device
+        if not isinstance(module, _core.graph.Executor) or device is None:
+            raise _core.ArgumentError(f'GraphModule takes library["default"](device), not a {type(module).__name__}')
+        self.node: _core.graph.Executor = module
+        self.device: devices.Device = device
+        self._indices = {name: index for index, name in enumerate(module.input_names)}
+
+    def _index(self, key: str | int) -> int:
+        if isinstance(key, int) and 0 <= key < len(self._indices):
+            return key
+        if key not in self._indices:
+            raise _core.ArgumentError(f"the model has no input {key!r}; it has {', '.join(self._indices) or 'none'}")
+        return self._indices[str(key)]
+
+    def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
+        """Copies arrays into inputs, by name or position."""
+        for name, array in [*([] if key is None else [(key, value)]), *params.items()]:
+            index = self._index(name)
+            try:
+                NDArray(self.node.input(index)).copyfrom(array)
+            except _core.ArgumentError as error:
+                raise _core.ArgumentError(f"the input {name!r}: {error}") from None
+            self.node.mark_set(index)
+
+    def run(self, **inputs: Any) -> None:
+        """Sets any inputs, and runs the model. On a GPU it does not wait."""
+        for name, array in inputs.items():
+            self.set_input(name, array)
+        self.node.run()
+
+    def get_num_inputs(self) -> int:
+        return len(self._indices)
+
+    def get_num_outputs(self) -> int:
+        return self.node.output_count
+
+    def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
+        """The output's own memory, which the next run overwrites, or else `out` with a copy."""
+        if not 0 <= index < self.node.output_count:
+            raise _core.ArgumentError(f"the model has no output {index}; it has {self.node.output_count}")
+        result = NDArray(self.node.output(index))
+        return result if out is None else result.copyto(out)
+
+    def benchmark(
+        self, device: devices.Device, repeat: int = 5, number: int = 5, min_repeat_ms: float = 0, **inputs: Any
+    ) -> timing.BenchmarkResult:
+        """Seconds for each run, over `repeat` series of `number` runs."""
+        self.set_input(**inputs)
+        return timing.evaluator(self.node.run, device, number, repeat, min_repeat_ms)()

@@ -1,0 +1,5 @@
+"""Questions about graphs."""
+
+from .expr import free_vars
+
+__all__ = ["free_vars"]

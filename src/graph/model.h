@@ -1,0 +1,64 @@
+#pragma once
+
+#include "graph/node.h"
+#include "te/module/stored.h"
+
+namespace tw::graph {
+
+/// A tensor in memory.
+struct Slot {
+  enum class Role : uint8_t { Input, Constant, Temporary, Output };
+
+  Role role = Role::Temporary;
+  Type type;
+  /// Of an input.
+  std::string name;
+  /// Of a constant, on the host.
+  te::Array data;
+};
+
+struct Step {
+  size_t function = 0;
+  /// The slot of each argument.
+  std::vector<size_t> slots;
+};
+
+/// A compiled graph.
+struct Model {
+  using Function = std::variant<std::shared_ptr<driver::CompiledFunction>, std::shared_ptr<te::StoredFunction>>;
+
+  runtime::Memory memory = runtime::Memory::Host;
+  /// The inputs come first, in order.
+  std::vector<Slot> slots;
+  std::vector<Function> functions;
+  std::vector<Step> steps;
+  std::vector<size_t> outputs;
+};
+
+/// Optimises and compiles a graph. The parameters that `bound` names become those constants, and the others are the
+/// inputs. From `level` 1 it fuses, and from 2 it also folds batch norms and constants, and chooses layouts.
+[[nodiscard]] Model build(const Values& parameters, const Values& outputs,
+                          const std::map<std::string, te::Array>& bound, const driver::Target& target,
+                          const driver::Settings& settings, int level);
+
+/// Compiles a graph as it is. Requires: `inputs` has all its variables.
+[[nodiscard]] Model compile(const Values& inputs, const Values& outputs, const driver::Target& target,
+                            const driver::Settings& settings, bool fuse);
+
+/// Where the temporaries lie. Two share memory only if no step needs both.
+struct Arena {
+  int64_t size = 0;
+  /// For each slot.
+  std::vector<int64_t> offsets;
+};
+[[nodiscard]] Arena plan_memory(const Model& model);
+
+/// One file, with the machine code and the constants.
+void save(const Model& model, const std::filesystem::path& path);
+/// Nothing if the file does not start as a model does. Throws a `StorageError` if it is damaged.
+[[nodiscard]] std::optional<Model> load(const std::filesystem::path& path);
+
+/// Runs `work` on each index in as many threads as there are cores, and throws the failure with the lowest index.
+void for_each_in_threads(size_t count, const std::function<void(size_t)>& work);
+
+}  // namespace tw::graph

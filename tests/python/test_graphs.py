@@ -1,0 +1,187 @@
+"""Graphs: their types, their optimisations, and running and storing them."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright import relay
+from tilewright.contrib.graph_executor import GraphModule
+
+
+def build(net, params=None, target="llvm", level=3):
+    with tw.transform.PassContext(opt_level=level):
+        return relay.build(net, target, params=params)
+
+
+def run(library, device="cpu", /, **inputs):
+    module = GraphModule(library["default"](tw.device(device)))
+    module.run(**inputs)
+    return [module.get_output(index).numpy() for index in range(module.get_num_outputs())]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def windows(x, size, stride, fill=0.0):
+    padded = np.pad(x, [(0, 0), (0, 0), (size // 2,) * 2, (size // 2,) * 2], constant_values=fill)
+    return np.lib.stride_tricks.sliding_window_view(padded, (size, size), (2, 3))[:, :, ::stride, ::stride]
+
+
+def convolve(x, kernel, stride=1):
+    return np.tensordot(windows(x, kernel.shape[2], stride), kernel, [(1, 4, 5), (1, 2, 3)]).transpose(0, 3, 1, 2)
+
+
+def normalize(x, gamma, beta, mean, variance):
+    gamma, beta, mean, variance = (vector[:, None, None] for vector in (gamma, beta, mean, variance))
+    return (x - mean) / np.sqrt(variance + 1e-5) * gamma + beta
+
+
+def resnet18(x, params):
+    def layer(x, name, stride=1):
+        norm = (params[f"{name}_{part}"] for part in ("gamma", "beta", "moving_mean", "moving_var"))
+        return normalize(convolve(x, params[f"{name}_weight"], stride), *norm)
+
+    x = windows(layer(x, "conv0", 2).clip(0), 3, 2, -np.inf).max((4, 5))
+    for stage in range(1, 5):
+        for unit in (1, 2):
+            name, stride = f"stage{stage}_unit{unit}", 2 if stage > 1 and unit == 1 else 1
+            y = layer(layer(x, f"{name}_conv1", stride).clip(0), f"{name}_conv2")
+            x = (y + (layer(x, f"{name}_shortcut", 2) if stride == 2 else x)).clip(0)
+    scores = np.exp(x.mean((2, 3)) @ params["fc_weight"].T + params["fc_bias"])
+    return scores / scores.sum(1, keepdims=True)
+
+
+def with_random_vectors(params):
+    random = np.random.default_rng(1)
+    arrays = {name: value.numpy() for name, value in params.items()}
+    return {
+        name: x + random.uniform(-0.3, 0.3, x.shape).astype(x.dtype) if x.ndim == 1 else x for name, x in arrays.items()
+    }
+
+
+@pytest.mark.parametrize("device, dtype, tolerance", [("cpu", "float32", 1e-4), ("cuda", "float16", 2e-2)])
+def test_resnet18(device, dtype, tolerance):
+    if not tw.device(device).exist:
+        pytest.skip("needs a CUDA device")
+    mod, params = relay.testing.resnet.get_workload(num_classes=10, image_shape=(3, 64, 64), dtype=dtype)
+    params = with_random_vectors(params)
+    library = build(mod, params, device)
+    # Twenty convolutions, the input's transpose, two pools, the dense layer and the softmax.
+    assert library.node.step_count == 25
+    assert library.node.function_count < 25
+    module = GraphModule(library["default"](tw.device(device)))
+    wide = {name: value.astype(np.float32) for name, value in params.items()}
+    for seed in range(3):
+        data = normal(1, 3, 64, 64, seed=seed).astype(dtype)
+        module.run(data=data)
+        tw.testing.assert_allclose(module.get_output(0), resnet18(data.astype(np.float32), wide), tolerance, 0)
+
+
+def small_network():
+    """A convolution that two nodes read, a broadcast between layouts, and a concatenation."""
+    data = relay.var("data", relay.TensorType((2, 3, 5, 6)))
+    first = relay.nn.conv2d(data, relay.var("weight"), padding=1, channels=4, kernel_size=(3, 3))
+    norm = relay.nn.batch_norm(first, *map(relay.var, ["gamma", "beta", "mean", "var"]))[0]
+    joined = relay.concatenate([norm * relay.var("row", (6,)), data], 1)
+    mod, params = relay.testing.create_workload(relay.Tuple([joined, first]))
+    params, x = with_random_vectors(params), normal(2, 3, 5, 6)
+    first = convolve(x, params["weight"])
+    norm = normalize(first, *(params[name] for name in ["gamma", "beta", "mean", "var"]))
+    return mod, params, x, [np.concatenate([norm * params["row"], x], 1), first]
+
+
+@pytest.mark.parametrize("device, level", [("cpu", 0), ("cpu", 3), ("sim", 3)])
+def test_levels_agree(device, level):
+    mod, params, x, expected = small_network()
+    for actual, wanted in zip(run(build(mod, params, device, level), data=x), expected, strict=True):
+        tw.testing.assert_allclose(actual, wanted, 1e-5, 1e-5)
+
+
+def test_outputs_may_be_inputs_constants_or_repeats():
+    x = relay.var("x", shape=(3,))
+    y = x * 2 + 1
+    body = relay.Tuple([x, y, y, relay.const([1, 2]) + 3, x * 3 + 1])
+    results = run(build(body), x=[1, 2, 3])
+    assert [result.tolist() for result in results] == [[1, 2, 3], [3, 5, 7], [3, 5, 7], [4, 5], [4, 7, 10]]
+
+
+def test_groups_that_differ_in_a_scalar_do_not_share_code():
+    x = relay.var("x", shape=(2,))
+    library = build(relay.Tuple([x + 1, x + 2, x + 1]))
+    assert library.node.function_count == 2
+    assert [result.tolist() for result in run(library, x=[0, 1])] == [[1, 2], [2, 3], [1, 2]]
+
+
+def test_a_deep_graph_reuses_code_and_memory():
+    y = relay.var("x", shape=(4,))
+    for _ in range(20_000):
+        y = -y
+    library = build(y, level=0)
+    assert (library.node.step_count, library.node.function_count, library.node.arena_bytes) == (20_000, 1, 512)
+    assert run(library, x=[1, 2, 3, 4])[0].tolist() == [1, 2, 3, 4]
+
+
+def test_export_and_load(tmp_path):
+    x = relay.var("x", shape=(2, 3))
+    path, weight = tmp_path / "modèle.so", normal(4, 3)
+    build(relay.nn.relu(relay.nn.dense(x, relay.var("w"), units=4)), {"w": weight}).export_library(path)
+    result = run(tw.runtime.load_module(path), x=normal(2, 3))[0]
+    tw.testing.assert_allclose(result, (normal(2, 3) @ weight.T).clip(0), 1e-5, 1e-6)
+
+    good = path.read_bytes()
+    for damaged, complaint in [
+        (good[:-1], "cannot be loaded"),
+        (good[:-1] + b"\xff", "checksum"),
+        (good[:8] + b"\x02" + good[9:], "version 2"),
+    ]:
+        path.write_bytes(damaged)
+        with pytest.raises(tw.StorageError, match=complaint):
+            tw.runtime.load_module(path)
+
+
+def test_types_are_inferred():
+    data, weight = relay.var("data", shape=(1, 8, 9, 6), dtype="float16"), relay.var("weight")
+    y = relay.nn.conv2d(
+        data, weight, groups=2, channels=4, kernel_size=(3, 2), data_layout="NHWC", kernel_layout="HWIO"
+    )
+    assert weight.checked_type == relay.TensorType((3, 2, 3, 4), "float16")
+    assert relay.analysis.free_vars(y) == [data, weight]
+    assert "ty=Tensor[(1, 6, 8, 4), float16]" in relay.transform.InferType()(tw.IRModule.from_expr(y)).astext()
+
+
+@pytest.mark.parametrize(
+    "make, complaint",
+    [
+        (lambda x: relay.call("nothing", x), "no operator 'nothing'"),
+        (lambda x: relay.call("relu", x, axis=1), "no attribute 'axis'"),
+        (lambda x: relay.call("add", x), "needs 2 inputs"),
+        (lambda x: relay.call("softmax", x, axis="last"), "must be an integer"),
+        (lambda x: relay.add(x, 1), "relay.const"),
+        (lambda x: relay.nn.dense(x, relay.var("w")), "shape of 'w' is not known"),
+        (lambda x: relay.nn.dense(x, relay.var("w", (5, 3)), units=4), "'w'"),
+        (lambda x: build(relay.Function([], -x)), "'x' is used"),
+        (lambda x: build(x + relay.var("x", (3,))), "two parameters are named 'x'"),
+    ],
+)
+def test_bad_graphs_are_refused(make, complaint):
+    with pytest.raises(tw.CompileError, match=complaint):
+        make(relay.var("x", shape=(2, 3)))
+
+
+def test_bad_calls_are_refused():
+    y = -relay.var("x", shape=(4,))
+    with pytest.raises(tw.ArgumentError, match="parameter 'x' must be"):
+        build(y, {"x": normal(5)})
+    library = build(y)
+    with pytest.raises(tw.ArgumentError, match="built for the CPU"):
+        library["default"](tw.cuda())
+    module = GraphModule(library["default"](tw.cpu()))
+    for action, complaint in [
+        (lambda: module.set_input("z", normal(4)), "no input 'z'; it has x"),
+        (lambda: module.set_input("x", normal(5)), "input 'x'.*shape"),
+        (module.run, "'x' is not set"),
+        (lambda: module.get_output(0), "call run first"),
+    ]:
+        with pytest.raises(tw.ArgumentError, match=complaint):
+            action()
