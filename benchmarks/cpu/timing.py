@@ -20,17 +20,17 @@ def wait_until_idle() -> None:
     raise RuntimeError("a pool of threads never stops spinning; unset OMP_WAIT_POLICY")
 
 
-def median_milliseconds(call: Callable[[], object]) -> float:
+def median_milliseconds(call: Callable[[], object], duration: float = SECONDS_PER_TIMING) -> float:
     wait_until_idle()
     seconds = []
-    deadline = time.perf_counter() + SECONDS_PER_TIMING
+    deadline = time.perf_counter() + duration
     while (start := time.perf_counter()) < deadline or not seconds:
         call()
         seconds.append(time.perf_counter() - start)
     return 1e3 * statistics.median_low(seconds)
 
 
-def in_turn(*calls: Callable[[], object]) -> list[float]:
+def in_turn(*calls: Callable[[], object], duration: float = SECONDS_PER_TIMING) -> list[float]:
     for call in calls:
         call()
-    return gemm.in_turn(*calls, timer=median_milliseconds)
+    return gemm.in_turn(*calls, timer=lambda call: median_milliseconds(call, duration))

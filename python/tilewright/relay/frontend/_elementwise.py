@@ -1,0 +1,124 @@
+"""ONNX's operators on each element."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ._registry import CONVERTERS, Converter, converts
+from ._values import Value, call, cast, dtype_named, dtype_of, is_float, known, require, scalar
+
+_SAME_NAME = "Abs Ceil Cos Equal Erf Exp Floor Greater IsNaN Less Log Relu Sigmoid Sin Sqrt Tan Tanh Where Add".split()
+_RENAMED = {
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "not_equal",
+    "Not": "logical_not",
+    "LessOrEqual": "less_equal",
+    "GreaterOrEqual": "greater_equal",
+}
+
+
+def _direct(op: str) -> Converter:
+    return lambda *inputs: call(op, *inputs)
+
+
+def _variadic(op: str) -> Converter:
+    return lambda *inputs: reduce(partial(call, op), inputs)
+
+
+CONVERTERS.update({name: _direct(name.lower()) for name in _SAME_NAME})
+CONVERTERS.update({name: _direct(op) for name, op in _RENAMED.items()})
+CONVERTERS.update(Sum=_variadic("add"), Max=_variadic("maximum"), Min=_variadic("minimum"))
+
+
+@converts("Identity")
+def _identity(x: Value) -> Value:
+    return x
+
+
+@converts("Dropout")
+def _dropout(x: Value, ratio: Any = None, training_mode: Value | None = None, *, seed: int = 0) -> Value:
+    """The ratio and the seed matter only in training."""
+    require(training_mode is None or not known(training_mode, "training_mode"), "training_mode is not supported")
+    return x
+
+
+@converts("Cast")
+def _cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """The last two apply only to 8-bit floats, which are refused."""
+    return cast(x, dtype_named(to))
+
+
+@converts("CastLike")
+def _cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast(x, dtype_of(like))
+
+
+def _require_divisor(b: Value) -> None:
+    require(is_float(b) or not isinstance(b, np.ndarray) or b.all(), "an integer is divided by zero")
+
+
+@converts("Div")
+def _div(a: Value, b: Value) -> Value:
+    _require_divisor(b)
+    return call("divide" if is_float(a) else "trunc_divide", a, b)
+
+
+@converts("Mod")
+def _mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    require(not is_float(a), "only integers are supported")
+    _require_divisor(b)
+    return call("trunc_mod" if fmod else "floor_mod", a, b)
+
+
+@converts("Reciprocal")
+def _reciprocal(x: Value) -> Value:
+    return call("divide", scalar(1, x), x)
+
+
+@converts("Pow")
+def _pow(x: Value, exponent: Value) -> Value:
+    if isinstance(exponent, np.ndarray) and exponent.size == 1 and exponent.ndim <= len(x.shape):
+        if exponent.item() in (1, 2, 3):
+            return _variadic("multiply")(*[x] * int(exponent.item()))
+    require(is_float(x), "an integer's exponent must be the constant 1, 2 or 3")
+    working = "float64" if "float64" in (dtype_of(x), dtype_of(exponent)) else "float32"
+    return cast(call("power", cast(x, working), cast(exponent, working)), dtype_of(x))
+
+
+@converts("Clip")
+def _clip(x: Value, min: Any = None, max: Any = None) -> Value:
+    for op, bound in (("maximum", min), ("minimum", max)):
+        if bound is not None:
+            x = call(op, x, scalar(bound, x) if isinstance(bound, float) else bound)
+    return x
+
+
+@converts("Gelu")
+def _gelu(x: Value, *, approximate: str = "none") -> Value:
+    require(approximate in ("none", "tanh"), f"approximate must be 'none' or 'tanh', but is {approximate!r}")
+    return call("gelu", x, approximate=approximate == "tanh")
+
+
+@converts("PRelu")
+def _prelu(x: Value, slope: Value) -> Value:
+    return call("where", call("less", x, scalar(0, x)), call("multiply", x, slope), x)
+
+
+@converts("LeakyRelu")
+def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return _prelu(x, scalar(alpha, x))
+
+
+@converts("HardSigmoid")
+def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return _clip(call("add", call("multiply", x, scalar(alpha, x)), scalar(beta, x)), 0.0, 1.0)
+
+
+@converts("HardSwish")
+def _hard_swish(x: Value) -> Value:
+    return call("multiply", x, _hard_sigmoid(x, alpha=1 / 6))

@@ -1,0 +1,219 @@
+"""Small ONNX models, imported, built, and compared with the onnx package's own evaluator."""
+
+import random
+import re
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+import tilewright as tw
+from tilewright import relay
+from tilewright.contrib.graph_executor import GraphModule
+
+
+class Model:
+    """`model.Relu(x)` adds a node and gives its output's name. Operands that are not names become weights."""
+
+    def __init__(self, opset=20):
+        self.opset, self.nodes, self.weights, self.declared, self.feeds = opset, [], [], [], {}
+        self.rng = np.random.default_rng(0)
+
+    def random(self, *shape):
+        return self.rng.standard_normal(shape, "float32")
+
+    def input(self, array, declared=None, name=None):
+        name = name or f"x{len(self.feeds)}"
+        self.feeds[name] = array
+        code = helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.declared.append(helper.make_tensor_value_info(name, code, declared or array.shape))
+        return name
+
+    def operand(self, value):
+        if isinstance(value, str):
+            return value
+        array = np.asarray(value, "float32" if isinstance(value, float) else None)
+        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def __getattr__(self, op):
+        def add(*inputs, outputs=1, **attributes):
+            names = [f"{op}{len(self.nodes)}.{index}" for index in range(outputs)]
+            self.nodes.append(helper.make_node(op, list(map(self.operand, inputs)), names, **attributes))
+            return names[0] if outputs == 1 else names
+
+        return add
+
+    def proto(self, *outputs):
+        results = list(map(helper.make_empty_tensor_value_info, outputs))
+        graph = helper.make_graph(self.nodes, "test", self.declared, results, self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+
+    def check(self, *outputs, expected=None, source=None, device="llvm", **options):
+        proto = self.proto(*outputs)
+        expected = expected or ReferenceEvaluator(proto).run(None, self.feeds)
+        module, params = relay.frontend.from_onnx(source or proto, **options)
+        executor = GraphModule(relay.build(module, device, params=params)["default"](tw.cpu()))
+        executor.run(**self.feeds)
+        for index, (name, wanted) in enumerate(zip(outputs, expected, strict=True)):
+            found = executor.get_output(index).numpy()
+            np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5, err_msg=name, strict=True)
+        return params
+
+
+@pytest.mark.parametrize("device", ["llvm", "sim"])
+def test_residual_block(device):
+    m = Model()
+    x = m.input(m.random(1, 4, 9, 9))
+    y = m.Conv(x, m.random(4, 4, 3, 3) / 6, m.random(4), pads=[1, 1, 1, 1], kernel_shape=[3, 3])
+    y = m.BatchNormalization(y, m.random(4), m.random(4), m.random(4), abs(m.random(4)), epsilon=0.01)
+    y = m.MaxPool(m.Relu(m.Add(x, y)), kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
+    y = m.Gemm(m.Flatten(m.GlobalAveragePool(y)), m.random(5, 4), m.random(5), transB=1, alpha=0.5, beta=2.0)
+    assert len(m.check(y, device=device, freeze_params=False)) == 8
+
+
+@pytest.mark.parametrize("device", ["llvm", "sim"])
+def test_attention_with_shape_arithmetic(device):
+    m = Model(11)
+    tokens = m.input(np.array([[3, 0, -1, 7, 2]]), ["batch", "length"])
+    length = m.Gather(m.Shape(tokens), 1)
+    x = m.Add(m.Gather(m.random(10, 8), tokens), m.Gather(m.random(16, 8), m.Range(0, length, 1)))
+    centred = m.Sub(x, m.ReduceMean(x, axes=[-1]))
+    x = m.Div(centred, m.Sqrt(m.ReduceMean(m.Pow(centred, 2.0), axes=[-1])))
+    four = m.Constant(value=numpy_helper.from_array(np.array([4])))
+    shape = m.Concat([0], m.Unsqueeze(length, axes=[0]), m.Div([-5], four), four, axis=0)
+    heads = m.Reshape(m.MatMul(x, m.random(8, 8) / 3), shape)
+    scores = m.MatMul(m.Transpose(heads, perm=[0, 2, 1, 3]), m.Transpose(heads, perm=[0, 2, 3, 1]))
+    m.check(m.Softmax(scores, axis=3), device=device, shape={tokens: (1, 5)})
+
+
+def test_elementwise():
+    m = Model()
+    x, n = m.input(m.random(3, 4) * 3), m.input(np.array([-7, -1, 5, 8]))
+    chain = [m.Tanh(x), m.Erf(x), m.Sigmoid(x), m.Exp(m.Neg(x)), m.Log(m.Abs(x)), m.Sin(x), m.Cos(x), m.Tan(x)]
+    chain += [m.Floor(x), m.Ceil(x), m.Reciprocal(x), m.Gelu(x), m.Gelu(x, approximate="tanh"), m.HardSwish(x)]
+    chain += [m.LeakyRelu(x, alpha=0.3), m.HardSigmoid(x), m.Clip(x, "", 1.0), m.Clip(x, 2.0, 1.0), m.Pow(x, 3)]
+    chain += [m.Pow(m.Abs(x), 0.7), m.Max(x, 0.5, m.Neg(x)), m.Min(x, 0.5), m.Sum(x, x, 1.0), m.Dropout(x)]
+    tests = m.Xor(m.And(m.Less(x, 2.0), m.GreaterOrEqual(x, -2.0)), m.Or(m.Not(m.Equal(n, 5)), m.IsNaN(x)))
+    chain += [m.Where(tests, x, m.CastLike(n, x))]
+    m.check(m.Concat(*chain, axis=0), m.Concat(m.Div(n, 2), m.Mod(n, 3), m.Mod(n, 3, fmod=1), axis=0))
+
+
+def test_movement():
+    m = Model()
+    x = m.input(m.random(2, 1, 7))
+    moved = [m.Slice(x, [-1], [-(2**63)], [-1], [-2]), m.Slice(x, [1], [2**63 - 1]), m.Transpose(m.Squeeze(x))]
+    moved += [*m.Split(x, axis=2, num_outputs=3, outputs=3), m.Pad(x, [1, 2], 1.5, [-1]), m.Expand(x, [3, 1])]
+    moved += [m.Mul(x, m.ConstantOfShape([2, 1], value=numpy_helper.from_array(np.float32([2]))))]
+    m.check(m.Concat(*(m.Flatten(part, axis=0) for part in moved), axis=1), m.Shape(x, start=-2))
+
+
+def test_reductions():
+    m = Model()
+    x = m.input(m.random(2, 3, 4))
+    parts = [m.ReduceSum(x, [0, -1]), m.ReduceMax(x, keepdims=0), m.ReduceMin(x, noop_with_empty_axes=1)]
+    parts += [m.LogSoftmax(x, axis=1), m.LayerNormalization(x, m.random(4), m.random(3, 4), axis=1)]
+    m.check(*parts, m.ArgMax(x, axis=1, keepdims=0))
+
+
+def test_windows():
+    m = Model()
+    image, line = m.input(m.random(1, 2, 6, 7)), m.input(m.random(1, 2, 8))
+    m.check(
+        m.Conv(image, m.random(2, 1, 2, 3), group=2, strides=[1, 2], auto_pad="SAME_LOWER"),
+        m.Conv(line, m.random(3, 2, 2), dilations=[3], auto_pad="SAME_UPPER"),
+        m.AveragePool(image, kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1),
+        m.AveragePool(line, kernel_shape=[3], pads=[1, 2], count_include_pad=1),
+    )
+
+
+def test_old_opsets_and_the_start_of_a_backward_slice():
+    m = Model(10)
+    array = m.random(2, 3, 4)
+    x, powers = m.input(array), np.exp(array)
+    expected = [powers / powers.sum((1, 2), keepdims=True), array.clip(-0.5, None), array[:1]]
+    m.check(m.Softmax(x), m.Clip(x, min=-0.5), m.Slice(x, [-9], [-9], [0], [-1]), expected=expected)
+
+
+def test_external_data_and_odd_names(tmp_path):
+    m = Model()
+    y = m.Add(m.input(m.random(4), name='é "*/\n#error %s {0}'), m.random(4))
+    path = tmp_path / "modèle.onnx"
+    onnx.save(m.proto(y), path, save_as_external_data=True, location="weights", size_threshold=0)
+    m.check(y, source=path)
+    with pytest.raises(tw.CompileError, match="weight 'w0': its data is in another file"):
+        relay.frontend.from_onnx(path.read_bytes())
+    (tmp_path / "weights").unlink()
+    with pytest.raises(tw.CompileError, match=r"external data.*weights"):
+        relay.frontend.from_onnx(path)
+
+
+def test_all_unsupported_operators_are_listed():
+    m = Model()
+    branch = helper.make_graph([helper.make_node("Det", ["x0"], ["d"])], "branch", [], [])
+    y = m.If(m.NonZero(m.Relu(m.NonZero(m.input(m.random(2))), domain="mine")), then_branch=branch)
+    with pytest.raises(tw.CompileError, match=r"not supported: 'Det', 'If', 'NonZero', 'mine.Relu'$"):
+        relay.frontend.from_onnx(m.proto(y))
+
+
+REFUSALS = {
+    "Unrecognized attribute: slope": lambda m, x: m.Relu(x, slope=1),
+    "value_string": lambda m, x: m.Constant(value_string="text"),
+    "the mode 'reflect' is not supported": lambda m, x: m.Pad(x, [0] * 8, mode="reflect"),
+    "training_mode is not supported": lambda m, x: m.Dropout(x, 0.5, True),
+    "optional output": lambda m, x: m.MaxPool(x, kernel_shape=[2, 2], outputs=2)[1],
+    "must have one type, but are float32 and int64": lambda m, x: m.Add(x, 1),
+    "the shape must follow from constants": lambda m, x: m.Reshape(x, m.input(np.array([-1]))),
+    "the indices [4] are outside a size of 4": lambda m, x: m.Gather(x, [0, 4], axis=2),
+    "'nowhere' is used before": lambda m, x: m.Relu("nowhere"),
+    "MatMul node 0: matmul": lambda m, x: m.MatMul(x, m.random(5, 5)),
+    "element type STRING": lambda m, x: m.Cast(x, to=onnx.TensorProto.STRING),
+    "has over 2147483647 elements": lambda m, x: m.Range(0, 2**40, 1),
+    "its shape ('n',) is open; give it with shape={'x1': (...)}": lambda m, x: m.input(m.random(2), ["n"]),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_refusals(message):
+    m = Model()
+    y = REFUSALS[message](m, m.input(m.random(1, 2, 4, 4)))
+    with pytest.raises(tw.CompileError, match=re.escape(message)):
+        relay.frontend.from_onnx(m.proto(y))
+
+
+def test_bad_arguments(monkeypatch):
+    m = Model()
+    proto = m.proto(m.Relu(m.input(m.random(2, 3), ["n", 3])))
+    for message, options in {
+        "no input 'y'": {"shape": {"y": (2, 3)}},
+        "does not fit": {"shape": {"x0": (2, 4)}},
+        "the model says float32": {"dtype": {"x0": "int8"}},
+        "opset 6 is older": {"opset": 6},
+    }.items():
+        with pytest.raises(tw.CompileError, match=message):
+            relay.frontend.from_onnx(proto, **options)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ModuleNotFoundError, match=re.escape("tilewright[onnx]")):
+        relay.frontend.from_onnx(proto)
+
+
+def test_damaged_files():
+    m = Model()
+    y = m.Conv(m.input(m.random(1, 1, 4, 4)), m.random(1, 1, 1, 1), strides=[2, 2], auto_pad="VALID")
+    whole = m.proto(m.Softmax(m.Reshape(y, [2, -1]), axis=0)).SerializeToString()
+    for length in range(len(whole)):
+        with pytest.raises(tw.CompileError, match="truncated"):
+            relay.frontend.from_onnx(whole[:length])
+    rng, refusals = random.Random(0), []
+    for _ in range(500):
+        damaged = bytearray(whole)
+        damaged[rng.randrange(len(whole))] = rng.randrange(256)
+        try:
+            relay.frontend.from_onnx(bytes(damaged))
+        except tw.CompileError as error:
+            refusals.append(str(error))
+    assert len(refusals) > 250
+    assert all(message.startswith("from_onnx: ") for message in refusals)
