@@ -3,9 +3,11 @@
 #include <thread>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "graph/fusion.h"
 #include "graph/model.h"
+#include "graph/operators.h"
 #include "graph/passes.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
@@ -65,11 +67,23 @@ Model compile(const Values& inputs, const Values& outputs, const driver::Target&
 
   const te::Hardware hardware = te::hardware_of(target);
   model.functions.resize(distinct.size());
+  std::vector<std::vector<Type>> scratch(distinct.size());
   for_each_in_threads(distinct.size(), [&](size_t index) {
     const Group& group = *distinct[index];
-    model.functions[index] = std::make_shared<driver::CompiledFunction>(
-        te::schedule_automatically(group.name(), group.define(), hardware), target, settings);
+    Function function = te::schedule_automatically(group.name(), group.define(), hardware);
+    // Scratch goes in the arena too, so that a run allocates nothing.
+    for (const Buffer& buffer : std::exchange(function.scratch, {})) {
+      function.parameters.emplace_back(buffer);
+      scratch[index].push_back(type_of(buffer));
+    }
+    model.functions[index] = std::make_shared<driver::CompiledFunction>(std::move(function), target, settings);
   });
+  for (Step& step : model.steps) {
+    for (const Type& type : scratch[step.function]) {
+      step.slots.push_back(model.slots.size());
+      model.slots.push_back({Slot::Role::Temporary, type});
+    }
+  }
   return model;
 }
 

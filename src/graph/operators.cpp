@@ -118,6 +118,19 @@ Tensor take(const Use& use) {
                    mode == "clip" ? ops::OutOfRange::Clip : ops::OutOfRange::Wrap);
 }
 
+Tensor pad(const Use& use) {
+  // A double would round a large integer.
+  const bool is_whole = use.has("value") && std::holds_alternative<int64_t>(use.node.attributes.at("value"));
+  const Expr value = is_whole ? integer(use.integer("value"), DType::I64) : real(use.number("value", 0), DType::F64);
+  return ops::pad(use.inputs[0], use.integers("before"), use.integers("after"), frontend::pure_value(value));
+}
+
+/// Integers divide as in C.
+Tensor divide(const Use& use) {
+  const bool is_whole = is_integer(use.inputs[0].dtype()) && is_integer(use.inputs[1].dtype());
+  return ops::elementwise(is_whole ? "trunc_divide" : "divide", {use.inputs[0], use.inputs[1]});
+}
+
 Tensor batch_norm(const Use& use) {
   const auto unless_off = [&](const std::string& key, size_t index) {
     return use.flag(key, true) ? optional_input(use, index) : std::nullopt;
@@ -127,15 +140,13 @@ Tensor batch_norm(const Use& use) {
 }
 
 std::vector<Operator> scalar_operators() {
-  const Names unary = {"negative", "abs",      "exp",         "exp2",       "log",       "log2",  "log10",
-                       "sqrt",     "rsqrt",    "sin",         "cos",        "tan",       "tanh",  "erf",
-                       "floor",    "ceil",     "trunc",       "round",      "nearbyint", "isnan", "sigmoid",
-                       "isinf",    "isfinite", "logical_not", "bitwise_not"};
-  const Names binary = {"add",         "subtract",     "multiply",      "divide",      "floor_divide",
-                        "floor_mod",   "trunc_divide", "trunc_mod",     "fmod",        "power",
-                        "maximum",     "minimum",      "equal",         "not_equal",   "less",
-                        "less_equal",  "greater",      "greater_equal", "logical_and", "logical_or",
-                        "bitwise_and", "bitwise_or",   "bitwise_xor",   "left_shift",  "right_shift"};
+  const Names unary = {"negative", "abs",   "exp",   "exp2",    "log",   "log2",     "log10",       "sqrt",
+                       "rsqrt",    "sin",   "cos",   "tan",     "tanh",  "erf",      "floor",       "ceil",
+                       "trunc",    "round", "isnan", "sigmoid", "isinf", "isfinite", "logical_not", "bitwise_not"};
+  const Names binary = {"add",        "subtract",    "multiply",   "floor_divide", "floor_mod",     "trunc_divide",
+                        "trunc_mod",  "fmod",        "power",      "maximum",      "minimum",       "equal",
+                        "not_equal",  "less",        "less_equal", "greater",      "greater_equal", "logical_and",
+                        "logical_or", "bitwise_and", "bitwise_or", "bitwise_xor",  "left_shift",    "right_shift"};
   const auto define = [](const Use& u) {
     return ops::elementwise(u.node.op->name, {u.inputs.begin(), u.inputs.end()});
   };
@@ -153,6 +164,7 @@ std::vector<Operator> tensor_operators() {
   const Names pooling = {"size", "strides", "padding", "dilation", "layout", "ceil_mode", "count_padding"};
   // clang-format off
   return {
+      {"divide", Elementwise, 2, 2, {}, divide},
       {"where", Elementwise, 3, 3, {}, [](U u) { return ops::where(u.inputs[0], u.inputs[1], u.inputs[2]); }},
       {"clip", Elementwise, 3, 3, {}, [](U u) { return ops::clip(u.inputs[0], u.inputs[1], u.inputs[2]); }},
       {"cast", Elementwise, 1, 1, {"dtype"}, [](U u) { return ops::convert(u.inputs[0], dtype_of(u)); }},
@@ -176,10 +188,7 @@ std::vector<Operator> tensor_operators() {
        [](U u) { return ops::concatenate(u.inputs, u.integer("axis", 0)); }},
       {"slice", Movement, 1, 1, {"axes", "begin", "end", "steps"}, slice},
       {"take", Movement, 2, 2, {"axis", "mode"}, take},
-      {"pad", Movement, 1, 1, {"before", "after", "value"}, [](U u) {
-         return ops::pad(u.inputs[0], u.integers("before"), u.integers("after"),
-                         frontend::pure_value(real(u.number("value", 0), DType::F64)));
-       }},
+      {"pad", Movement, 1, 1, {"before", "after", "value"}, pad},
 
       {"sum", Reduction, 1, 1, reducing, [](U u) { return ops::sum(u.inputs[0], over(u)); }},
       {"mean", Reduction, 1, 1, reducing, [](U u) { return ops::mean(u.inputs[0], over(u)); }},
@@ -255,6 +264,16 @@ Tensor placeholder_of(const std::string& name, const Type& type) {
   return te::placeholder({name}, {sizes_of(type.shape), type.dtype});
 }
 
+Type type_of(const Buffer& buffer) {
+  Type type{{}, buffer->dtype};
+  for (const Expr& size : buffer->shape) {
+    const std::optional<int64_t> number = as_int(size);
+    if (!number) internal_error("a tensor in a graph has a size that is no constant");
+    type.shape.push_back(*number);
+  }
+  return type;
+}
+
 Type infer_type(const Node& node) {
   const Operator& op = *node.op;
   const size_t count = node.inputs.size();
@@ -278,9 +297,7 @@ Type infer_type(const Node& node) {
   for (size_t i = 0; i < count; ++i) {
     if (!node.inputs[i]->known_type) node.inputs[i]->known_type = types[i];
   }
-  Type type{{}, result.dtype()};
-  for (const Expr& size : result.shape()) type.shape.push_back(as_int(size).value());
-  return type;
+  return type_of(result.buffer());
 }
 
 }  // namespace tw::graph

@@ -42,6 +42,8 @@ constexpr double kDefaultEpsilon = 1e-5;
 const Operator& operator_named(const std::string& name);
 
 te::Tensor placeholder_of(const std::string& name, const Type& type);
+/// Requires: its sizes are constants.
+Type type_of(const Buffer& buffer);
 
 /// Checks the node by calling its definition on placeholders. Gives inputs that have no type the implied one.
 Type infer_type(const Node& node);

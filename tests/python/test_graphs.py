@@ -98,6 +98,52 @@ def test_levels_agree(device, level):
         tw.testing.assert_allclose(actual, wanted, 1e-5, 1e-5)
 
 
+def random_step(random, x, a, y, b):
+    """One more operator, and NumPy's value for it. `a` is the value of the images `x`, and `b` that of `y`."""
+    channels, axis, stride = a.shape[1], int(random.integers(4)), int(random.integers(1, 3))
+    kernel = normal(random.choice([3, 16]), channels, *[random.choice([1, 3])] * 2) / channels
+    vectors = random.uniform(0.5, 1.5, (4, channels)).astype(np.float32)
+    operand = normal(*[size if random.random() < 0.5 else 1 for size in a.shape[axis:]])
+    order = random.permutation(4)
+    y, b = (y, b) if b.shape == a.shape else (x, a)
+    convolved = relay.nn.conv2d(x, relay.const(kernel), stride, kernel.shape[2] // 2), convolve(a, kernel, stride)
+    return [
+        convolved,
+        convolved,
+        (relay.nn.batch_norm(x, *map(relay.const, vectors))[0], normalize(a, *vectors)),
+        (relay.nn.bias_add(x, relay.const(vectors[0])), a + vectors[0][:, None, None]),
+        (relay.nn.max_pool2d(x, 3, stride, padding=1), windows(a, 3, stride, -np.inf).max((4, 5))),
+        (relay.tanh(x) + y, np.tanh(a) + b),
+        (x * relay.const(operand), a * operand),
+        (y - relay.mean(x, axis, keepdims=True), b - a.mean(axis, keepdims=True)),
+        (relay.concatenate([x, y], axis), np.concatenate([a, b], axis)),
+        (relay.transpose(x, order), a.transpose(order)),
+    ][random.integers(10)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs(seed):
+    random = np.random.default_rng(seed)
+    data = normal(2, 4, 6, 6)
+    nodes = [(relay.var("data", data.shape), data.astype(np.float64))]
+    for _ in range(10):
+        nodes.append(
+            random_step(
+                random, *nodes[-random.integers(1, min(len(nodes), 2) + 1)], *nodes[random.integers(len(nodes))]
+            )
+        )
+    outputs = [nodes[-1], nodes[-2], nodes[random.integers(len(nodes))]]
+    library = build(relay.Tuple(x for x, _ in outputs), target="sim" if seed % 4 == 3 else "llvm")
+    for actual, (_, expected) in zip(run(library, data=data), outputs, strict=True):
+        tw.testing.assert_allclose(actual, expected, 0, 1e-5 * max(abs(expected).max(), 1))
+
+
+def test_integers_stay_exact():
+    x = relay.var("x", (2,), "int64")
+    padded = relay.call("pad", x / 2, before=[1], after=[0], value=2**60 + 1)
+    assert run(build(padded), x=[7, -7])[0].tolist() == [2**60 + 1, 3, -3]
+
+
 def test_outputs_may_be_inputs_constants_or_repeats():
     x = relay.var("x", shape=(3,))
     y = x * 2 + 1
@@ -157,6 +203,7 @@ def test_types_are_inferred():
         (lambda x: relay.call("relu", x, axis=1), "no attribute 'axis'"),
         (lambda x: relay.call("add", x), "needs 2 inputs"),
         (lambda x: relay.call("softmax", x, axis="last"), "must be an integer"),
+        (lambda x: x.astype("uint8") + 300, "wider dtype"),
         (lambda x: relay.add(x, 1), "relay.const"),
         (lambda x: relay.nn.dense(x, relay.var("w")), "shape of 'w' is not known"),
         (lambda x: relay.nn.dense(x, relay.var("w", (5, 3)), units=4), "'w'"),

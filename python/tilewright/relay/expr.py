@@ -150,10 +150,13 @@ def var(name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: o
 
 def const(value: Any, dtype: object = None) -> Expr:
     """A copy of an array or a number. Python's numbers are int32 and float32 unless `dtype` says otherwise."""
-    if dtype is None and isinstance(value, int | float | list | tuple):
+    if dtype is None and type(value) in (int, float, list, tuple):
         dtype = {"i": "int32", "f": "float32"}.get(np.asarray(value).dtype.kind)
     if dtype is not None:
-        value = np.asarray(value, str(dtypes.dtype(dtype)))
+        try:
+            value = np.asarray(value, str(dtypes.dtype(dtype)))
+        except OverflowError as error:
+            refuse(f"{error}; give relay.const a wider dtype")
     return Expr(_core.graph.constant(ndarray.array(value).node))
 
 
