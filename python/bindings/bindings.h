@@ -27,4 +27,4 @@ void bind_schedules(nanobind::module_& module);
 /// What tensor expressions are built into and run on: arrays, modules, their files, and the registry of functions.
 void bind_modules(nanobind::module_& module);
 /// Graphs, behind `relay`.
-void bind_graphs(nanobind::module_& module);
+void bind_graphs(nanobind::module_& parent);

@@ -34,6 +34,7 @@ Executor::Executor(Model model, DLDevice device) : model_(std::move(model)), dev
 
 std::vector<std::string> Executor::input_names() const {
   std::vector<std::string> names;
+  names.reserve(input_count_);
   for (size_t index = 0; index < input_count_; ++index) names.push_back(model_.slots[index].name);
   return names;
 }

@@ -107,6 +107,7 @@ Tensor slice(const Use& use) {
     ops::reject("slice", "begin, end and steps must each have a value for each of the {} axes", axes.size());
   }
   std::vector<ops::Slice> slices;
+  slices.reserve(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) slices.push_back({axes[i], begin[i], end[i], steps[i]});
   return ops::slice(use.inputs[0], slices);
 }

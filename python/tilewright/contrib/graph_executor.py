@@ -12,7 +12,8 @@ class GraphModule:
 
     def __init__(self, module: "GraphModule | _core.graph.Executor", device: devices.Device | None = None) -> None:
         if isinstance(module, GraphModule):
-            module, device = module.node, module.device
+            device = module.device
+            module = module.node
         if not isinstance(module, _core.graph.Executor) or device is None:
             raise _core.ArgumentError(f'GraphModule takes library["default"](device), not a {type(module).__name__}')
         self.node: _core.graph.Executor = module
