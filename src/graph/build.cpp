@@ -109,6 +109,10 @@ Model build(const Values& parameters, const Values& outputs, const std::map<std:
   });
   results = expand_channel_operators(results, level >= 2);
   if (level >= 2) results = fold_constants(put_channels_last(results), settings);
+  // An output needs memory of its own, or setting an input would change it, and writing to it would change a weight.
+  for (Value& result : results) {
+    if (result->op == nullptr) result = call("reshape", {result}, {{"shape", result->type().shape}});
+  }
   return compile(inputs, results, target, settings, level >= 1);
 }
 

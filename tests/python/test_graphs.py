@@ -152,6 +152,16 @@ def test_outputs_may_be_inputs_constants_or_repeats():
     assert [result.tolist() for result in results] == [[1, 2, 3], [3, 5, 7], [3, 5, 7], [4, 5], [4, 7, 10]]
 
 
+def test_outputs_share_no_memory_with_inputs_or_constants():
+    x, y = relay.var("x", shape=(2,)), relay.var("y", shape=(2,))
+    body = relay.Tuple([y, x, relay.const([5, 6]), relay.const(True), relay.const(np.ones((0, 2)))])
+    module = GraphModule(build(relay.Function([x, y], body))["default"](tw.cpu()))
+    module.run(x=[1, 2], y=[3, 4])
+    module.get_output(2).copyfrom([0, 0])
+    module.run(x=module.get_output(0), y=module.get_output(1))
+    assert [module.get_output(index).numpy().tolist() for index in range(5)] == [[1, 2], [3, 4], [5, 6], True, []]
+
+
 def test_groups_that_differ_in_a_scalar_do_not_share_code():
     x = relay.var("x", shape=(2,))
     library = build(relay.Tuple([x + 1, x + 2, x + 1]))
