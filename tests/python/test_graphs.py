@@ -242,3 +242,11 @@ def test_bad_calls_are_refused():
     ]:
         with pytest.raises(tw.ArgumentError, match=complaint):
             action()
+
+
+def test_an_input_named_value_is_set_by_keyword():
+    module = GraphModule(build(relay.var("value", shape=(2,)) + 1)["default"](tw.cpu()))
+    module.run(value=[1, 2])
+    module.set_input(value=[3, 4])
+    module.run()
+    assert module.get_output(0).numpy().tolist() == [4, 5]

@@ -29,6 +29,8 @@ class GraphModule:
 
     def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
         """Copies arrays into inputs, by name or position."""
+        if key is None and value is not None:
+            params["value"] = value  # Models do have inputs of this name.
         for name, array in [*([] if key is None else [(key, value)]), *params.items()]:
             index = self._index(name)
             try:
@@ -60,5 +62,6 @@ class GraphModule:
         self, device: devices.Device, repeat: int = 5, number: int = 5, min_repeat_ms: float = 0, **inputs: Any
     ) -> timing.BenchmarkResult:
         """Seconds for each run, over `repeat` series of `number` runs."""
-        self.set_input(**inputs)
+        for name, array in inputs.items():
+            self.set_input(name, array)
         return timing.evaluator(self.node.run, device, number, repeat, min_repeat_ms)()
