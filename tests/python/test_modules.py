@@ -276,3 +276,11 @@ def test_a_script_runs_unedited(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, "-m", "tilewright", "run", tmp_path / "script.py"]
     assert subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout == "[8. 8. 8. 8.]\n"
+
+
+def test_an_export_drops_no_function_for_its_name(tmp_path):
+    first = tvm.build(*vector_add(n=4))
+    first.import_module(tvm.build(*vector_add(n=5)))
+    with pytest.raises(tvm.TVMError, match="two functions are named 'default_function'"):
+        first.export_library(tmp_path / "both.so")
+    assert not list(tmp_path.iterdir())

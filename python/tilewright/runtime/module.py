@@ -108,7 +108,12 @@ class Module:
     def export_library(self, file_name: Path) -> None:
         """Writes its functions and its imports' as a shared library or, for a ".tar", an archive of an object file."""
         entry = self.entry_func
-        stored = [_stored(*item) for item in self._all_functions().items()]
+        functions = self._all_functions()
+        for module in self._with_imports():
+            for name, function in module._functions.items():
+                if functions[name] is not function:
+                    raise _core.StorageError(f"two functions are named '{name}'; build each with its own name")
+        stored = [_stored(*item) for item in functions.items()]
         if _format_of(file_name, "") != "tar":
             _core.save_library(stored, entry if isinstance(entry, JITKernel) else None, file_name, cc.compiler())
             return
