@@ -250,3 +250,19 @@ def test_an_input_named_value_is_set_by_keyword():
     module.set_input(value=[3, 4])
     module.run()
     assert module.get_output(0).numpy().tolist() == [4, 5]
+
+
+def test_operators_have_relays_defaults():
+    x, data = relay.var("x", shape=(2, 3, 4)), normal(2, 3, 4)
+    indices = relay.const([5, 1])
+    cases = [
+        (relay.reshape(x, (0, -1)), data.reshape(2, 12)),
+        (relay.expand_dims(relay.nn.dropout(x), -1), data[..., None]),
+        (relay.clip(x, 0, 0.5), data.clip(0, 0.5)),
+        (relay.take(x, indices), data.take([5, 1])),
+        (relay.take(x, indices, axis=1), data[:, [2, 1]]),
+        (relay.nn.batch_matmul(x, x), data @ data.transpose(0, 2, 1)),
+    ]
+    results = run(build(relay.Tuple(net for net, _ in cases)), x=data)
+    for result, (_, expected) in zip(results, cases, strict=True):
+        tw.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)

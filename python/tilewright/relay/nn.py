@@ -136,3 +136,15 @@ def log_softmax(data: Expr, axis: int = -1) -> Expr:
 
 def layer_norm(data: Expr, gamma: Expr, beta: Expr, axis: int = -1, epsilon: float = 1e-5) -> Expr:
     return call("layer_norm", data, gamma, beta, axes=axis, epsilon=epsilon)
+
+
+def batch_matmul(
+    tensor_a: Expr, tensor_b: Expr, out_dtype: str = "", transpose_a: bool = False, transpose_b: bool = True
+) -> Expr:
+    """The second operand is transposed by default."""
+    return call("matmul", tensor_a, tensor_b, transpose_a=transpose_a, transpose_b=transpose_b, dtype=out_dtype or None)
+
+
+def dropout(data: Expr, rate: float = 0.5) -> Expr:
+    """Graphs are for inference, where it changes nothing."""
+    return data

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from .expr import Expr, call
+from .expr import Expr, call, const, nodes_of
 
 Axes = int | Sequence[int] | None
 
@@ -29,9 +29,24 @@ def cast(data: Expr, dtype: object) -> Expr:
     return data.astype(dtype)
 
 
-def reshape(data: Expr, newshape: Sequence[int]) -> Expr:
-    """One size may be -1, for whatever is left."""
-    return call("reshape", data, shape=newshape)
+def reshape(data: Expr, newshape: int | Sequence[int]) -> Expr:
+    """One size may be -1, for whatever is left. A 0 keeps the data's size in that place."""
+    sizes = [newshape] if isinstance(newshape, int) else newshape
+    kept = dict(enumerate(nodes_of("reshape", data)[0].shape))
+    return call("reshape", data, shape=[kept.get(at, 0) if size == 0 else size for at, size in enumerate(sizes)])
+
+
+def expand_dims(data: Expr, axis: int) -> Expr:
+    return call("expand_dims", data, axes=axis)
+
+
+def clip(a: Expr, a_min: float, a_max: float) -> Expr:
+    return call("clip", a, const(a_min, a.dtype), const(a_max, a.dtype))
+
+
+def take(data: Expr, indices: Expr, axis: int | None = None, *, mode: str = "clip") -> Expr:
+    """With no axis, it takes from the flattened data. `mode`, "clip" or "wrap", treats indices out of range."""
+    return call("take", reshape(data, [-1]) if axis is None else data, indices, axis=axis, mode=mode)
 
 
 def transpose(data: Expr, axes: Axes = None) -> Expr:
