@@ -217,3 +217,13 @@ def test_damaged_files():
             refusals.append(str(error))
     assert len(refusals) > 250
     assert all(message.startswith("from_onnx: ") for message in refusals)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_gather_gives_nan_for_an_index_out_of_range(dtype):
+    m = Model()
+    table = m.random(2, 3, 4).astype(dtype)
+    expected = table[:, [[2, -3], [0, 0]]]
+    expected[:, 1] = np.nan
+    rows = m.Gather(table, m.input(np.array([[2, -3], [3, -4]], "int32")), axis=-2)
+    m.check(rows, m.Gather(table, m.input(np.array(-1)), axis=2), expected=[expected, table[..., -1]])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._registry import converts
-from ._values import Value, call, dimension, integers, known, require, require_size
+from ._values import Value, call, cast, dimension, dtype_of, integers, known, require, require_size
 
 
 @converts("Constant")
@@ -137,11 +137,18 @@ def _split(
 
 @converts("Gather")
 def _gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    size = x.shape[dimension(axis, len(x.shape))]
+    axis = dimension(axis, len(x.shape))
+    size = x.shape[axis]
     if isinstance(indices, np.ndarray):
         outside = indices[(indices < -size) | (indices >= size)]
         require(outside.size == 0, f"the indices {outside[:4].tolist()} are outside a size of {size}")
-    return call("take", x, indices, axis=axis, mode="wrap")
+    taken = call("take", x, indices, axis=axis, mode="wrap")
+    if isinstance(indices, np.ndarray) or "float" not in dtype_of(x):
+        return taken
+    # A running model cannot raise, and another row's values would pass for an answer.
+    at = call("reshape", cast(indices, "int64"), shape=[*indices.shape, *[1] * (len(x.shape) - axis - 1)])
+    inside = call("logical_and", call("greater_equal", at, np.array(-size)), call("less", at, np.array(size)))
+    return call("where", inside, taken, cast(np.array(np.nan, "float32"), dtype_of(x)))
 
 
 @converts("Pad")
