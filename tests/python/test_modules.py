@@ -253,6 +253,8 @@ import numpy as np
 import tvm
 import tvm.contrib.utils
 import tvm.testing
+import tvm.topi.cuda
+import tvm.topi.x86
 from tvm import te, topi
 from tvm.contrib import cc
 from tvm.te.schedule import Schedule

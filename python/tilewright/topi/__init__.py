@@ -1,6 +1,6 @@
 """Operators on whole tensors. Each is defined once, in C++, as tensor expressions."""
 
-from . import generic, nn, utils
+from . import cuda, generic, nn, utils, x86
 from .elementwise import (
     abs,
     add,
@@ -58,9 +58,6 @@ from .elementwise import (
 from .movement import broadcast_to, concatenate, expand, expand_dims, reshape, squeeze, strided_slice, take, transpose
 from .products import matmul
 from .reductions import argmax, argmin, max, mean, min, sum
-
-# No target needs definitions or schedules of its own.
-cuda = x86 = generic
 
 __all__ = [
     "abs",
