@@ -286,3 +286,11 @@ def test_an_export_drops_no_function_for_its_name(tmp_path):
     with pytest.raises(tvm.TVMError, match="two functions are named 'default_function'"):
         first.export_library(tmp_path / "both.so")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("int32", 2**40 + 1), ("uint8", -1)])
+def test_an_integer_that_does_not_fit_is_refused_and_changes_nothing(dtype, value):
+    array = tvm.nd.empty((2,), dtype).copyfrom(np.array([5, 6]))
+    with pytest.raises(tvm.ArgumentError, match=f"{value} does not fit"):
+        array.copyfrom(np.array([3, value]))
+    assert array.numpy().tolist() == [5, 6]

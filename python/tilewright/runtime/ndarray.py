@@ -51,7 +51,10 @@ class NDArray:
         if isinstance(source_array, NDArray):
             self.node.copy_from(source_array.node)
             return self
-        values = np.asarray(to_numpy(source_array), self.dtype, order="C")
+        given = np.asarray(to_numpy(source_array))
+        values = np.asarray(given, self.dtype, order="C")
+        if given.dtype.kind in "iu" and values.dtype.kind in "iu" and values is not given and (values != given).any():
+            raise _core.ArgumentError(f"{given[values != given].flat[0]} does not fit in an array of {self.dtype}")
         if values.shape != self.shape:
             raise _core.ArgumentError(f"an array of shape {values.shape} cannot be copied into one of {self.shape}")
         self.node.copy_from(self.node.on_host_at(values.ctypes.data))
