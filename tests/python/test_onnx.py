@@ -130,6 +130,33 @@ def test_windows():
     )
 
 
+def test_activations():
+    m = Model()
+    x = m.input(np.float32([-80, -20, -2.5, -0.5, 0, 0.5, 1.5, 20]))
+    units = [m.Elu(x, alpha=2.0), m.Selu(x), m.Celu(x, alpha=3.0), m.Mish(x), m.Sign(x), m.Round(x)]
+    infinite = m.IsInf(m.input(np.float32([-np.inf, 1, np.nan, np.inf])), detect_negative=0)
+    m.check(m.Concat(*units, m.Mod(x, 1.5, fmod=1), axis=0), infinite)
+    m.check(m.Log(m.Softplus(x)), expected=[np.log(np.logaddexp(0, m.feeds[x]))])
+
+
+def test_sums_and_norms():
+    m = Model()
+    x = m.input(m.random(2, 3, 11))
+    sums = [m.CumSum(x, -1), m.CumSum(x, 1, exclusive=1, reverse=1), m.Mul(x, m.CastLike(m.ReduceProd(m.Shape(x)), x))]
+    m.check(*sums, m.ReduceL1(x, [1]), m.ReduceL2(x), m.InstanceNormalization(x, m.random(3), m.random(3)))
+
+
+def test_resampling():
+    m = Model()
+    x = m.input(m.random(1, 4, 3, 5))
+    images = [m.Pad(x, [2, 1, 0, 3], "", [2, 3], mode=mode) for mode in ("reflect", "edge", "wrap")]
+    images += [m.Tile(x, [2, 1, 1, 2]), m.Trilu(x, 1), m.Trilu(x, upper=0), m.DepthToSpace(x, blocksize=2, mode="CRD")]
+    images += [m.Resize(x, "", np.float32([1, 1, 2, 2])), m.Resize(x, "", "", [1, 4, 7, 2], mode="linear")]
+    window = {"strides": [2, 3], "pads": [1, 4, 0, 0], "output_padding": [1, 0], "dilations": [1, 2]}
+    m.check(*images, m.ConvTranspose(x, m.random(4, 2, 3, 2), m.random(2), **window))
+    m.check(m.Pad(x, [-2, 1], 7.0, [3]), expected=[np.insert(m.feeds[x][..., 2:], 3, 7, axis=3)])
+
+
 def test_old_opsets_and_the_start_of_a_backward_slice():
     m = Model(10)
     array = m.random(2, 3, 4)
@@ -162,7 +189,8 @@ def test_all_unsupported_operators_are_listed():
 REFUSALS = {
     "Unrecognized attribute: slope": lambda m, x: m.Relu(x, slope=1),
     "value_string": lambda m, x: m.Constant(value_string="text"),
-    "the mode 'reflect' is not supported": lambda m, x: m.Pad(x, [0] * 8, mode="reflect"),
+    "remove more than there is": lambda m, x: m.Pad(x, [-2] * 8),
+    "but is 'cubic'": lambda m, x: m.Resize(x, "", "", [1, 2, 8, 8], mode="cubic"),
     "training_mode is not supported": lambda m, x: m.Dropout(x, 0.5, True),
     "optional output": lambda m, x: m.MaxPool(x, kernel_shape=[2, 2], outputs=2)[1],
     "must have one type, but are float32 and int64": lambda m, x: m.Add(x, 1),

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ._registry import CONVERTERS, Converter, converts
-from ._values import Value, call, cast, dtype_named, dtype_of, is_float, known, require, scalar
+from ._values import Value, call, cast, dtype_named, dtype_of, is_float, known, require, scalar, widened
 
-_SAME_NAME = "Abs Ceil Cos Equal Erf Exp Floor Greater IsNaN Less Log Relu Sigmoid Sin Sqrt Tan Tanh Where Add".split()
+_SAME_NAME = """Abs Add Ceil Cos Equal Erf Exp Floor Greater IsNaN Less Log Relu Round Sigmoid Sin Sqrt Tan Tanh
+    Where""".split()
 _RENAMED = {
     "Sub": "subtract",
     "Mul": "multiply",
@@ -70,7 +71,9 @@ def _div(a: Value, b: Value) -> Value:
 
 @converts("Mod")
 def _mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
-    require(not is_float(a), "only integers are supported")
+    if is_float(a):
+        require(fmod, "floats need fmod=1")
+        return call("fmod", a, b)
     _require_divisor(b)
     return call("trunc_mod" if fmod else "floor_mod", a, b)
 
@@ -122,3 +125,58 @@ def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 @converts("HardSwish")
 def _hard_swish(x: Value) -> Value:
     return call("multiply", x, _hard_sigmoid(x, alpha=1 / 6))
+
+
+@converts("Sign")
+def _sign(x: Value) -> Value:
+    above, below = (cast(call(op, x, scalar(0, x)), dtype_of(x)) for op in ("greater", "less"))
+    sign = call("subtract", above, below)
+    return call("where", call("isnan", x), x, sign) if is_float(x) else sign
+
+
+@converts("IsInf")
+def _is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    negative, positive = np.array(bool(detect_negative)), np.array(bool(detect_positive))
+    wanted = call("where", call("less", x, scalar(0, x)), negative, positive)
+    return call("logical_and", call("isinf", x), wanted)
+
+
+def _exponential_unit(x: Value, alpha: float, scale: float = 1, rate: float = 1) -> Value:
+    wide = widened(x)
+    power = call("exp", call("multiply", wide, scalar(rate, wide)))
+    tail = call("multiply", call("subtract", power, scalar(1, wide)), scalar(alpha, wide))
+    unit = call("where", call("less", wide, scalar(0, wide)), tail, wide)
+    return cast(call("multiply", unit, scalar(scale, wide)), dtype_of(x))
+
+
+@converts("Elu")
+def _elu(x: Value, *, alpha: float = 1) -> Value:
+    return _exponential_unit(x, alpha)
+
+
+@converts("Selu")
+def _selu(x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
+    return _exponential_unit(x, alpha, scale=gamma)
+
+
+@converts("Celu")
+def _celu(x: Value, *, alpha: float = 1) -> Value:
+    require(alpha != 0, "alpha must not be 0")
+    return _exponential_unit(x, alpha, rate=1 / alpha)
+
+
+@converts("Softplus")
+def _softplus(x: Value) -> Value:
+    wide = widened(x)
+    small = call("exp", call("negative", call("abs", wide)))
+    one = scalar(1, wide)
+    rounded = call("add", small, one)
+    # The second term makes up for what rounding the sum lost, which is all of a very small result.
+    lost = call("subtract", small, call("subtract", rounded, one))
+    log1p = call("add", call("log", rounded), call("divide", lost, rounded))
+    return cast(call("add", call("relu", wide), log1p), dtype_of(x))
+
+
+@converts("Mish")
+def _mish(x: Value) -> Value:
+    return call("multiply", x, call("tanh", _softplus(x)))

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx
 
-from ._movement import flatten
+from ._movement import flatten, pad
 from ._registry import CONVERTERS, converts
-from ._values import Value, call, cast, dimension, dtype_of, integers, is_float, require, scalar
+from ._values import Value, call, cast, dimension, dtype_of, integers, is_float, known, require, scalar, widened
 
 Sizes = Sequence[int]
 
@@ -48,6 +49,42 @@ def _reduce_mean(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_emp
     return _reduce("mean", x, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
 
 
+@converts("ReduceProd")
+def _reduce_prod(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    """Models count elements with it."""
+    data, axes = known(x, "the data"), [] if axes is None else integers(axes, "the axes")
+    over = tuple(axes) if axes or noop_with_empty_axes else None
+    return np.asarray(data.prod(over, data.dtype, keepdims=bool(keepdims)))
+
+
+@converts("ReduceL1")
+def _reduce_l1(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    return _reduce("sum", call("abs", x), axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+
+
+@converts("ReduceL2")
+def _reduce_l2(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    require(is_float(x), "only floats are supported")
+    wide = widened(x)
+    squares = call("multiply", wide, wide)
+    total = _reduce("sum", squares, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    return cast(call("sqrt", total), dtype_of(x))
+
+
+@converts("CumSum")
+def _cum_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    """Each step doubles the number of terms in every sum."""
+    along = dimension(known(axis, "the axis").item(), len(x.shape))
+
+    def shifted(value: Value, distance: int) -> Value:
+        return pad(value, [-distance, distance] if reverse else [distance, -distance], axes=[along])
+
+    sums = shifted(widened(x), 1) if exclusive else widened(x)
+    for step in range(max(x.shape[along] - 1, 0).bit_length()):
+        sums = call("add", sums, shifted(sums, 2**step))
+    return cast(sums, dtype_of(x))
+
+
 def _position(op: str, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
     return cast(call(op, x, axes=[axis], keepdims=bool(keepdims), last=bool(select_last_index)), "int64")
 
@@ -80,6 +117,15 @@ def _layer_norm(
     axes = list(range(dimension(axis, len(x.shape)), len(x.shape)))
     affine = [call("expand", part, shape=list(x.shape[axis:])) for part in (scale, shift) if part is not None]
     return call("layer_norm", x, *affine, axes=axes, epsilon=epsilon)
+
+
+@converts("InstanceNormalization")
+def _instance_norm(x: Value, scale: Value, shift: Value, *, epsilon: float = 1e-5) -> Value:
+    rank = len(x.shape)
+    require(rank > 2, f"an image is needed, but the shape is {x.shape}")
+    scale, shift = (call("reshape", part, shape=[x.shape[1], *[1] * (rank - 2)]) for part in (scale, shift))
+    normal = call("layer_norm", widened(x), axes=list(range(2, rank)), epsilon=epsilon)
+    return cast(call("add", call("multiply", normal, scale), shift), dtype_of(x))
 
 
 @converts("BatchNormalization")
@@ -134,7 +180,7 @@ def _slide(
 
 
 @converts("Conv")
-def _conv(
+def conv(
     x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, kernel_shape: Sizes = (), **window: Any
 ) -> Value:
     kernel = weight.shape[2:]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._registry import converts
-from ._values import Value, call, cast, dimension, dtype_of, integers, known, require, require_size
+from ._values import Value, call, cast, dimension, dtype_of, integers, known, require, require_size, scalar
 
 
 @converts("Constant")
@@ -101,16 +101,16 @@ def _bounds(start: int, end: int, step: int, size: int) -> tuple[int, int, int]:
     return chosen.start, chosen.stop if chosen.stop >= 0 else -size - 1, step
 
 
-def _dimensions(axes: Any, x: Value) -> list[int]:
+def dimensions(axes: Any, x: Value) -> list[int]:
     found = [dimension(axis, len(x.shape)) for axis in integers(axes, "the axes")]
     require(len(set(found)) == len(found), f"the axes {found} repeat")
     return found
 
 
 @converts("Slice")
-def _slice(x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
+def slice_of(x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
     starts, ends = integers(starts, "the starts"), integers(ends, "the ends")
-    axes = _dimensions(range(len(starts)) if axes is None else axes, x)
+    axes = dimensions(range(len(starts)) if axes is None else axes, x)
     steps = [1] * len(starts) if steps is None else integers(steps, "the steps")
     require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
     bounds = list(map(_bounds, starts, ends, steps, [x.shape[axis] for axis in axes]))
@@ -132,7 +132,7 @@ def _split(
         len(sizes) == output_count and sum(sizes) == size and min(sizes) >= 0,
         f"a size of {size} does not split into {output_count} parts of {sizes}",
     )
-    return [_slice(x, [start], [end], [axis]) for start, end in pairwise(accumulate(sizes, initial=0))]
+    return [slice_of(x, [start], [end], [axis]) for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 @converts("Gather")
@@ -152,13 +152,41 @@ def _gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 @converts("Pad")
-def _pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Value:
-    require(mode == "constant", f"the mode {mode!r} is not supported; only 'constant' is")
+def pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Value:
+    require(mode in ("constant", "reflect", "edge", "wrap"), f"the mode {mode!r} is not supported")
     rank = len(x.shape)
-    axes, pads = _dimensions(range(rank) if axes is None else axes, x), integers(pads, "the pads")
+    axes, pads = dimensions(range(rank) if axes is None else axes, x), integers(pads, "the pads")
     require(len(pads) == 2 * len(axes), f"{2 * len(axes)} pads are needed, but there are {len(pads)}")
-    require(min(pads, default=0) >= 0, f"negative pads are not supported, and these are {pads}")
     widths = np.zeros((2, rank), "int64")
     widths[:, axes] = np.reshape(pads, (2, -1))
-    before, after = widths.tolist()
-    return call("pad", x, before=before, after=after, value=0 if value is None else known(value, "the value").item())
+    if mode != "constant":
+        require(min(pads, default=0) >= 0, f"negative pads need the mode 'constant', and these are {pads}")
+        for axis in np.flatnonzero(widths.any(0)).tolist():
+            require_size([x.shape[axis] + sum(widths[:, axis].tolist())])
+            sources = np.pad(np.arange(x.shape[axis]), widths[:, axis], mode)  # type: ignore[call-overload]
+            x = call("take", x, sources, axis=axis)
+        return x
+    before, after = np.maximum(widths, 0).tolist()
+    x = call("pad", x, before=before, after=after, value=0 if value is None else known(value, "the value").item())
+    cuts = np.minimum(widths, 0)
+    require((cuts.sum(0) + x.shape >= 0).all(), f"the pads {pads} remove more than there is")
+    return slice_of(x, -cuts[0], cuts[1] + x.shape) if cuts.any() else x
+
+
+@converts("Tile")
+def _tile(x: Value, repeats: Value) -> Value:
+    counts, rank = integers(repeats, "the repeats"), len(x.shape)
+    require(len(counts) == rank, f"{rank} repeats are needed, but there are {len(counts)}")
+    pairs = list(zip(counts, x.shape, strict=True))
+    copies = _expand(_unsqueeze(x, range(0, 2 * rank, 2)), np.array(pairs))
+    return call("reshape", copies, shape=[count * size for count, size in pairs])
+
+
+@converts("Trilu")
+def _trilu(x: Value, k: Any = None, *, upper: int = 1) -> Value:
+    require(len(x.shape) >= 2, f"a matrix is needed, but the shape is {x.shape}")
+    require_size(x.shape[-2:])
+    rows, columns = x.shape[-2:]
+    offsets = np.arange(columns) - np.arange(rows)[:, None]
+    diagonal = 0 if k is None else known(k, "k").item()
+    return call("where", offsets >= diagonal if upper else offsets <= diagonal, x, scalar(0, x))

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from ... import relay
 from ..._core import CompileError
-from . import _elementwise, _layers, _movement  # noqa: F401  (they register their converters)
+from . import _elementwise, _layers, _movement, _resampling  # noqa: F401  (they register their converters)
 from ._registry import CONVERTERS
 from ._values import Value, array_of, dtype_named, dtype_of, expression, is_float, require
 

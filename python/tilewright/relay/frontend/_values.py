@@ -118,3 +118,8 @@ def call(op: str, *inputs: Value | None, **attributes: Any) -> Value:
 
 def cast(x: Value, dtype: str) -> Value:
     return x if dtype_of(x) == dtype else call("cast", x, dtype=dtype)
+
+
+def widened(x: Value) -> Value:
+    """In at least float32, for an operator of several steps that should round once."""
+    return cast(x, "float32") if dtype_of(x).endswith("float16") else x
