@@ -51,7 +51,7 @@ lint: build lint-packages
 	$(BIN)/ruff check
 	$(BIN)/python -m nanobind.stubgen --quiet --include-private --recursive -m tilewright._core -O python/tilewright
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
+	run-clang-tidy-22 -quiet -j $(JOBS) -p $(BUILD) -config-file .clang-tidy -source-filter '^(?!.*/site-packages/)'
 
 format: $(VENV)/installed lint-packages
 	clang-format-19 -i $(CPP_FILES)

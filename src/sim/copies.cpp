@@ -13,7 +13,7 @@
 namespace tw::sim {
 namespace {
 
-constexpr int kChunk = 16;
+constexpr int kVectorBytes = 16;
 constexpr int64_t kBoxAlignment = 128;
 
 /// The first rule of `cuTensorMapEncodeTiled` that the map breaks, if any.
@@ -21,7 +21,7 @@ std::string broken_rule(const EncodedMap& map) {
   const size_t rank = map.extents.size();
   if (rank < 1 || rank > 5 || map.strides.size() != rank || map.box.size() != rank) return "its rank must be 1 to 5";
   if (map.element_bytes == 0) return "its elements must be whole bytes";
-  if (std::bit_cast<uintptr_t>(map.storage->tensor.data) % kChunk != 0)
+  if (std::bit_cast<uintptr_t>(map.storage->tensor.data) % kVectorBytes != 0)
     return "it must start on a multiple of 16 bytes";
   if (map.strides[0] != map.element_bytes) return "its first dimension must be contiguous";
   for (size_t axis = 0; axis < rank; ++axis) {
@@ -29,14 +29,14 @@ std::string broken_rule(const EncodedMap& map) {
       return fmt::format("an extent of {} is not from 1 to 2^32", map.extents[axis]);
     }
     if (axis > 0 &&
-        (map.strides[axis] % kChunk != 0 || map.strides[axis] < 0 || map.strides[axis] >= int64_t{1} << 40)) {
+        (map.strides[axis] % kVectorBytes != 0 || map.strides[axis] < 0 || map.strides[axis] >= int64_t{1} << 40)) {
       return fmt::format("a stride of {} bytes is not a multiple of 16 below 2^40", map.strides[axis]);
     }
     if (map.box[axis] < 1 || map.box[axis] > 256)
       return fmt::format("a box side of {} is not from 1 to 256", map.box[axis]);
   }
   const int64_t row = map.box[0] * map.element_bytes;
-  if (row % kChunk != 0) return fmt::format("a box row of {} bytes is not a multiple of 16", row);
+  if (row % kVectorBytes != 0) return fmt::format("a box row of {} bytes is not a multiple of 16", row);
   if (map.swizzle_bytes == 0) return "";
   if (map.swizzle_bytes != 32 && map.swizzle_bytes != 64 && map.swizzle_bytes != 128) return "it has no such swizzle";
   // The driver accepts a narrower row, but does not document where it lands.
@@ -58,7 +58,7 @@ class BoxCopy {
         start_(bytes_at(turn, shared_, lane, bytes_, kBoxAlignment).address) {
     check_awaited(turn, lane, tensor_);
     for (size_t axis = 0; axis < map_.box.size(); ++axis) corner_.push_back(turn.integer(axis, lane));
-    if (corner_[0] * map_.element_bytes % kChunk != 0) {
+    if (corner_[0] * map_.element_bytes % kVectorBytes != 0) {
       fail(turn, lane,
            fmt::format("misaligned access: a TMA box of '{}' starts at column {}, which is not a multiple of 16 bytes",
                        tensor_->name, corner_[0]));
@@ -113,8 +113,8 @@ class BoxCopy {
     Visit write = read;
     write.effect = Effect::Write;
     for_each_chunk(block, [&](const Memory& shared, const Memory& global, int count) {
-      watch(turn_, block, turn_.storage(shared_), shared_.buffer, shared.data, kChunk, write);
-      shared.zero(kChunk);
+      watch(turn_, block, turn_.storage(shared_), shared_.buffer, shared.data, kVectorBytes, write);
+      shared.zero(kVectorBytes);
       if (count == 0) return;
       watch(turn_, block, *map_.storage, tensor_, global.data, count, read);
       shared.copy_from(global, count);
@@ -128,9 +128,10 @@ class BoxCopy {
   void for_each_chunk(ThreadBlock& block, const Visitor& visitor) const {
     const int64_t row_bytes = map_.box[0] * map_.element_bytes;
     const Storage& shared = turn_.storage(shared_);
-    for (int64_t position = 0; position < bytes_; position += kChunk) {
+    for (int64_t position = 0; position < bytes_; position += kVectorBytes) {
       int64_t offset = corner_[0] * map_.element_bytes + position % row_bytes;
-      int64_t count = offset < 0 ? 0 : std::clamp<int64_t>(map_.extents[0] * map_.element_bytes - offset, 0, kChunk);
+      int64_t count =
+          offset < 0 ? 0 : std::clamp<int64_t>(map_.extents[0] * map_.element_bytes - offset, 0, kVectorBytes);
       int64_t row = position / row_bytes;
       for (size_t axis = 1; axis < corner_.size(); row /= map_.box[axis++]) {
         const int64_t coordinate = corner_[axis] + row % map_.box[axis];
@@ -141,7 +142,7 @@ class BoxCopy {
       if (count > 0 && offset + count > map_.storage->bytes) {
         fail(turn_, lane_, fmt::format("out of range: a tensor map reaches past the end of '{}'", tensor_->name));
       }
-      if (address < shared.offset || address + kChunk > shared.offset + shared.bytes) {
+      if (address < shared.offset || address + kVectorBytes > shared.offset + shared.bytes) {
         fail(turn_, lane_, fmt::format("out of range: a swizzled TMA box reaches outside '{}'", shared_.buffer->name));
       }
       visitor(block.on_chip.memory() + address, map_.storage->tensor + (count > 0 ? offset : 0),
@@ -182,7 +183,7 @@ void copy_async(const Turn& turn) {
   const Access& shared = turn.command.places[0];
   const Access& global = turn.command.places[1];
   const auto count = static_cast<int>(turn.integer(0, first_lane(turn.active)));
-  if (count != 4 && count != 8 && count != kChunk) {
+  if (count != 4 && count != 8 && count != kVectorBytes) {
     fail(turn, first_lane(turn.active), fmt::format("bad cp.async: it copies 4, 8 or 16 bytes, not {}", count));
   }
   const LaneMask reading = enabled_lanes(turn, global);

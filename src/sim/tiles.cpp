@@ -153,8 +153,8 @@ struct Lines {
 
 /// One operand of a product, with K contiguous.
 template <class Number>
-struct Factor {
-  Factor(const Box& box, int64_t lines, int64_t depth, bool k_first) : values(lines * depth), undefined(lines) {
+struct TileFactor {
+  TileFactor(const Box& box, int64_t lines, int64_t depth, bool k_first) : values(lines * depth), undefined(lines) {
     const Values elements = box.read();
     for (int64_t line = 0; line < lines; ++line) {
       for (int64_t k = 0; k < depth; ++k) {
@@ -247,8 +247,8 @@ class TileOperation {
   template <class Number>
   void multiply(const Gemm& gemm) const {
     const int64_t depth = gemm.k();
-    const Factor<Number> a(Box(turn_, lane_, 0, gemm.a, true), gemm.m(), depth, gemm.transpose_a);
-    const Factor<Number> b(Box(turn_, lane_, 1, gemm.b, true), gemm.n(), depth, !gemm.transpose_b);
+    const TileFactor<Number> a(Box(turn_, lane_, 0, gemm.a, true), gemm.m(), depth, gemm.transpose_a);
+    const TileFactor<Number> b(Box(turn_, lane_, 1, gemm.b, true), gemm.n(), depth, !gemm.transpose_b);
     const Box c(turn_, lane_, 2, gemm.c, true);
     const Element clear = operand();
     if (clear.undefined != 0) fail_undefined(turn_, lane_, clear.undefined, "a branch");

@@ -9,7 +9,7 @@ namespace tw {
 namespace {
 
 /// No copy needs a larger snapshot, and inlining a long chain of them would cost the cube of its length.
-constexpr uint32_t kMaxInlinedSize = 512;
+constexpr uint32_t kMaxSnapshotInCopy = 512;
 
 /// The box that a place covers as a loop runs.
 struct Sweep {
@@ -60,7 +60,7 @@ std::optional<Store> only_store(const Block& body, const Facts& inside) {
     const auto* let = as<Let>(body[i]);
     if (let == nullptr) return std::nullopt;
     const Expr value = substitute(let->value, values);
-    if (value->size > kMaxInlinedSize) return std::nullopt;
+    if (value->size > kMaxSnapshotInCopy) return std::nullopt;
     values[let->var] = value;
   }
   const Store& store = *as<Store>(body.back());

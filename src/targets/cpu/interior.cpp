@@ -54,7 +54,7 @@ Expr holds_throughout(const Expr& comparison, const Parallel& loop) {
   return wide ? both(condition, both(le(left->base, limit), le(-limit, right->base))) : condition;
 }
 
-std::optional<Block> split(const Stmt& stmt, const Facts& facts) {
+std::optional<Block> split_at_edges(const Stmt& stmt, const Facts& facts) {
   const auto* loop = as<Parallel>(stmt);
   if (loop == nullptr) return std::nullopt;
   for (const Expr& extent : loop->extents) {
@@ -96,7 +96,7 @@ std::optional<Block> split(const Stmt& stmt, const Facts& facts) {
 
 Kernel split_interior(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  result.body = rewrite_with_facts(kernel.body, Facts(job.function, kernel), split);
+  result.body = rewrite_with_facts(kernel.body, Facts(job.function, kernel), split_at_edges);
   return result;
 }
 

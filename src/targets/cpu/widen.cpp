@@ -14,7 +14,7 @@ namespace tw::cpu {
 namespace {
 
 /// A loop that asks for it is unrolled up to this length, so that its steps can share interleaved reads.
-constexpr int64_t kMostUnrolled = 8;
+constexpr int64_t kMostUnrolledSteps = 8;
 
 bool is_ramp(const Expr& expr) { return expr->op == Op::Ramp; }
 
@@ -34,7 +34,7 @@ Expr combine_ramps(Op op, const std::vector<Expr>& args, int lanes) {
 
 bool is_unrolled(const For& loop) {
   return (loop.kind == LoopKind::Unrolled || loop.kind == LoopKind::Vectorized) && is_int(loop.begin, 0) &&
-         as_int(loop.end).value_or(INT32_MAX) <= kMostUnrolled &&
+         as_int(loop.end).value_or(INT32_MAX) <= kMostUnrolledSteps &&
          !any_of(loop.body, [](const Stmt& stmt) { return as<For>(stmt) != nullptr; });
 }
 

@@ -13,7 +13,7 @@ namespace tw::gpu {
 namespace {
 
 /// Threads load a smaller tensor in less time than another launch takes.
-constexpr int64_t kFewestBytes = 64 << 10;
+constexpr int64_t kFewestPaddedBytes = 64 << 10;
 
 /// Whole cache lines are fastest, but would take a short row many times its memory.
 Expr padded_pitch(const Expr& columns, DType dtype) {
@@ -76,7 +76,7 @@ std::vector<PaddedTensor> pad_rows(Lowering& lowering) {
     const Buffer& tensor = load.source.buffer;
     const int64_t size = loop->size_of(tensor);
     const bool is_mostly_read = 2 * loop->distinct_bytes(load) >= static_cast<double>(size);
-    if (copies.contains(tensor) || viewed.contains(tensor) || size < kFewestBytes || !is_mostly_read ||
+    if (copies.contains(tensor) || viewed.contains(tensor) || size < kFewestPaddedBytes || !is_mostly_read ||
         may_alias(lowering.function, root(tensor), effects.writes) || !only_pitch_prevents_tma(lowering, load, facts)) {
       continue;
     }

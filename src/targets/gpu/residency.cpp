@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kMostResidentThreads = 1536;
 constexpr int64_t kMostResidentBlocks = 16;
-constexpr int64_t kWorkingRegisters = 24;
+constexpr int64_t kResidentWorkingRegisters = 24;
 /// For each value past these, the assembler wants another register for loads in flight, and spills without it.
 constexpr int64_t kShortRowRegisters = 40;
 /// Less would gain little, and leave a long formula no room.
@@ -63,7 +63,7 @@ void plan_residency(Lowering& lowering) {
   if (!plan.products.empty()) return;
   const int64_t threads = round_up(kernel.threads, lowering.device.warp_size);
   const int64_t held = round_up(plan.registers + std::max<int64_t>(plan.registers - kShortRowRegisters, 0), 8);
-  const int64_t registers = std::max(held + kWorkingRegisters, kFewestRegisters);
+  const int64_t registers = std::max(held + kResidentWorkingRegisters, kFewestRegisters);
   const int64_t planned = plan.reduces_rows ? kRegisterFile / (threads * registers) : 1;
   const int64_t wanted = lowering.context.options.plan.blocks_per_multiprocessor.value_or(planned);
   int blocks = static_cast<int>(std::min({wanted, kMostResidentThreads / threads, kMostResidentBlocks}));

@@ -30,7 +30,7 @@ Expr added(const Expr& choice, const Expr& sum) {
 }
 
 /// For a loop that fills a fragment with a choice of constants: that fragment, and the loop that adds them instead.
-std::pair<Buffer, Stmt> as_addition(const Stmt& stmt) {
+std::pair<Buffer, Stmt> fill_as_addition(const Stmt& stmt) {
   const auto* found = as<Parallel>(stmt);
   if (found == nullptr || found->body.empty()) return {};
   Parallel loop = *found;
@@ -50,7 +50,7 @@ std::pair<Buffer, Stmt> as_addition(const Stmt& stmt) {
 Block sink(const Function& function, Block block) {
   for (size_t i = block.size(); i-- > 0;) {
     block[i] = map_blocks(block[i], [&](const Block& inner) { return sink(function, inner); });
-    const std::pair<Buffer, Stmt> addition = as_addition(block[i]);
+    const std::pair<Buffer, Stmt> addition = fill_as_addition(block[i]);
     if (!addition.first) continue;
     const auto mask = block.begin() + static_cast<ptrdiff_t>(i);
     const Effects effects = effects_of(*mask);

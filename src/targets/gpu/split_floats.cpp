@@ -55,10 +55,10 @@ Block store_halves(const Expr& value, const Halves& halves, const std::vector<Ex
 }
 
 /// Makes the statements for one piece of a product whose operands are in shared memory.
-class Splitter {
+class FloatSplitter {
  public:
   /// Adds to `layouts` those that its fragments need.
-  Splitter(int threads, ByBuffer<Layout>& layouts, const Gemm& piece, Slabs slabs, const Span& span)
+  FloatSplitter(int threads, ByBuffer<Layout>& layouts, const Gemm& piece, Slabs slabs, const Span& span)
       : threads_(threads),
         layouts_(layouts),
         gemm_(piece),
@@ -200,7 +200,7 @@ std::optional<Summation> roomiest_split(Lowering& lowering, const Stmt& product,
     for (const Slabs& slabs : unit == Unit::Wgmma ? kWgmmaSlabs : kMmaSlabs) {
       ByBuffer<Layout> layouts;
       const auto summer = [&](const Gemm& part) {
-        return Splitter(lowering.plan.threads, layouts, part, slabs, span).run();
+        return FloatSplitter(lowering.plan.threads, layouts, part, slabs, span).run();
       };
       Summation summation = sum_in_pieces(gemm, piece, summer, span);
       summation.body.insert(summation.body.begin(), staging.begin(), staging.end());

@@ -19,7 +19,7 @@ namespace tw::gpu {
 namespace {
 
 /// What one step of a block does in its loops, where wgmma runs.
-struct Step {
+struct StepCost {
   int64_t multiply_adds = 0;
   int64_t loaded_bytes = 0;
   int64_t widest_product = 0;
@@ -29,9 +29,9 @@ struct Step {
   std::vector<Var> shallow_loops;
 };
 
-Step measure(const Lowering& lowering) {
+StepCost measure(const Lowering& lowering) {
   const UnitChooser chooser(lowering);
-  Step step;
+  StepCost step;
   visit_with_facts(lowering.kernel.body, lowering.facts(), [&](const Stmt& stmt, const Facts& outside) {
     const auto* loop = as<For>(stmt);
     if (loop == nullptr) return;
@@ -63,7 +63,7 @@ double estimated_time(const Lowering& lowering) {
   constexpr int64_t kMultiplyAddsPerByte = 38;
   // A wider wgmma reads less shared memory for the same work.
   constexpr double kColumnsOfOverhead = 2;
-  const Step step = measure(lowering);
+  const StepCost step = measure(lowering);
   const int64_t waves = ceil_div(constant_grid_size(lowering.kernel).value(), lowering.device.multiprocessors);
   return static_cast<double>(waves) *
          static_cast<double>(std::max(step.multiply_adds, step.loaded_bytes * kMultiplyAddsPerByte)) *
@@ -107,7 +107,7 @@ bool merge_some_steps(Lowering& lowering) {
 
 bool tiles_fit(const Lowering& lowering) {
   constexpr int kConsumers = 2 * kWarpGroup;
-  const Step step = measure(lowering);
+  const StepCost step = measure(lowering);
   const int64_t gathering_words =
       int64_t{split_registers(kConsumers, 1, true).producer - split_registers(kConsumers, 1, false).producer} *
       kWarpGroup;

@@ -5,7 +5,7 @@
 namespace tw::te::automatic {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kSweepThreads = 128;
 
 /// Whether every stage of the cell has this dimension, and reads the cell's tensors only at its own index in it.
 bool is_independent(const Sweep& sweep, size_t dimension) {
@@ -42,8 +42,8 @@ Kernel sweep_kernel(const Sweep& sweep, const Hardware& hardware) {
   const auto [columns, others] = divide_axes(sweep, last);
   const Expr width = count_of(columns);
   const int64_t tile =
-      others.empty() ? std::min(candidate_size(kThreads, hardware), as_int(width).value_or(INT64_MAX)) : 1;
-  Kernel kernel = start_kernel(last.span, ceil_div(width, tile), kThreads);
+      others.empty() ? std::min(candidate_size(kSweepThreads, hardware), as_int(width).value_or(INT64_MAX)) : 1;
+  Kernel kernel = start_kernel(last.span, ceil_div(width, tile), kSweepThreads);
 
   const Axis& time = sweep.time;
   Block step;

@@ -78,7 +78,7 @@ Real log_of_parts(const Real& f, const Real& exponent) {
   return multiply_add(exponent, ln2, series * (s + s));
 }
 
-Real log(const Real& x) {
+Real natural_log(const Real& x) {
   const auto [fraction, exponent] = split_exponent(x);
   return logarithm_or_limit(x, log_of_parts(fraction - 1, exponent));
 }
@@ -96,7 +96,7 @@ Real round(const Real& x) { return intrinsic("rint", {x}); }
 
 Real pow(const Real& x, const Real& y) {
   const Real size = magnitude(x);
-  const Real power = exp(log(size) * y);
+  const Real power = exp(natural_log(size) * y);
   const Mask whole = equal(round(y), y);
   const Real half = y * 0.5;
   const Mask odd = whole & !equal(round(half), half);
@@ -203,7 +203,7 @@ Real in_double(Op op, const Real& x, const Real& y) {
     case Op::Expm1: return expm1(x);
     case Op::Sinh: return sinh(x);
     case Op::Cosh: return cosh(x);
-    case Op::Log10: return log(x) * std::numbers::log10e;
+    case Op::Log10: return natural_log(x) * std::numbers::log10e;
     case Op::Log1p: return log1p(x);
     case Op::Pow: return pow(x, y);
     case Op::Sin: case Op::Cos: case Op::Tan: return circular(op, x);
