@@ -338,3 +338,15 @@ def test_factors_of_a_product_may_be_arguments():
     x, y = floats(2, 4, 4)
     np.testing.assert_allclose(kernel(x, y, 2.0, 0.5), 2 * x @ x + y / 2, atol=1e-5)
     np.testing.assert_allclose(kernel(x, y * np.nan, 2.0, 0.0), 2 * x @ x, atol=1e-5)
+
+
+def test_whole_tensors_negate_and_convert():
+    check(lambda x: (-x).astype("int32"), lambda x: np.trunc(-x), floats(5) * 9, dtype="int32")
+    check(lambda x: te.compute((2,), lambda i: -x * x.astype("float16")), lambda x: [-9, -9], np.array(3, "float32"))
+
+
+@pytest.mark.parametrize(("reducer", "reference"), [(te.max, np.any), (te.min, np.all)])
+def test_extremes_of_booleans(reducer, reference, target):
+    k = te.reduce_axis((0, 40))
+    rows = np.arange(40) < np.array([[0], [7], [40]])
+    check(lambda x: te.compute((3,), lambda i: reducer(x[i, k], k)), lambda x: reference(x, 1), rows, target=target)

@@ -45,6 +45,7 @@ def test_a_tuple_reduction_gives_tensors_of_one_operation():
         (lambda A, k: te.compute((4,), lambda i: A[i, 0.5]), "must be an integer"),
         (lambda A, k: te.compute((4,), lambda i: A[i / 2, 0]), "ambiguous"),
         (lambda A, k: te.compute((4,), lambda i: te.sum(A[i, k], k) + 1), "whole body"),
+        (lambda A, k: te.compute((4,), lambda i: te.sqrt(te.sum(A[i, k], k))), "whole body"),
         (lambda A, k: te.compute((4,), lambda i: te.sum(A[i, k], [k, k])), "over 'k' twice"),
         (lambda A, k: te.compute((4,), lambda i: te.sum(A[i, k], i)), "from te.reduce_axis"),
         (lambda A, k: te.placeholder((-1,)), "at least 0"),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import dtypes
-from ._trace import builder, refuse
+from ._trace import builder
 from .values import Expr, apply, handle_of, is_scalar
 
 
@@ -84,7 +84,7 @@ def _finite_limit(dtype: object, end: str) -> Expr:
 
     kind = dtypes.dtype(dtype)
     if kind == dtypes.bool:
-        refuse(f"T.{end}_value needs a type of numbers, not bool")
+        return cast(end == "max", kind)
     if "float" in kind:
         return cast(float(getattr(ml_dtypes.finfo("float32" if kind == dtypes.tfloat32 else str(kind)), end)), kind)
     return cast(int(getattr(ml_dtypes.iinfo(str(kind)), end)), kind)

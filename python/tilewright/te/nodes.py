@@ -216,6 +216,16 @@ class Tensor(Object, ExprOp, WholeTensor):
     __mul__, __rmul__ = _broadcasting("multiply", "*")
     __truediv__, __rtruediv__ = _broadcasting("divide", "/")
 
+    def __neg__(self) -> Any:
+        from .. import topi
+
+        return -self() if describing.get() and self.ndim == 0 else topi.negative(self)
+
+    def astype(self, dtype: object) -> Any:
+        from .. import topi
+
+        return self().astype(dtype) if describing.get() and self.ndim == 0 else topi.cast(self, dtype)
+
     def __iter__(self) -> Any:
         refuse(f"'{self.name}' is one tensor, not a list of them")
 

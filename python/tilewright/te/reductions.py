@@ -22,6 +22,9 @@ class Reduced:
     def _refuse(self, *operands: object) -> NoReturn:
         refuse("a reduction must be the whole body of its te.compute; work on its result in a second one")
 
+    def __repr__(self) -> str:
+        return "a reduction, which must be the whole body of its te.compute"
+
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
     __floordiv__ = __mod__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = astype = _refuse
 
