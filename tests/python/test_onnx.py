@@ -139,6 +139,11 @@ def test_activations():
     m.check(m.Log(m.Softplus(x)), expected=[np.log(np.logaddexp(0, m.feeds[x]))])
 
 
+def test_tile_of_many_dimensions():
+    m = Model()
+    m.check(m.Tile(m.input(m.random(2, 1, 3, 2, 2)), [1, 3, 2, 1, 2]))
+
+
 def test_sums_and_norms():
     m = Model()
     x = m.input(m.random(2, 3, 11))

@@ -177,9 +177,12 @@ def pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
 def _tile(x: Value, repeats: Value) -> Value:
     counts, rank = integers(repeats, "the repeats"), len(x.shape)
     require(len(counts) == rank, f"{rank} repeats are needed, but there are {len(counts)}")
-    pairs = list(zip(counts, x.shape, strict=True))
-    copies = _expand(_unsqueeze(x, range(0, 2 * rank, 2)), np.array(pairs))
-    return call("reshape", copies, shape=[count * size for count, size in pairs])
+    # One axis at a time, since a tensor may have only a few dimensions.
+    for axis, count in enumerate(counts):
+        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        copies = call("expand", _unsqueeze(x, [axis]), shape=[*before, count, size, *after])
+        x = call("reshape", copies, shape=[*before, count * size, *after])
+    return x
 
 
 @converts("Trilu")
