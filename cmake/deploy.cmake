@@ -1,8 +1,9 @@
 # What exporting needs, beside the libraries: the runtime as an archive, the C types, and the CMake package's version.
 set(package ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
+# Not a unity build: a library takes the entry of a kernel or that of a model, and cannot link both.
 add_library(tilewright_deploy STATIC ${deploy_sources} $<TARGET_OBJECTS:tilewright_runtime>)
-target_link_libraries(tilewright_deploy PRIVATE tilewright_settings)
+target_link_libraries(tilewright_deploy PRIVATE tilewright_settings cuda_headers)
 target_include_directories(tilewright_deploy PRIVATE include)
 target_include_directories(tilewright_deploy SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 set_target_properties(tilewright_deploy PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${package})

@@ -60,10 +60,11 @@ void bind_graphs(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("graph");
   bind_nodes(module);
   nb::class_<graph::Model>(module, "Model")
+      .def_prop_ro("is_for_cuda", [](const graph::Model& self) { return self.memory == runtime::Memory::Cuda; })
       .def_prop_ro("step_count", [](const graph::Model& self) { return self.steps.size(); })
       .def_prop_ro("function_count", [](const graph::Model& self) { return self.functions.size(); })
       .def_prop_ro("arena_bytes", [](const graph::Model& self) { return graph::plan_memory(self).size; })
-      .def("save", &graph::save, WithoutGil());
+      .def("export_library", &graph::export_library, WithoutGil());
   module.def("load", &graph::load, WithoutGil());
   module.def(
       "build",
@@ -78,6 +79,13 @@ void bind_graphs(nb::module_& parent) {
            })
       .def_prop_ro("input_names", &graph::Executor::input_names)
       .def_prop_ro("output_count", &graph::Executor::output_count)
+      .def("folded_type",
+           [](const graph::Executor& self, const std::string& name) -> std::optional<DType> {
+             const auto found = self.folded().find(name);
+             return found == self.folded().end() ? std::nullopt : std::optional(found->second.type.dtype);
+           })
+      .def("was_built_with", [](const graph::Executor& self, const std::string& name,
+                                const te::Array& value) { return self.folded().at(name) == graph::remembered(value); })
       .def("input", &graph::Executor::input)
       .def("mark_set", &graph::Executor::mark_set)
       .def("output", &graph::Executor::output)

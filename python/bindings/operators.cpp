@@ -76,6 +76,9 @@ void bind_operators(nb::module_& parent) {
   module.def("dense", &ops::dense);
   module.def("batch_matmul", &ops::batch_matmul);
   module.def("conv2d", &ops::conv2d);
+  module.def("conv2d_transpose", &ops::conv2d_transpose);
+  module.def("adaptive_max_pool2d", &ops::adaptive_max_pool2d);
+  module.def("adaptive_avg_pool2d", &ops::adaptive_avg_pool2d);
   module.def("max_pool2d", &ops::max_pool2d);
   module.def("avg_pool2d", &ops::avg_pool2d);
   module.def("global_max_pool2d", &ops::global_max_pool2d);

@@ -37,18 +37,16 @@ std::string describe(const ParameterSpec& spec) {
   return fmt::format("{}, shape {}, strides {}; {}", text, list(spec.shape), list(spec.strides), use);
 }
 
-const runtime::Signature& signature_of(const CInterface& interface) { return interface.variants[0].signature; }
-
-bool is_cuda(const CInterface& interface) { return signature_of(interface).memory == runtime::Memory::Cuda; }
+bool is_cuda(const CInterface& interface) { return interface.signature.memory == runtime::Memory::Cuda; }
 
 /// The number keeps it apart from keywords, macros and the other parameters.
 std::string parameter_name(const CInterface& interface, size_t index) {
-  return fmt::format("p{}_{}", index, identifier_part(signature_of(interface).parameters[index].name));
+  return fmt::format("p{}_{}", index, identifier_part(interface.signature.parameters[index].name));
 }
 
 std::string prototype(const CInterface& interface) {
   std::vector<std::string> parameters;
-  for (const ParameterSpec& spec : signature_of(interface).parameters) {
+  for (const ParameterSpec& spec : interface.signature.parameters) {
     const size_t index = parameters.size();
     std::string type = spec.is_tensor ? "const TilewrightTensor*" : scalar_type(spec.dtype);
     if (std::ranges::count(interface.pointers, index) > 0) type = "void*";
@@ -59,26 +57,19 @@ std::string prototype(const CInterface& interface) {
                      parameters.empty() ? "void" : join(parameters, ", ", std::identity()));
 }
 
-std::string string_literal(std::string_view bytes) {
-  constexpr size_t kBytesPerLine = 1024;
-  std::string text = "\"";
-  for (size_t index = 0; index < bytes.size(); ++index) {
-    if (index > 0 && index % kBytesPerLine == 0) text += "\"\n\"";
-    text += fmt::format("\\{:o}", static_cast<uint8_t>(bytes[index]));
-  }
-  return text + "\"";
-}
-
 std::string embedded_artifacts(const CInterface& interface) {
   std::vector<std::string> encoded;
   for (runtime::Artifact artifact : interface.variants) {
     if (!is_cuda(interface)) artifact.code.clear();
+    artifact.source.clear();
     encoded.push_back(encode(artifact));
   }
   return fmt::format(
+      "const uint64_t tilewright_function_count = {};\n"
       "const char* const tilewright_artifacts[] = {{{}}};\n"
-      "const uint64_t tilewright_artifact_sizes[] = {{{}, {}}};\n",
-      join(encoded, ",\n", string_literal), encoded[0].size(), encoded[1].size());
+      "const uint64_t tilewright_artifact_sizes[] = {{{}}};\n",
+      encoded.size() / 2, join(encoded, ",\n", string_literal),
+      join(encoded, ", ", [](const std::string& bytes) { return std::to_string(bytes.size()); }));
 }
 
 std::string host_entries(const CInterface& interface) {
@@ -108,8 +99,18 @@ std::string identifier_part(std::string_view text) {
   return part;
 }
 
+std::string string_literal(std::string_view bytes) {
+  constexpr size_t kBytesPerLine = 1024;
+  std::string text = "\"";
+  for (size_t index = 0; index < bytes.size(); ++index) {
+    if (index > 0 && index % kBytesPerLine == 0) text += "\"\n\"";
+    text += fmt::format("\\{:o}", static_cast<uint8_t>(bytes[index]));
+  }
+  return text + "\"";
+}
+
 std::string c_declarations(const CInterface& interface) {
-  const runtime::Signature& signature = signature_of(interface);
+  const runtime::Signature& signature = interface.signature;
   std::string about = comment(fmt::format("Runs {}, compiled for {}. Any number of threads may call it at once.",
                                           signature.name, interface.variants[0].architecture));
   about += comment(is_cuda(interface) ? "It queues the work on `stream`, a cudaStream_t or null, and does not wait."
@@ -134,23 +135,24 @@ const char* {}_error(void);
 
 std::string c_definitions(const CInterface& interface) {
   std::string arguments;
-  const auto& parameters = signature_of(interface).parameters;
+  const auto& parameters = interface.signature.parameters;
   for (size_t index = 0; index < parameters.size(); ++index) {
     arguments += fmt::format("{}{}, ", parameters[index].is_tensor ? "" : "&", parameter_name(interface, index));
   }
+  const char* launch = interface.is_model ? "tilewright_launch_model" : "tilewright_launch_kernel";
   return fmt::format(R"(
-TilewrightStatus tilewright_exported_launch(const void* const* arguments, void* stream);
+TilewrightStatus {}(const void* const* arguments, void* stream);
 const char* tilewright_exported_error(void);
 {}{}
 {} {{
   const void* const arguments[] = {{{}0}};
-  return tilewright_exported_launch(arguments, {});
+  return {}(arguments, {});
 }}
 
 const char* {}_error(void) {{ return tilewright_exported_error(); }}
 )",
-                     embedded_artifacts(interface), host_entries(interface), prototype(interface), arguments,
-                     is_cuda(interface) ? "stream" : "0", interface.name);
+                     launch, embedded_artifacts(interface), host_entries(interface), prototype(interface), arguments,
+                     launch, is_cuda(interface) ? "stream" : "0", interface.name);
 }
 
 }  // namespace tw::driver

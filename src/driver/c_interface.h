@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
@@ -12,14 +11,20 @@ namespace tw::driver {
 struct CInterface {
   /// An identifier. The functions are NAME_launch and NAME_error.
   std::string name;
-  /// For the best conditions, then for any.
-  std::array<runtime::Artifact, 2> variants;
+  runtime::Signature signature;
+  /// Two for each function: one for the best conditions, then one for any.
+  std::vector<runtime::Artifact> variants;
   /// The scalar parameters that are addresses.
   std::vector<size_t> pointers;
+  /// A call follows the `runtime::ModelPlan` that is linked beside it, and does not just launch the one function.
+  bool is_model = false;
 };
 
 /// The text, with "_" for each run of characters that an identifier cannot hold.
 [[nodiscard]] std::string identifier_part(std::string_view text);
+
+/// The bytes in quotes, for C. Up to 1,024 are on one line, which an assembler reads too.
+[[nodiscard]] std::string string_literal(std::string_view bytes);
 
 /// What follows tilewright/kernel_abi.h in the header.
 [[nodiscard]] std::string c_declarations(const CInterface& interface);

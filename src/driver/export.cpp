@@ -19,7 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string link_library(const CInterface& interface, const std::string& header, const std::string& file_name,
-                         std::vector<std::string> command, bool is_foreign) {
+                         std::vector<std::string> command) {
+  const bool is_foreign = interface.signature.memory == runtime::Memory::Host &&
+                          llvm::Machine::named(interface.variants[0].architecture).is_foreign();
   if (command.empty()) command = {is_foreign ? kCrossCompiler : "cc"};
   const std::string runtime = "libtilewright_deploy.a";
   const std::string archive = is_foreign ? cross_built(runtime) : store::library_folder() + "/" + runtime;
@@ -29,9 +31,9 @@ std::string link_library(const CInterface& interface, const std::string& header,
     write_file(command.back(), bytes);
   };
   add_input("kernel.c", header + c_definitions(interface));
-  if (interface.variants[0].signature.memory == runtime::Memory::Host) {
-    add_input("best.o", interface.variants[0].code);
-    add_input("safe.o", interface.variants[1].code);
+  if (interface.signature.memory == runtime::Memory::Host) {
+    for (size_t i = 0; i < interface.variants.size(); ++i)
+      add_input(fmt::format("{}.o", i), interface.variants[i].code);
   }
   // All else is hidden, so that libraries with kernels of one name, or from different releases, can share a process.
   write_file(work / "exports", fmt::format("{{ global: {0}_launch; {0}_error; local: *; }};", interface.name));
@@ -88,6 +90,13 @@ std::string c_name(const std::string& chosen, const fs::path& header) {
   return chosen;
 }
 
+void write_files(const CInterface& interface, const ExportedFiles& files, const std::vector<std::string>& compiler) {
+  const std::string header = File(store::library_folder() + "/include/tilewright/kernel_abi.h", O_RDONLY).read_all() +
+                             c_declarations(interface);
+  write_file(files.library, link_library(interface, header, files.library.filename(), compiler), 0777);
+  write_file(files.header, header);
+}
+
 }  // namespace
 
 std::array<runtime::Artifact, 2> portable_variants(const Function& function, Target target, const Settings& settings) {
@@ -104,18 +113,18 @@ std::array<runtime::Artifact, 2> portable_variants(const Function& function, Tar
 
 ExportedFiles export_library(const Function& function, const Target& target, const Settings& settings,
                              const ExportRequest& request) {
-  const bool is_foreign = target.kind == Target::Kind::Cpu && llvm::Machine::named(target.architecture).is_foreign();
   ExportedFiles files = files_for(request.path);
-  const CInterface interface{
-      .name = c_name(request.name, files.header),
-      .variants = portable_variants(function, target, settings),
-      .pointers = request.pointers,
-  };
-  const std::string header = File(store::library_folder() + "/include/tilewright/kernel_abi.h", O_RDONLY).read_all() +
-                             c_declarations(interface);
-  write_file(files.library, link_library(interface, header, files.library.filename(), request.compiler, is_foreign),
-             0777);
-  write_file(files.header, header);
+  const std::string name = c_name(request.name, files.header);
+  const auto [best, safe] = portable_variants(function, target, settings);
+  write_files({name, best.signature, {best, safe}, request.pointers}, files, request.compiler);
+  return files;
+}
+
+ExportedFiles export_model(runtime::Signature signature, std::vector<runtime::Artifact> variants,
+                           const ExportRequest& request) {
+  ExportedFiles files = files_for(request.path);
+  write_files({c_name(request.name, files.header), std::move(signature), std::move(variants), {}, true}, files,
+              request.compiler);
   return files;
 }
 

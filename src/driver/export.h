@@ -35,4 +35,9 @@ struct ExportedFiles {
 ExportedFiles export_library(const Function& function, const Target& target, const Settings& settings,
                              const ExportRequest& request);
 
+/// The same for a model, from the `portable_variants` of each of its functions, whose kernels have distinct names.
+/// Requires: among the compiler's words is a file that defines the plan, as `tilewright_model`.
+ExportedFiles export_model(runtime::Signature signature, std::vector<runtime::Artifact> variants,
+                           const ExportRequest& request);
+
 }  // namespace tw::driver

@@ -222,7 +222,7 @@ int64_t read_constant(Builder& builder, const Value& value, std::string_view wha
 
 Value apply(Builder& builder, const std::string& name, const std::vector<Value>& operands) {
   const auto found = operations().find(name);
-  ensure(found != operations().end(), "unknown scalar operation");
+  if (found == operations().end()) builder.fail("there is no operation `{}`", name);
   const Operation& operation = found->second;
   if (operands.size() != operation.arity) {
     builder.fail("`{}` takes {} operand(s), but got {}", name, operation.arity, operands.size());

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "graph/checks.h"
 #include "graph/fusion.h"
 #include "graph/model.h"
 #include "graph/operators.h"
@@ -71,6 +72,7 @@ Model compile(const Values& inputs, const Values& outputs, const driver::Target&
   for_each_in_threads(distinct.size(), [&](size_t index) {
     const Group& group = *distinct[index];
     Function function = te::schedule_automatically(group.name(), group.define(), hardware);
+    add_check(function, group);
     // Scratch goes in the arena too, so that a run allocates nothing.
     for (const Buffer& buffer : std::exchange(function.scratch, {})) {
       function.parameters.emplace_back(buffer);
@@ -96,6 +98,11 @@ Model build(const Values& parameters, const Values& outputs, const std::map<std:
     if (!names.insert(parameter->name).second) refuse({}, "two parameters are named '{}'", parameter->name);
     if (!bound.contains(parameter->name)) inputs.push_back(parameter);
   }
+  const std::vector<std::pair<std::string, te::Array>> given(bound.begin(), bound.end());
+  for (const auto& [name, value] : given) {
+    if (!names.contains(name))
+      throw ArgumentError(fmt::format("params has '{}', but the function has no such parameter", name));
+  }
   const std::unordered_set<Value> declared(parameters.begin(), parameters.end());
   Values results = rewrite(outputs, [&](const Value& node, Values operands) {
     if (!node->is_variable()) return with_inputs(node, std::move(operands));
@@ -110,10 +117,15 @@ Model build(const Values& parameters, const Values& outputs, const std::map<std:
   results = expand_channel_operators(results, level >= 2);
   if (level >= 2) results = fold_constants(put_channels_last(results), settings);
   // An output needs memory of its own, or setting an input would change it, and writing to it would change a weight.
+  std::unordered_set<Value> taken;
   for (Value& result : results) {
-    if (result->op == nullptr) result = call("reshape", {result}, {{"shape", result->type().shape}});
+    if (result->op == nullptr || !taken.insert(result).second)
+      result = call("reshape", {result}, {{"shape", result->type().shape}});
   }
-  return compile(inputs, results, target, settings, level >= 1);
+  Model model = compile(inputs, results, target, settings, level >= 1);
+  for (const auto& [name, value] : given) model.folded.try_emplace(name);
+  for_each_in_threads(given.size(), [&](size_t i) { model.folded.at(given[i].first) = remembered(given[i].second); });
+  return model;
 }
 
 }  // namespace tw::graph

@@ -16,6 +16,7 @@ class Executor {
   /// The input's own memory. Fill it, and then call `mark_set`.
   [[nodiscard]] te::Array input(size_t index) const;
   void mark_set(size_t index);
+  [[nodiscard]] const std::map<std::string, Folded>& folded() const { return model_.folded; }
   [[nodiscard]] size_t output_count() const { return model_.outputs.size(); }
   /// The next run overwrites it. Refuses if there has been no run.
   [[nodiscard]] te::Array output(size_t index) const;

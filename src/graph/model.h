@@ -1,13 +1,14 @@
 #pragma once
 
 #include "graph/node.h"
+#include "runtime/model_plan.h"
 #include "te/module/stored.h"
 
 namespace tw::graph {
 
 /// A tensor in memory.
 struct Slot {
-  enum class Role : uint8_t { Input, Constant, Temporary, Output };
+  using Role = runtime::ModelPlan::Role;
 
   Role role = Role::Temporary;
   Type type;
@@ -17,11 +18,18 @@ struct Slot {
   te::Array data;
 };
 
-struct Step {
-  size_t function = 0;
-  /// The slot of each argument.
-  std::vector<size_t> slots;
+using Step = runtime::ModelPlan::Step;
+
+/// What a model remembers of a parameter that became part of its constants.
+struct Folded {
+  Type type;
+  std::string digest;
+
+  bool operator==(const Folded&) const = default;
 };
+/// Requires: it is on the host, here and below.
+[[nodiscard]] Folded remembered(const te::Array& value);
+[[nodiscard]] std::string_view bytes_of(const te::Array& array);
 
 /// A compiled graph.
 struct Model {
@@ -33,6 +41,7 @@ struct Model {
   std::vector<Function> functions;
   std::vector<Step> steps;
   std::vector<size_t> outputs;
+  std::map<std::string, Folded> folded;
 };
 
 /// Optimises and compiles a graph. The parameters that `bound` names become those constants, and the others are the
@@ -53,9 +62,9 @@ struct Arena {
 };
 [[nodiscard]] Arena plan_memory(const Model& model);
 
-/// One file, with the machine code and the constants.
-void save(const Model& model, const std::filesystem::path& path);
-/// Nothing if the file does not start as a model does. Throws a `StorageError` if it is damaged.
+/// Writes a shared library with the machine code and the constants, and its header, as `driver::export_library` does.
+void export_library(const Model& model, const std::filesystem::path& path, std::vector<std::string> compiler);
+/// Nothing if the file holds no model. Throws a `StorageError` if it is damaged.
 [[nodiscard]] std::optional<Model> load(const std::filesystem::path& path);
 
 /// Runs `work` on each index in as many threads as there are cores, and throws the failure with the lowest index.

@@ -1,122 +1,93 @@
-#include <fcntl.h>
-
 #include <cstring>
 
+#include "driver/export.h"
+#include "driver/tools.h"
 #include "graph/model.h"
 #include "store/formats.h"
-#include "support/bytes.h"
 #include "support/error.h"
-#include "support/files.h"
 
-// A mark, a version, the digest of the contents, and the contents.
+// A model's library holds one record of a module, which is its `runtime::ModelPlan`.
 
 namespace tw::graph {
 namespace {
 
-constexpr std::string_view kMark = "TW-MODEL";
-constexpr uint64_t kVersion = 1;
+using runtime::ModelPlan;
+using Stored = std::shared_ptr<te::StoredFunction>;
 
-template <class Items, class Write>
-void write_list(ByteWriter& out, const Items& items, const Write& write) {
-  out.number(items.size());
-  for (const auto& item : items) write(item);
+Stored stored(const Model& model, size_t index) {
+  if (const auto* loaded = std::get_if<Stored>(&model.functions[index])) return *loaded;
+  const driver::CompiledFunction& compiled = *std::get<0>(model.functions[index]);
+  Function function = compiled.function();
+  // The symbols of all the functions are in one library.
+  for (Kernel& kernel : function.kernels) kernel.name += fmt::format("_of_{}", index);
+  return std::make_shared<te::StoredFunction>(
+      driver::portable_variants(function, compiled.target(), compiled.settings()));
 }
 
-template <class Read>
-auto read_list(ByteReader& in, const Read& read) {
-  std::vector<decltype(read())> items;
-  for (uint64_t left = in.number(); left > 0; --left) items.push_back(read());
-  return items;
+ModelPlan plan_of(const Model& model, const std::vector<std::string>& functions) {
+  const Arena arena = plan_memory(model);
+  ModelPlan plan{model.memory, arena.size, {}, {functions.begin(), functions.end()}, model.steps, model.outputs};
+  for (const Slot& slot : model.slots) {
+    const int64_t offset = std::max<int64_t>(arena.offsets[plan.slots.size()], 0);
+    plan.slots.push_back({slot.role, slot.type.dtype, slot.type.shape, slot.name, offset,
+                          slot.role == Slot::Role::Constant ? bytes_of(slot.data) : ""});
+  }
+  for (const auto& [name, folded] : model.folded) {
+    plan.folded.push_back({{Slot::Role::Constant, folded.type.dtype, folded.type.shape, name}, folded.digest});
+  }
+  return plan;
 }
 
-void require(bool condition) {
-  if (!condition) throw StorageError("its parts do not belong together");
-}
-
-std::string encode(const Model& model) {
-  std::vector<std::string> functions(model.functions.size());
-  for_each_in_threads(functions.size(), [&](size_t index) {
-    const auto* stored = std::get_if<std::shared_ptr<te::StoredFunction>>(&model.functions[index]);
-    functions[index] = stored ? (*stored)->encode() : te::StoredFunction(*std::get<0>(model.functions[index])).encode();
-  });
-  ByteWriter out;
-  const auto number = [&](auto value) { out.number(static_cast<uint64_t>(value)); };
-  number(model.memory);
-  write_list(out, model.slots, [&](const Slot& slot) {
-    number(slot.role);
-    write_list(out, slot.type.shape, number);
-    out.text(name_of(slot.type.dtype));
-    out.text(slot.name);
-    if (slot.role != Slot::Role::Constant) return;
-    out.text({static_cast<const char*>(slot.data.memory.get()), static_cast<size_t>(slot.data.size_in_bytes())});
-  });
-  write_list(out, functions, [&](const std::string& bytes) { out.text(bytes); });
-  write_list(out, model.steps, [&](const Step& step) {
-    number(step.function);
-    write_list(out, step.slots, number);
-  });
-  write_list(out, model.outputs, number);
-  return out.take();
-}
-
-Model decode(std::string_view bytes) {
-  ByteReader in(bytes);
-  const auto below = [&](size_t limit) {
-    const size_t value = in.number();
-    require(value < limit);
-    return value;
-  };
-  Model model{static_cast<runtime::Memory>(below(static_cast<size_t>(runtime::Memory::Cuda) + 1))};
-  model.slots = read_list(in, [&] {
-    Slot slot{static_cast<Slot::Role>(below(static_cast<size_t>(Slot::Role::Output) + 1))};
-    slot.type.shape = read_list(in, [&] { return static_cast<int64_t>(in.number()); });
-    const std::optional<DType> dtype = parse_dtype(in.text());
-    require(dtype.has_value());
-    slot.type.dtype = *dtype;
-    slot.name = in.text();
-    if (slot.role != Slot::Role::Constant) return slot;
-    const std::string_view data = in.text();
-    slot.data = te::Array::allocate(slot.type.shape, *dtype, {kDLCPU, 0});
-    require(data.size() == static_cast<size_t>(slot.data.size_in_bytes()));
-    std::memcpy(slot.data.memory.get(), data.data(), data.size());
-    return slot;
-  });
-  model.functions = read_list(in, [&] { return Model::Function(std::make_shared<te::StoredFunction>(in.text())); });
-  const auto slot = [&] { return below(model.slots.size()); };
-  model.steps = read_list(in, [&] {
-    Step step{below(model.functions.size()), read_list(in, slot)};
-    require(step.slots.size() == std::get<1>(model.functions[step.function])->signature().parameters.size());
-    return step;
-  });
-  model.outputs = read_list(in, slot);
-  require(in.done());
+Model model_of(const ModelPlan& plan) {
+  Model model{.memory = plan.memory, .steps = plan.steps, .outputs = plan.outputs};
+  for (const ModelPlan::Slot& given : plan.slots) {
+    Slot& slot = model.slots.emplace_back(Slot{given.role, {given.shape, given.dtype}, std::string(given.name)});
+    if (slot.role != Slot::Role::Constant) continue;
+    slot.data = te::Array::allocate(given.shape, given.dtype, {kDLCPU, 0});
+    if (given.data.size() != bytes_of(slot.data).size()) throw StorageError("a constant does not fit its shape");
+    std::memcpy(slot.data.memory.get(), given.data.data(), given.data.size());
+  }
+  for (const std::string_view bytes : plan.functions) {
+    model.functions.emplace_back(std::make_shared<te::StoredFunction>(bytes));
+  }
+  for (const Step& step : model.steps) {
+    const size_t count = std::get<Stored>(model.functions[step.function])->signature().parameters.size();
+    if (step.slots.size() != count) throw StorageError("a step does not fit its function");
+  }
+  for (const auto& [parameter, digest] : plan.folded) {
+    model.folded[std::string(parameter.name)] = {{parameter.shape, parameter.dtype}, std::string(digest)};
+  }
   return model;
 }
 
 }  // namespace
 
-void save(const Model& model, const std::filesystem::path& path) {
-  const std::string contents = encode(model);
-  ByteWriter out;
-  out.number(kVersion);
-  out.text(store::digest_of(contents));
-  out.text(contents);
-  write_file(path, out.take().insert(0, kMark));
+std::string_view bytes_of(const te::Array& array) {
+  return {static_cast<const char*>(array.memory.get()), static_cast<size_t>(array.size_in_bytes())};
+}
+
+Folded remembered(const te::Array& value) { return {{value.shape, value.dtype}, store::digest_of(bytes_of(value))}; }
+
+void export_library(const Model& model, const std::filesystem::path& path, std::vector<std::string> compiler) {
+  if (model.functions.empty()) refuse({}, "a model with no outputs cannot be exported");
+  std::vector<std::string> functions(model.functions.size());
+  std::vector<runtime::Artifact> variants(2 * functions.size());
+  for_each_in_threads(functions.size(), [&](size_t index) {
+    const Stored function = stored(model, index);
+    functions[index] = function->encode();
+    std::ranges::copy(function->variants(), &variants[2 * index]);
+  });
+  const ModelPlan plan = plan_of(model, functions);
+  const driver::TemporaryFolder work;
+  compiler.push_back(te::write_assembly({runtime::encode(plan)}, work, "tilewright_model"));
+  driver::export_model(plan.signature(), std::move(variants), {path, "", std::move(compiler)});
 }
 
 std::optional<Model> load(const std::filesystem::path& path) {
-  const File file(path, O_RDONLY);
-  if (file.read(0, kMark.size()) != kMark) return {};
-  const std::string bytes = file.read_all();
+  const te::Records records = te::read_records(path);
+  if (records.size() != 1 || !runtime::is_model_plan(records[0])) return {};
   try {
-    ByteReader in(std::string_view(bytes).substr(kMark.size()));
-    if (const uint64_t version = in.number(); version != kVersion) {
-      throw StorageError(fmt::format("its format is version {}, and this release reads {}", version, kVersion));
-    }
-    const std::string_view digest = in.text();
-    const std::string_view contents = in.text();
-    if (!in.done() || digest != store::digest_of(contents)) throw StorageError("its checksum is wrong");
-    return decode(contents);
+    return model_of(runtime::decode_model_plan(records[0]));
   } catch (const StorageError& error) {
     throw StorageError(fmt::format("the model in '{}' cannot be loaded: {}", path.string(), error.what()));
   }

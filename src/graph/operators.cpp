@@ -82,16 +82,18 @@ std::optional<Integers> dense_shape(const Use& use, size_t input) {
 std::optional<Integers> kernel_shape(const Use& use, size_t input) {
   const Integers& image = use.node.inputs[0]->type().shape;
   const size_t channel = use.text("layout", "NCHW").find('C');
-  const std::string layout = use.text("kernel_layout", "OIHW");
+  const bool is_transposed = use.node.op->name == "conv2d_transpose";
+  const std::string layout = use.text("kernel_layout", is_transposed ? "IOHW" : "OIHW");
+  const int64_t groups = std::max<int64_t>(use.integer("groups", 1), 1);
   if (input != 1 || channel >= image.size()) return {};
   const Integers taps = use.integers("kernel_size", Integers{});
-  if (taps.size() > 2) ops::reject("conv2d", "kernel_size must have 1 or 2 values, but has {}", taps.size());
+  if (taps.size() > 2) ops::reject(use.node.op->name, "kernel_size must have 1 or 2 values, but has {}", taps.size());
   // What no attribute says comes from the kernel itself, if that has a shape.
   const std::optional<Type>& given = use.node.inputs[1]->known_type;
   Integers shape = given ? given->shape : Integers(layout.size(), -1);
   for (size_t d = 0; d < std::min(shape.size(), layout.size()); ++d) {
-    if (layout[d] == 'O') shape[d] = use.integer("channels", shape[d]);
-    if (layout[d] == 'I' && !given) shape[d] = image[channel] / std::max<int64_t>(use.integer("groups", 1), 1);
+    if (layout[d] == 'O' && use.has("channels")) shape[d] = use.integer("channels") / (is_transposed ? groups : 1);
+    if (layout[d] == 'I' && !given) shape[d] = image[channel] / (is_transposed ? 1 : groups);
     if (layout[d] == 'H' && !taps.empty()) shape[d] = taps.front();
     if (layout[d] == 'W' && !taps.empty()) shape[d] = taps.back();
   }
@@ -138,6 +140,21 @@ Tensor batch_norm(const Use& use) {
   };
   return ops::batch_norm(use.inputs[0], unless_off("scale", 1), unless_off("center", 2), use.inputs[3], use.inputs[4],
                          use.integer("axis", 1), use.number("epsilon", kDefaultEpsilon));
+}
+
+/// The first input, as it is. A run stops with the message unless the second, one boolean, is true: see `add_check`.
+Tensor require(const Use& use) {
+  if (use.node.inputs[1]->known_type != Type{{1}, DType::Bool} || use.text("message").empty()) {
+    ops::reject("require", "it needs a condition of type bool and shape (1,), and a message");
+  }
+  return ops::convert(use.inputs[0], use.inputs[0].dtype());
+}
+
+Tensor conv2d_transpose(const Use& use) {
+  return ops::conv2d_transpose(
+      use.inputs[0], use.inputs[1], optional_input(use, 2),
+      {window(use), use.integer("groups", 1), use.text("kernel_layout", "IOHW"), result_dtype(use)},
+      use.integers("output_padding", Integers{0}));
 }
 
 std::vector<Operator> scalar_operators() {
@@ -212,6 +229,13 @@ std::vector<Operator> tensor_operators() {
       {"global_avg_pool2d", Window, 1, 1, {"layout"},
        [](U u) { return ops::global_avg_pool2d(u.inputs[0], u.text("layout", "NCHW")); }},
 
+      {"adaptive_max_pool2d", Window, 1, 1, {"size", "layout"},
+       [](U u) { return ops::adaptive_max_pool2d(u.inputs[0], u.integers("size"), u.text("layout", "NCHW")); }},
+      {"adaptive_avg_pool2d", Window, 1, 1, {"size", "layout"},
+       [](U u) { return ops::adaptive_avg_pool2d(u.inputs[0], u.integers("size"), u.text("layout", "NCHW")); }},
+
+      {"require", Check, 2, 2, {"message"}, require},
+
       {"matmul", Product, 2, 2, {"transpose_a", "transpose_b", "dtype"}, [](U u) {
          return ops::matmul(u.inputs[0], u.inputs[1], {u.flag("transpose_a"), u.flag("transpose_b"), result_dtype(u)});
        }},
@@ -223,6 +247,9 @@ std::vector<Operator> tensor_operators() {
          return ops::conv2d(u.inputs[0], u.inputs[1], optional_input(u, 2),
                             {window(u), u.integer("groups", 1), u.text("kernel_layout", "OIHW"), result_dtype(u)});
        }, kernel_shape},
+      {"conv2d_transpose", Product, 2, 3,
+       {"strides", "padding", "dilation", "groups", "layout", "kernel_layout", "output_padding", "channels",
+        "kernel_size", "dtype"}, conv2d_transpose, kernel_shape},
   };
   // clang-format on
 }

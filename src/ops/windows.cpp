@@ -139,6 +139,54 @@ struct Pooling {
   }
 };
 
+int64_t fixed_size(std::string_view op, const Tensor& tensor, const Expr& size) {
+  const int64_t number = as_int(size).value_or(0);
+  if (number < 1) reject(op, "the height and width of {} must be positive constants", describe(tensor));
+  return number;
+}
+
+/// Windows of nearly one size that cover an image along one direction.
+struct Bins {
+  int64_t size;
+  int64_t count;
+  te::Axis tap;
+
+  Bins(std::string_view op, const Tensor& x, const Expr& extent, const std::vector<int64_t>& counts, size_t direction)
+      : size(fixed_size(op, x, extent)),
+        count(attribute(op, "the output's size", counts, direction, 1)),
+        tap(te::reduce_axis(size_of(size / count + (size % count == 0 ? 0 : 2)), direction == 0 ? "ry" : "rx")) {
+    if (size > INT32_MAX / (count + 1)) reject(op, "{} windows over {} elements are too many", count, size);
+  }
+
+  [[nodiscard]] Expr start(const Expr& bin) const { return bin * size / count; }
+  [[nodiscard]] Expr length(const Expr& bin) const {
+    return size % count == 0 ? tap->extent : ceil_div((bin + 1) * size, count) - start(bin);
+  }
+};
+
+Tensor adaptive_pool(const std::string& name, const Tensor& x, const std::vector<int64_t>& counts,
+                     const std::string& layout, bool averages) {
+  const Order order(name, x, layout, "NCHW");
+  const std::array<Expr, 4> sizes = order.usual(x.shape());
+  const Bins rows(name, x, sizes[2], counts, 0);
+  const Bins columns(name, x, sizes[3], counts, 1);
+  const Shape shape = order.stored({sizes[0], sizes[1], size_of(rows.count), size_of(columns.count)});
+  const te::Reducer reducer =
+      averages ? te::Reducer::of(Op::Add, sum_type(x.dtype())) : strict_extreme(Op::Max, x.dtype());
+  const Expr identity = reducer.identities[0];
+  const Tensor folded = reduce(name, shape, reducer, {rows.tap, columns.tap}, [&](const Indices& at) {
+    const auto [n, c, h, w] = order.usual(at);
+    const Expr element = x(order.stored({n, c, rows.start(h) + rows.tap->var, columns.start(w) + columns.tap->var}));
+    const Expr inside = both(lt(rows.tap->var, rows.length(h)), lt(columns.tap->var, columns.length(w)));
+    return select(inside, cast(identity->dtype, element), identity);
+  });
+  if (!averages) return folded;
+  return compute(name + "_mean", shape, [&](const Indices& at) {
+    const auto [n, c, h, w] = order.usual(at);
+    return cast(x.dtype(), make(Op::Div, {folded(at), cast(folded.dtype(), rows.length(h) * columns.length(w))}));
+  });
+}
+
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>& bias,
@@ -184,6 +232,53 @@ Tensor conv2d(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>
   });
 }
 
+Tensor conv2d_transpose(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>& bias,
+                        const Convolution& convolution, const std::vector<int64_t>& output_padding) {
+  const std::string name = "conv2d_transpose";
+  const Window& window = convolution.window;
+  const Order order(name, x, window.layout, "NCHW");
+  const Order kernel_order(name, kernel, convolution.kernel_layout, "IOHW");
+  std::array<Expr, 4> sizes = order.usual(x.shape());
+  const std::array<Expr, 4> taps = kernel_order.usual(kernel.shape());
+  const int64_t groups = attribute(name, "groups", {convolution.groups}, 0, 1);
+  if (!same_size(sizes[1], taps[0]) || !Facts().divides(groups, taps[0])) {
+    reject(name, "the channels of {} ({}) must be the input channels of {} ({}), and divide into {} groups",
+           describe(x), window.layout, describe(kernel), convolution.kernel_layout, groups);
+  }
+  // It is a convolution, by the flipped kernel, of the image with zeros between its elements and around them.
+  std::array<int64_t, 2> strides{};
+  std::array<int64_t, 2> margins{};
+  for (size_t d = 0; d < 2; ++d) {
+    const int64_t reach =
+        (fixed_size(name, kernel, taps[2 + d]) - 1) * attribute(name, "dilation", window.dilation, d, 1);
+    strides[d] = attribute(name, "strides", window.strides, d, 1);
+    margins[d] = reach - attribute(name, "padding", window.padding, d, 0, 4);
+    const int64_t after = reach - attribute(name, "padding", window.padding, d + 2, 0, 4) +
+                          attribute(name, "output_padding", output_padding, d, 0);
+    sizes[2 + d] = plus(times(sizes[2 + d], size_of(strides[d])), size_of(1 - strides[d] + margins[d] + after));
+    if (as_int(sizes[2 + d]).value_or(reach + 1) <= reach) reject(name, "the padding leaves nothing of the result");
+  }
+  const Tensor spread = compute(name + "_spread", order.stored(sizes), [&](const Indices& at) {
+    std::array<Expr, 4> source = order.usual(at);
+    Expr inside = boolean(true);
+    for (size_t d = 0; d < 2; ++d) {
+      const Expr shifted = source[2 + d] - margins[d];
+      source[2 + d] = shifted / strides[d];
+      inside = both(inside, both(eq(shifted % strides[d], 0),
+                                 both(le(0, shifted), lt(source[2 + d], order.usual(x.shape())[2 + d]))));
+    }
+    return select(inside, x(order.stored(source)), cast(x.dtype(), integer(0)));
+  });
+  const Expr depth = taps[0] / groups;
+  const Expr filters = maximum(taps[1], 1);
+  const Tensor flipped =
+      compute(name + "_flipped", {taps[2], taps[3], depth, times(taps[1], size_of(groups))}, [&](const Indices& at) {
+        return kernel(kernel_order.stored(
+            {at[3] / filters * depth + at[2], at[3] % filters, taps[2] - 1 - at[0], taps[3] - 1 - at[1]}));
+      });
+  return conv2d(spread, flipped, bias, {{{1}, {0}, window.dilation, window.layout}, groups, "HWIO", convolution.dtype});
+}
+
 Tensor max_pool2d(const Tensor& x, const Pool& pool) {
   return Pooling("max_pool2d", x, pool).fold("max_pool2d", strict_extreme(Op::Max, x.dtype()));
 }
@@ -199,6 +294,15 @@ Tensor avg_pool2d(const Tensor& x, const Pool& pool) {
                        pooling.columns.taps_inside(usual[3], pool.count_padding);
     return cast(x.dtype(), make(Op::Div, {sums(at), cast(sums.dtype(), maximum(count, 1))}));
   });
+}
+
+Tensor adaptive_max_pool2d(const Tensor& x, const std::vector<int64_t>& counts, const std::string& layout) {
+  return adaptive_pool("adaptive_max_pool2d", x, counts, layout, false);
+}
+
+Tensor adaptive_avg_pool2d(const Tensor& x, const std::vector<int64_t>& counts, const std::string& layout) {
+  require_float("adaptive_avg_pool2d", x);
+  return adaptive_pool("adaptive_avg_pool2d", x, counts, layout, true);
 }
 
 Tensor global_max_pool2d(const Tensor& x, const std::string& layout) {

@@ -34,6 +34,11 @@ struct Convolution {
 /// Cross-correlation: the kernel is not flipped. `bias` has a value for each output channel.
 Tensor conv2d(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>& bias, const Convolution& convolution);
 
+/// The gradient of `conv2d` with respect to its images, whose height and width `output_padding` adds to. The kernel's
+/// I is all the input channels, and its O the output channels of one group. Its height and width must be constants.
+Tensor conv2d_transpose(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>& bias,
+                        const Convolution& convolution, const std::vector<int64_t>& output_padding);
+
 struct Pool {
   std::vector<int64_t> size = {1};
   Window window;
@@ -47,6 +52,9 @@ struct Pool {
 Tensor max_pool2d(const Tensor& x, const Pool& pool);
 /// Takes floats.
 Tensor avg_pool2d(const Tensor& x, const Pool& pool);
+/// Of `count` windows over `n` elements, number i goes from floor(i n / count) up to ceil((i + 1) n / count).
+Tensor adaptive_max_pool2d(const Tensor& x, const std::vector<int64_t>& counts, const std::string& layout);
+Tensor adaptive_avg_pool2d(const Tensor& x, const std::vector<int64_t>& counts, const std::string& layout);
 /// The height and width stay, with size 1.
 Tensor global_max_pool2d(const Tensor& x, const std::string& layout = "NCHW");
 Tensor global_avg_pool2d(const Tensor& x, const std::string& layout = "NCHW");

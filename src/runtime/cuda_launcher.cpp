@@ -6,6 +6,7 @@
 
 #include "runtime/cuda_device.h"
 #include "runtime/cuda_driver.h"
+#include "runtime/stream_memory.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
 
@@ -15,7 +16,6 @@ namespace {
 constexpr Grid kMaxGrid = {(int64_t{1} << 31) - 1, 65535, 65535};
 constexpr int kMaxPortableCluster = 8;
 constexpr size_t kMaxMapRank = 5;
-constexpr uint64_t kKeptScratchBytes = uint64_t{256} << 20;
 
 /// A `CUlaunchConfig` with the attributes that it points to.
 class LaunchConfig {
@@ -108,56 +108,6 @@ void encode(const TensorMapPlan& plan, uint64_t address, const Call& call, CUten
                                     map_swizzle(plan.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "encoding a tensor map");
 }
-
-/// The device's own pool gives its memory back at every wait, which makes the next call map it again.
-CUmemoryPool make_scratch_pool(int ordinal) {
-  const CudaDriver& driver = cuda_driver();
-  CUmemPoolProps properties{};
-  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  properties.location.id = ordinal;
-  CUmemoryPool pool = nullptr;
-  cuuint64_t kept_bytes = kKeptScratchBytes;
-  // The first call may be part of a graph, whose capture would otherwise forbid this.
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  driver.cuThreadExchangeStreamCaptureMode(&mode);
-  CUresult result = driver.cuMemPoolCreate(&pool, &properties);
-  if (result == CUDA_SUCCESS)
-    result = driver.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes);
-  driver.cuThreadExchangeStreamCaptureMode(&mode);
-  driver.check(result, "making a pool for scratch tensors");
-  return pool;
-}
-
-CUmemoryPool scratch_pool(int ordinal) {
-  static std::mutex mutex;
-  static std::array<CUmemoryPool, kMaxCudaDevices> pools{};
-  const std::lock_guard lock(mutex);
-  if (pools[ordinal] == nullptr) pools[ordinal] = make_scratch_pool(ordinal);
-  return pools[ordinal];
-}
-
-/// Device memory that is allocated and freed in the order of a stream.
-class StreamMemory {
- public:
-  StreamMemory(int64_t bytes, int ordinal, CUstream stream) : stream_(stream) {
-    if (bytes == 0) return;
-    driver_.check(driver_.cuMemAllocFromPoolAsync(&address_, bytes, scratch_pool(ordinal), stream),
-                  "allocating scratch tensors");
-  }
-  StreamMemory(const StreamMemory&) = delete;
-  StreamMemory& operator=(const StreamMemory&) = delete;
-  ~StreamMemory() {
-    if (address_ != 0) driver_.cuMemFreeAsync(address_, stream_);
-  }
-
-  [[nodiscard]] uint64_t address() const { return address_; }
-
- private:
-  const CudaDriver& driver_ = cuda_driver();
-  CUstream stream_;
-  CUdeviceptr address_ = 0;
-};
 
 struct LoadedKernel {
   CUfunction function = nullptr;

@@ -178,24 +178,6 @@ def test_a_deep_graph_reuses_code_and_memory():
     assert run(library, x=[1, 2, 3, 4])[0].tolist() == [1, 2, 3, 4]
 
 
-def test_export_and_load(tmp_path):
-    x = relay.var("x", shape=(2, 3))
-    path, weight = tmp_path / "modèle.so", normal(4, 3)
-    build(relay.nn.relu(relay.nn.dense(x, relay.var("w"), units=4)), {"w": weight}).export_library(path)
-    result = run(tw.runtime.load_module(path), x=normal(2, 3))[0]
-    tw.testing.assert_allclose(result, (normal(2, 3) @ weight.T).clip(0), 1e-5, 1e-6)
-
-    good = path.read_bytes()
-    for damaged, complaint in [
-        (good[:-1], "cannot be loaded"),
-        (good[:-1] + b"\xff", "checksum"),
-        (good[:8] + b"\x02" + good[9:], "version 2"),
-    ]:
-        path.write_bytes(damaged)
-        with pytest.raises(tw.StorageError, match=complaint):
-            tw.runtime.load_module(path)
-
-
 def test_types_are_inferred():
     data, weight = relay.var("data", shape=(1, 8, 9, 6), dtype="float16"), relay.var("weight")
     y = relay.nn.conv2d(

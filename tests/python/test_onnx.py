@@ -260,3 +260,20 @@ def test_gather_gives_nan_for_an_index_out_of_range(dtype):
     expected[:, 1] = np.nan
     rows = m.Gather(table, m.input(np.array([[2, -3], [3, -4]], "int32")), axis=-2)
     m.check(rows, m.Gather(table, m.input(np.array(-1)), axis=2), expected=[expected, table[..., -1]])
+
+
+@pytest.mark.parametrize("device, error", [("llvm", tw.DeviceError), ("sim", tw.SimulationError)])
+def test_gather_of_integers_stops_at_an_index_out_of_range(device, error):
+    m = Model()
+    indices = m.input(np.array([[2, -3]]))
+    taken = m.Gather(np.array([5, 6, 7]), indices)
+    m.check(taken, device=device)
+    for outside in (3, -4, 2**32):
+        m.feeds[indices] = np.array([[0, outside]])
+        with pytest.raises(error, match="an index of Gather is outside a size of 3"):
+            m.check(taken, expected=[None], device=device)
+
+
+def test_gather_elements():
+    m = Model()
+    m.check(m.GatherElements(m.input(m.random(2, 5, 7)), m.input(m.rng.integers(-5, 5, (2, 3, 7))), axis=1))

@@ -309,7 +309,7 @@ REFUSALS = {
     "conv2d: .* into 2 groups": lambda: nn.conv2d(tensor(1, 4, 5, 5), tensor(3, 2, 3, 3), groups=2),
     "conv2d: the window's height": lambda: nn.conv2d(tensor(1, 2, 4, 9), tensor(4, 2, 3, 3), dilation=2),
     "conv2d: strides must be from 1": lambda: nn.conv2d(tensor(1, 2, 5, 5), tensor(4, 2, 3, 3), 0),
-    "conv2d: an integer .* 'SAME'": lambda: nn.conv2d(tensor(1, 2, 5, 5), tensor(4, 2, 3, 3), 1, "SAME"),
+    "'VALID', but is 'FULL'": lambda: nn.conv2d(tensor(1, 2, 5, 5), tensor(4, 2, 3, 3), 1, "FULL"),
     "max_pool2d: padding must have 1, 2 or 4": lambda: nn.pool2d(tensor(1, 1, 4, 4), 2, 1, 1, (1, 1, 1), "max"),
     "global_avg_pool2d: the layout": lambda: nn.global_pool(tensor(1, 1, 4, 4), "avg", "NCDW"),
     "no stages to change": lambda: topi.cuda.schedule_reduce(topi.sum(tensor(3)))[0],

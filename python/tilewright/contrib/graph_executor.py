@@ -3,8 +3,10 @@
 from typing import Any
 
 from .. import _core
-from ..runtime import devices, timing
+from ..language import dtypes
+from ..runtime import devices, ndarray, timing
 from ..runtime.ndarray import NDArray
+from ..runtime.params import load_param_dict
 
 
 class GraphModule:
@@ -23,23 +25,58 @@ class GraphModule:
     def _index(self, key: str | int) -> int:
         if isinstance(key, int) and 0 <= key < len(self._indices):
             return key
+        if self._folded_type(key) is not None:
+            raise _core.ArgumentError(f"{key!r} was given to build, so it is part of the constants, and is no input")
         if key not in self._indices:
             raise _core.ArgumentError(f"the model has no input {key!r}; it has {', '.join(self._indices) or 'none'}")
         return self._indices[str(key)]
 
+    def _folded_type(self, key: str | int) -> Any:
+        return self.node.folded_type(key) if isinstance(key, str) else None
+
+    def _set(self, key: str | int, values: Any) -> None:
+        if (code := self._folded_type(key)) is not None:
+            given = ndarray.array(values)
+            converted = ndarray.empty(given.shape, dtypes.BY_CODE[code]).copyfrom(given.numpy())
+            if not self.node.was_built_with(key, converted.node):
+                raise _core.ArgumentError(
+                    f"{key!r} was given to build with another value, which is now part of the constants; "
+                    "build again, or leave it out of params to make it an input"
+                )
+            return
+        index = self._index(key)
+        try:
+            NDArray(self.node.input(index)).copyfrom(values)
+        except _core.ArgumentError as error:
+            raise _core.ArgumentError(f"the input {key!r}: {error}") from None
+        self.node.mark_set(index)
+
     def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
-        """Copies arrays into inputs, by name or position."""
+        """Copies arrays into inputs, by name or position. One of `build`'s params may be given its value again."""
         if key is None and value is not None:
             params["value"] = value  # Models do have inputs of this name.
         for name, array in [*([] if key is None else [(key, value)]), *params.items()]:
-            index = self._index(name)
-            try:
-                NDArray(self.node.input(index)).copyfrom(array)
-            except _core.ArgumentError as error:
-                raise _core.ArgumentError(f"the input {name!r}: {error}") from None
-            self.node.mark_set(index)
+            self._set(name, array)
 
-    def run(self, **inputs: Any) -> None:
+    def load_params(self, params_bytes: bytes | bytearray) -> None:
+        """Sets the inputs that `save_param_dict` stored."""
+        for name, array in load_param_dict(params_bytes).items():
+            self._set(name, array)
+
+    def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
+        """The input's own memory, which then counts as set, or else `out` with a copy."""
+        position = self._index(index)
+        array = NDArray(self.node.input(position))
+        if out is not None:
+            return array.copyto(out)
+        self.node.mark_set(position)
+        return array
+
+    def get_input_index(self, name: str) -> int:
+        """-1 if there is no such input."""
+        return self._indices.get(name, -1)
+
+    def run(self, /, **inputs: Any) -> None:
         """Sets any inputs, and runs the model. On a GPU it does not wait."""
         for name, array in inputs.items():
             self.set_input(name, array)

@@ -3,9 +3,10 @@
 import importlib
 from typing import Any
 
-from . import analysis, nn, transform
+from ..runtime.params import load_param_dict, save_param_dict
+from . import analysis, build_module, image, nn, op, transform
+from .build_module import Library, build, create_executor
 from .expr import Expr, Function, IRModule, TensorType, Tuple, TupleGetItem, Var, call, const, var
-from .library import Library, build
 from .operators import *  # noqa: F403
 
 __all__ = [
@@ -19,9 +20,15 @@ __all__ = [
     "Var",
     "analysis",
     "build",
+    "build_module",
     "call",
     "const",
+    "create_executor",
+    "image",
+    "load_param_dict",
     "nn",
+    "op",
+    "save_param_dict",
     "transform",
     "var",
 ]

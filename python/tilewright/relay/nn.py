@@ -2,16 +2,27 @@
 
 from collections.abc import Sequence
 
-from .expr import Expr, Tuple, call
+import numpy as np
+
+from ..language._trace import refuse
+from ..topi._padding import plane, resolved
+from . import image
+from .expr import Expr, Tuple, call, const
 
 Sizes = int | Sequence[int]
+
+
+def _padding(padding: Sizes | str, weight: Expr, kernel_size: Sizes | None, layout: str, dilation: Sizes) -> Sizes:
+    if padding == "SAME" and kernel_size is None:
+        kernel_size = plane(weight.shape, layout)
+    return resolved(padding, kernel_size, dilation)
 
 
 def conv2d(
     data: Expr,
     weight: Expr,
     strides: Sizes = (1, 1),
-    padding: Sizes = (0, 0),
+    padding: Sizes | str = (0, 0),
     dilation: Sizes = (1, 1),
     groups: int = 1,
     channels: int | None = None,
@@ -27,13 +38,46 @@ def conv2d(
         data,
         weight,
         strides=strides,
-        padding=padding,
+        padding=_padding(padding, weight, kernel_size, kernel_layout, dilation),
         dilation=dilation,
         groups=groups,
         channels=channels,
         kernel_size=kernel_size,
         layout=data_layout,
         kernel_layout=kernel_layout,
+        dtype=out_dtype or None,
+    )
+
+
+def conv2d_transpose(
+    data: Expr,
+    weight: Expr,
+    strides: Sizes = (1, 1),
+    padding: Sizes | str = (0, 0),
+    dilation: Sizes = (1, 1),
+    groups: int = 1,
+    channels: int | None = None,
+    kernel_size: Sizes | None = None,
+    data_layout: str = "NCHW",
+    kernel_layout: str = "IOHW",
+    *,
+    output_padding: Sizes = (0, 0),
+    out_dtype: str = "",
+) -> Expr:
+    """The gradient of `conv2d` with respect to its images."""
+    return call(
+        "conv2d_transpose",
+        data,
+        weight,
+        strides=strides,
+        padding=_padding(padding, weight, kernel_size, kernel_layout, dilation),
+        dilation=dilation,
+        groups=groups,
+        channels=channels,
+        kernel_size=kernel_size,
+        layout=data_layout,
+        kernel_layout=kernel_layout,
+        output_padding=output_padding,
         dtype=out_dtype or None,
     )
 
@@ -69,7 +113,7 @@ def max_pool2d(
     pool_size: Sizes = (1, 1),
     strides: Sizes = (1, 1),
     dilation: Sizes = (1, 1),
-    padding: Sizes = (0, 0),
+    padding: Sizes | str = (0, 0),
     layout: str = "NCHW",
     *,
     ceil_mode: bool = False,
@@ -80,7 +124,7 @@ def max_pool2d(
         size=pool_size,
         strides=strides,
         dilation=dilation,
-        padding=padding,
+        padding=resolved(padding, pool_size, dilation),
         layout=layout,
         ceil_mode=ceil_mode,
     )
@@ -91,7 +135,7 @@ def avg_pool2d(
     pool_size: Sizes = (1, 1),
     strides: Sizes = (1, 1),
     dilation: Sizes = (1, 1),
-    padding: Sizes = (0, 0),
+    padding: Sizes | str = (0, 0),
     layout: str = "NCHW",
     *,
     ceil_mode: bool = False,
@@ -103,7 +147,7 @@ def avg_pool2d(
         size=pool_size,
         strides=strides,
         dilation=dilation,
-        padding=padding,
+        padding=resolved(padding, pool_size, dilation),
         layout=layout,
         ceil_mode=ceil_mode,
         count_padding=count_include_pad,
@@ -116,6 +160,63 @@ def global_avg_pool2d(data: Expr, layout: str = "NCHW") -> Expr:
 
 def global_max_pool2d(data: Expr, layout: str = "NCHW") -> Expr:
     return call("global_max_pool2d", data, layout=layout)
+
+
+def _adaptive(op: str, data: Expr, output_size: Sizes | None, layout: str) -> Expr:
+    own = [data.shape[axis] for axis in image.plane_of(op, data, layout)]
+    return call(op, data, size=own if output_size is None else output_size, layout=layout)
+
+
+def adaptive_avg_pool2d(data: Expr, output_size: Sizes | None = None, layout: str = "NCHW") -> Expr:
+    return _adaptive("adaptive_avg_pool2d", data, output_size, layout)
+
+
+def adaptive_max_pool2d(data: Expr, output_size: Sizes | None = None, layout: str = "NCHW") -> Expr:
+    return _adaptive("adaptive_max_pool2d", data, output_size, layout)
+
+
+def upsampling(
+    data: Expr,
+    scale_h: float = 1,
+    scale_w: float = 1,
+    layout: str = "NCHW",
+    method: str = "nearest_neighbor",
+    align_corners: bool = False,
+) -> Expr:
+    """`method` may also be "bilinear". Unless the corners are aligned, element i comes from i / scale."""
+    height, width = (data.shape[axis] for axis in image.plane_of("upsampling", data, layout))
+    return image.resize2d(
+        data,
+        (int(height * scale_h + 0.5), int(width * scale_w + 0.5)),
+        layout=layout,
+        method="linear" if method == "bilinear" else method,
+        coordinate_transformation_mode="align_corners" if align_corners else "asymmetric",
+    )
+
+
+def pad(
+    data: Expr, pad_width: Sequence[Sequence[int]], pad_value: float | Expr = 0, pad_mode: str = "constant"
+) -> Expr:
+    """`pad_width` has the widths before and after each dimension. The mode may also be "edge" or "reflect"."""
+    if not all(isinstance(widths, Sequence | np.ndarray) and len(widths) == 2 for widths in pad_width):
+        refuse(f"pad: pad_width must have a pair for each dimension, but is {pad_width!r}")
+    if pad_mode not in ("constant", "edge", "reflect"):
+        refuse(f"pad: the mode must be 'constant', 'edge' or 'reflect', but is {pad_mode!r}")
+    sides = {"before": [widths[0] for widths in pad_width], "after": [widths[1] for widths in pad_width]}
+    padded = call("pad", data, **sides, value=0 if isinstance(pad_value, Expr) else pad_value)
+    if pad_mode != "constant":
+        for axis, (size, widths) in enumerate(zip(data.shape, pad_width, strict=True)):
+            if any(widths):
+                data = call("take", data, const(np.pad(np.arange(size), widths, pad_mode), "int32"), axis=axis)
+        return data
+    if not isinstance(pad_value, Expr):
+        return padded
+    inside = call("pad", call("broadcast_to", const(True), shape=data.shape), **sides)
+    return call("where", inside, padded, pad_value.astype(data.dtype))
+
+
+def leaky_relu(data: Expr, alpha: float = 0.01) -> Expr:
+    return call("where", call("less", data, const(0, data.dtype)), data * alpha, data)
 
 
 def batch_flatten(data: Expr) -> Expr:

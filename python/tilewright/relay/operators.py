@@ -1,8 +1,12 @@
 """The operators that are named directly under `relay`."""
 
+import builtins
+import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
-from .expr import Expr, call, const, nodes_of
+from ..language._trace import refuse
+from .expr import Expr, Tuple, _integers, call, const, nodes_of
 
 Axes = int | Sequence[int] | None
 
@@ -11,9 +15,29 @@ def _positional(name: str) -> Callable[..., Expr]:
     return lambda *inputs: call(name, *inputs)
 
 
+def _shape(op: str, data: Expr) -> list[int]:
+    return nodes_of(op, [data])[0].shape
+
+
+def _dimension(op: str, data: Expr, axis: int) -> int:
+    rank = len(_shape(op, data))
+    if not -rank <= axis < rank:
+        refuse(f"{op}: there is no axis {axis} among {rank} dimensions")
+    return axis % rank
+
+
+def _listed(what: str, values: int | Sequence[int]) -> list[int]:
+    return _integers(what, values if isinstance(values, Iterable) else [values])
+
+
 def _reduction(name: str) -> Callable[..., Expr]:
-    def reduce(data: Expr, axis: Axes = None, keepdims: bool = False) -> Expr:
-        return call(name, data, axes=axis, keepdims=keepdims)
+    def reduce(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False, **more: bool) -> Expr:
+        if exclude and axis is not None:
+            kept = [_dimension(name, data, each) for each in _listed(f"{name}: axis", axis)]
+            axis = [each for each in range(len(data.shape)) if each not in kept]
+        if "select_last_index" in more:
+            more["last"] = more.pop("select_last_index")
+        return call(name, data, axes=axis, keepdims=keepdims, **more)
 
     return reduce
 
@@ -22,6 +46,14 @@ add, subtract, multiply, divide, power = map(_positional, ["add", "subtract", "m
 maximum, minimum, where, negative, abs = map(_positional, ["maximum", "minimum", "where", "negative", "abs"])
 equal, less, greater = map(_positional, ["equal", "less", "greater"])
 exp, log, sqrt, rsqrt, tanh, erf, sigmoid = map(_positional, ["exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid"])
+not_equal, less_equal, greater_equal = map(_positional, ["not_equal", "less_equal", "greater_equal"])
+floor_divide, floor_mod, mod = map(_positional, ["floor_divide", "floor_mod", "trunc_mod"])
+logical_and, logical_or, logical_not = map(_positional, ["logical_and", "logical_or", "logical_not"])
+bitwise_and, bitwise_or, bitwise_xor = map(_positional, ["bitwise_and", "bitwise_or", "bitwise_xor"])
+bitwise_not, left_shift, right_shift = map(_positional, ["bitwise_not", "left_shift", "right_shift"])
+sin, cos, tan, log2, log10 = map(_positional, ["sin", "cos", "tan", "log2", "log10"])
+floor, ceil, trunc, round = map(_positional, ["floor", "ceil", "trunc", "round"])
+isnan, isinf, isfinite = map(_positional, ["isnan", "isinf", "isfinite"])
 sum, mean, max, min, argmax, argmin = map(_reduction, ["sum", "mean", "max", "min", "argmax", "argmin"])
 
 
@@ -29,15 +61,130 @@ def cast(data: Expr, dtype: object) -> Expr:
     return data.astype(dtype)
 
 
-def reshape(data: Expr, newshape: int | Sequence[int]) -> Expr:
-    """One size may be -1, for whatever is left. A 0 keeps the data's size in that place."""
-    sizes = [newshape] if isinstance(newshape, int) else newshape
-    kept = dict(enumerate(nodes_of("reshape", data)[0].shape))
-    return call("reshape", data, shape=[kept.get(at, 0) if size == 0 else size for at, size in enumerate(sizes)])
+def _reshaped(old: Sequence[int], codes: Sequence[int]) -> list[int]:
+    new: list[int] = []
+    rest, pending = list(old), list(codes)
+
+    def use(items: list[int], count: int) -> list[int]:
+        if len(items) < count:
+            refuse(f"reshape: {tuple(codes)} does not fit the shape {tuple(old)}")
+        return [items.pop(0) for _ in range(count)]
+
+    while pending:
+        code = pending.pop(0)
+        if code == 0:
+            new += use(rest, 1)
+        elif code == -2:
+            new += use(rest, len(rest))
+        elif code == -3:
+            new.append(math.prod(use(rest, 2)))
+        elif code == -4:
+            (size,), parts = use(rest, 1), use(pending, 2)
+            known = builtins.max(*parts, 1)
+            parts = [size // known if part == -1 else part for part in parts]
+            if math.prod(parts) != size or builtins.min(parts) < 0:
+                refuse(f"reshape: {tuple(codes)} does not split a size of {size} in two")
+            new += parts
+        else:
+            new.append(code)
+            del rest[:1]
+    return new
 
 
-def expand_dims(data: Expr, axis: int) -> Expr:
-    return call("expand_dims", data, axes=axis)
+def reshape(data: Expr, newshape: int | Sequence[int], allowzero: bool = False) -> Expr:
+    """Follows the data's sizes in turn: 0 keeps one, -2 keeps the rest, -3 joins two, and -4 splits one into the next
+    two numbers. One size may be -1, for whatever is left. With `allowzero`, only -1 is special."""
+    sizes = _listed("reshape: newshape", newshape)
+    return call("reshape", data, shape=sizes if allowzero else _reshaped(_shape("reshape", data), sizes))
+
+
+def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Expr:
+    if not 0 <= num_newaxis <= 8:
+        refuse(f"expand_dims: num_newaxis must be from 0 to 8, but is {num_newaxis}")
+    return call("expand_dims", data, axes=[axis + (k if axis >= 0 else -k) for k in range(num_newaxis)])
+
+
+def broadcast_to(data: Expr, shape: int | Sequence[int]) -> Expr:
+    return call("broadcast_to", data, shape=shape)
+
+
+def full(fill_value: Expr, shape: int | Sequence[int] = (), dtype: object = "") -> Expr:
+    return broadcast_to(fill_value.astype(dtype) if dtype else fill_value, shape)
+
+
+def zeros(shape: int | Sequence[int], dtype: object) -> Expr:
+    return full(const(0, dtype), shape)
+
+
+def ones(shape: int | Sequence[int], dtype: object) -> Expr:
+    return full(const(1, dtype), shape)
+
+
+def zeros_like(data: Expr) -> Expr:
+    return zeros(data.shape, data.dtype)
+
+
+def ones_like(data: Expr) -> Expr:
+    return ones(data.shape, data.dtype)
+
+
+def strided_slice(
+    data: Expr,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    slice_mode: str = "end",
+) -> Expr:
+    """Python's slices, along the leading axes by default. In the mode "size", `end` has sizes, with -1 for the rest."""
+    op = "strided_slice"
+    if slice_mode not in ("end", "size"):
+        refuse(f"{op}: slice_mode must be 'end' or 'size', but is {slice_mode!r}")
+    given = begin, end, () if strides is None or slice_mode == "size" else strides
+    parts = list(itertools.zip_longest(*given))
+    axes = range(len(parts)) if axes is None else axes
+    if len(axes) != len(parts):
+        refuse(f"{op}: there are {len(axes)} axes, but bounds for {len(parts)}")
+    bounds = []
+    for axis, (first, last, step) in zip(axes, parts, strict=True):
+        size = _shape(op, data)[_dimension(op, data, axis)]
+        if step == 0:
+            refuse(f"{op}: a stride must not be 0")
+        chosen = range(size)[first:last:step]
+        if slice_mode == "size":
+            chosen = range(size)[first:][: None if last is None or last < 0 else last]
+        stop = chosen.stop if chosen.stop >= 0 else -size - 1
+        bounds.append((chosen.start, stop, chosen.step) if chosen else (0, 0, 1))
+    begin, end, steps = ([bound[part] for bound in bounds] for part in range(3))
+    return call("slice", data, axes=axes, begin=begin, end=end, steps=steps)
+
+
+def split(data: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> Tuple:
+    """Into that many equal parts, or before each of those indices."""
+    size = _shape("split", data)[_dimension("split", data, axis)]
+    cuts = _listed("split: indices_or_sections", indices_or_sections)
+    if not isinstance(indices_or_sections, Iterable):
+        (count,) = cuts
+        if not 0 < count <= builtins.max(size, 1) or size % count != 0:
+            refuse(f"split: a size of {size} does not divide into {count} equal parts")
+        cuts = [size // count * part for part in range(1, count)]
+    return Tuple(strided_slice(data, [a], [b], axes=[axis]) for a, b in itertools.pairwise([0, *cuts, size]))
+
+
+def stack(data: Iterable[Expr], axis: int) -> Expr:
+    return concatenate([expand_dims(part, axis) for part in data], axis)
+
+
+def tile(data: Expr, reps: Sequence[int]) -> Expr:
+    shape = _shape("tile", data)
+    pairs = list(itertools.zip_longest(_listed("tile: reps", reps)[::-1], shape[::-1], fillvalue=1))[::-1]
+    data = reshape(data, [size for _, size in pairs], allowzero=True)
+    for axis, (count, _) in enumerate(pairs):
+        if count != 1:
+            before, after = data.shape[:axis], data.shape[axis:]
+            repeated = broadcast_to(expand_dims(data, axis), [*before, count, *after])
+            data = reshape(repeated, [*before, count * after[0], *after[1:]], allowzero=True)
+    return data
 
 
 def clip(a: Expr, a_min: float, a_max: float) -> Expr:

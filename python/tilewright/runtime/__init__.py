@@ -5,6 +5,7 @@ from ..te.nodes import Object
 from .devices import Device, cpu, cuda, device, enabled, gpu
 from .module import Module, load_module
 from .ndarray import NDArray
+from .params import load_param_dict, save_param_dict
 
 __all__ = [
     "DataType",
@@ -18,4 +19,6 @@ __all__ = [
     "enabled",
     "gpu",
     "load_module",
+    "load_param_dict",
+    "save_param_dict",
 ]

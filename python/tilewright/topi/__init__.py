@@ -1,6 +1,6 @@
 """Operators on whole tensors. Each is defined once, in C++, as tensor expressions."""
 
-from . import cuda, generic, nn, utils, x86
+from . import cuda, generic, nn, testing, utils, x86
 from .elementwise import (
     abs,
     add,
@@ -126,6 +126,7 @@ __all__ = [
     "take",
     "tan",
     "tanh",
+    "testing",
     "transpose",
     "trunc",
     "trunc_divide",

@@ -6,10 +6,18 @@ from ..language._trace import refuse
 from ..language.values import handle_of
 from ..te.nodes import Tensor
 from ._calls import integer, integers, node, ops, optional_dtype, optional_node
+from ._padding import get_pad_tuple as get_pad_tuple
+from ._padding import plane, resolved
+from .elementwise import cast, less, multiply, where
+from .utils import get_const_tuple
 
 
 def relu(x: Tensor) -> Tensor:
     return Tensor(ops.relu(node("relu", x)))
+
+
+def leaky_relu(x: Tensor, alpha: float) -> Tensor:
+    return where(less(x, 0), cast(multiply(x, alpha), x.dtype), x)
 
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
@@ -96,6 +104,10 @@ def _window(op: str, strides: object, padding: object, dilation: object, layout:
     return ops.Window(integers(op, strides), integers(op, padding), integers(op, dilation), layout)
 
 
+def _padding(op: str, padding: object, kernel: Tensor, layout: str, dilation: object) -> object:
+    return resolved(padding, plane(get_const_tuple(Tensor(node(op, kernel)).shape), layout), dilation)
+
+
 def conv2d(
     input: Tensor,
     filter: Tensor,
@@ -112,7 +124,7 @@ def conv2d(
     """Cross-correlation. The kernel's layout is HWIO by default for NHWC and HWCN images, else OIHW."""
     op = "conv2d"
     kernel_layout = kernel_layout or ("HWIO" if data_layout in ("NHWC", "HWCN") else "OIHW")
-    window = _window(op, strides, padding, dilation, data_layout)
+    window = _window(op, strides, _padding(op, padding, filter, kernel_layout, dilation), dilation, data_layout)
     convolution = ops.Convolution(window, integer(op, groups), kernel_layout, optional_dtype(out_dtype))
     return Tensor(ops.conv2d(node(op, input), node(op, filter), optional_node(op, bias), convolution))
 
@@ -127,6 +139,23 @@ def conv2d_nhwc(
     data: Tensor, kernel: Tensor, strides: object, padding: object, dilation: object, out_dtype: object = None
 ) -> Tensor:
     return conv2d(data, kernel, strides, padding, dilation, "NHWC", out_dtype=out_dtype)
+
+
+def conv2d_transpose_nchw(
+    Input: Tensor,
+    Filter: Tensor,
+    strides: object,
+    padding: object,
+    out_dtype: object = None,
+    output_padding: object = 0,
+) -> Tensor:
+    """The gradient of `conv2d` with respect to its images. The filter is IOHW."""
+    op = "conv2d_transpose"
+    window = _window(op, strides, _padding(op, padding, Filter, "IOHW", 1), 1, "NCHW")
+    convolution = ops.Convolution(window, 1, "IOHW", optional_dtype(out_dtype))
+    return Tensor(
+        ops.conv2d_transpose(node(op, Input), node(op, Filter), None, convolution, integers(op, output_padding))
+    )
 
 
 def _pool_name(op: str, pool_type: str) -> str:
@@ -148,9 +177,15 @@ def pool2d(
 ) -> Tensor:
     """The "max" or "avg" of each window."""
     op = _pool_name("pool2d", pool_type)
-    window = _window(op, stride, padding, dilation, layout)
+    window = _window(op, stride, resolved(padding, kernel, dilation), dilation, layout)
     pool = ops.Pool(integers(op, kernel), window, bool(ceil_mode), bool(count_include_pad))
     return Tensor(getattr(ops, op)(node(op, data), pool))
+
+
+def adaptive_pool(data: Tensor, output_size: object, pool_type: str, layout: str = "NCHW") -> Tensor:
+    """The "max" or "avg" of windows that cover the image, as many as `output_size` says."""
+    op = "adaptive_" + _pool_name("adaptive_pool", pool_type)
+    return Tensor(getattr(ops, op)(node(op, data), integers(op, output_size), layout))
 
 
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:

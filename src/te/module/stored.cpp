@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
+#include "driver/c_interface.h"
 #include "driver/export.h"
-#include "driver/tools.h"
 #include "store/formats.h"
 #include "support/bytes.h"
 #include "support/error.h"
@@ -16,22 +16,6 @@ namespace fs = std::filesystem;
 
 /// Not a constant, or a library that held this code would seem to hold a record.
 std::string record_mark() { return fmt::format("\x7f{}\x01", "TW-MODULE"); }
-
-/// Assembly for any processor. "R" keeps the section, although nothing refers to it.
-std::string write_assembly(const Records& records, const driver::TemporaryFolder& work) {
-  std::string text = ".section .note.GNU-stack,\"\",%progbits\n.section .tilewright,\"aR\",%progbits";
-  for (const std::string& record : records) {
-    ByteWriter entry;
-    entry.text(store::encode_entry(store::entry_name("module", store::digest_of(record)), record));
-    constexpr size_t kBytesPerLine = 64;
-    size_t count = 0;
-    for (const char byte : record_mark() + entry.take()) {
-      text += (count++ % kBytesPerLine == 0 ? "\n.byte " : ",") + std::to_string(static_cast<uint8_t>(byte));
-    }
-  }
-  write_file(work / "module.s", text + "\n");
-  return work / "module.s";
-}
 
 /// The result appears whole or not at all.
 void make_file(std::vector<std::string> command, const fs::path& path, mode_t mode) {
@@ -74,6 +58,24 @@ void StoredFunction::launch(runtime::Call& call, void* stream) const {
     }
   });
   executables_[call.conditions() == runtime::Conditions{} ? 0 : 1]->launch(call, stream);
+}
+
+std::string write_assembly(const Records& records, const driver::TemporaryFolder& work, const std::string& symbol) {
+  std::string bytes;
+  for (const std::string& record : records) {
+    ByteWriter entry;
+    entry.text(store::encode_entry(store::entry_name("module", store::digest_of(record)), record));
+    bytes += record_mark() + entry.take();
+  }
+  write_file(work / "records", bytes);
+  // "R" keeps the section, although nothing refers to it.
+  std::string text = ".section .note.GNU-stack,\"\",%progbits\n.section .tilewright,\"aR\",%progbits\n";
+  if (!symbol.empty()) {
+    text += fmt::format(".globl {0}, {0}_size\n.balign 8\n{0}_size: .quad {1}\n.set {0}, . + {2}\n", symbol,
+                        records.at(0).size(), bytes.find(records[0]));
+  }
+  write_file(work / "module.s", fmt::format("{}.incbin {}\n", text, driver::string_literal(work / "records")));
+  return work / "module.s";
 }
 
 void save_object(const Records& records, const fs::path& path, std::vector<std::string> compiler) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "driver/compiled_function.h"
+#include "driver/tools.h"
 #include "runtime/artifact.h"
 
 // Modules in files. Each function is a record: a mark, then the length and bytes of an entry in the cache's format,
@@ -17,11 +18,14 @@ class StoredFunction {
  public:
   /// Refuses a simulated function, which has no machine code.
   explicit StoredFunction(const driver::CompiledFunction& function);
+  /// Takes what `driver::portable_variants` gives.
+  explicit StoredFunction(std::array<runtime::Artifact, 2> variants) : variants_(std::move(variants)) {}
   /// Takes any bytes, and throws a `StorageError` unless they are from `encode`.
   explicit StoredFunction(std::string_view bytes);
 
   [[nodiscard]] std::string encode() const;
   [[nodiscard]] const runtime::Signature& signature() const { return variants_[0].signature; }
+  [[nodiscard]] const std::array<runtime::Artifact, 2>& variants() const { return variants_; }
   /// Requires: the call is finished. `stream` is a `CUstream`, which only CUDA code uses.
   void launch(runtime::Call& call, void* stream) const;
 
@@ -32,8 +36,13 @@ class StoredFunction {
   mutable std::array<std::unique_ptr<runtime::Executable>, 2> executables_;
 };
 
-/// Each is from `StoredFunction::encode`.
+/// Each is from `StoredFunction::encode`, or is a model's plan.
 using Records = std::vector<std::string>;
+
+/// Writes assembly for any processor that holds the records, and gives its path. With a `symbol`, that names the first
+/// record's bytes, and SYMBOL_size their number.
+[[nodiscard]] std::string write_assembly(const Records& records, const driver::TemporaryFolder& work,
+                                         const std::string& symbol = "");
 
 /// `compiler` is the command of a C compiler, here and below.
 void save_object(const Records& records, const std::filesystem::path& path, std::vector<std::string> compiler);

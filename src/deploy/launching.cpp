@@ -1,0 +1,150 @@
+#include "deploy/launching.h"
+
+#include <sys/auxv.h>
+
+#include <cstring>
+
+#include "runtime/arm_features.h"
+#include "runtime/artifact.h"
+#include "runtime/cuda_launcher.h"
+#include "runtime/host_launcher.h"
+#include "support/error.h"
+
+// The generated source defines these. Each function has a variant for the best conditions, then one for any.
+extern "C" {
+extern const uint64_t tilewright_function_count;
+extern const char* const tilewright_artifacts[];
+extern const uint64_t tilewright_artifact_sizes[];
+/// Those of each variant in turn.
+extern const tw::runtime::HostEntry tilewright_host_entries[];
+}
+
+namespace tw::deploy {
+namespace {
+
+using runtime::Call;
+
+static_assert(sizeof(TilewrightTensor) == sizeof(DLTensor) &&
+              offsetof(TilewrightTensor, dtype) == offsetof(DLTensor, dtype) &&
+              offsetof(TilewrightTensor, strides) == offsetof(DLTensor, strides));
+
+/// More than any kernel's tensors have. It stops a stray rank before the shape is read.
+constexpr int kMaxRank = 64;
+
+bool processor_runs([[maybe_unused]] const std::string& architecture) {
+#ifdef __x86_64__
+  const bool v2 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
+  const bool v3 =
+      v2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
+  const bool v4 = v3 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (architecture == "x86-64-v2") return v2;
+  if (architecture == "x86-64-v3") return v3;
+  if (architecture == "x86-64-v4") return v4;
+#elif defined(__aarch64__)
+  for (const auto& [name, bit] : runtime::kArmFeatures) {
+    const bool is_present = (getauxval(bit < 64 ? AT_HWCAP : AT_HWCAP2) >> (bit % 64) & 1) != 0;
+    if (!is_present && (architecture + ",").find(fmt::format("+{},", name)) != std::string::npos) return false;
+  }
+#endif
+  return true;
+}
+
+void give_scalar(Call& call, size_t parameter, const void* value) {
+  const DType dtype = call.signature().parameters[parameter].dtype;
+  uint64_t raw = 0;
+  std::memcpy(&raw, value, bytes(dtype));
+  if (runtime::is_packed(dtype)) {
+    const int64_t number = is_signed_integer(dtype) ? static_cast<int8_t>(raw) : static_cast<int64_t>(raw);
+    if (!runtime::fits(dtype, number)) {
+      call.reject(parameter, fmt::format("must fit in {}, but is {}", name_of(dtype), number));
+    }
+    raw &= 0xf;
+  }
+  call.set_scalar(parameter, raw);
+}
+
+/// Array libraries never make the faults that are refused here, but a structure that is filled by hand may.
+void give_tensor(Call& call, size_t parameter, const void* description) {
+  DLTensor tensor;
+  std::memcpy(&tensor, description, sizeof tensor);
+  if (tensor.ndim < 0 || tensor.ndim > kMaxRank) call.reject(parameter, fmt::format("has the rank {}", tensor.ndim));
+  if (tensor.ndim > 0 && tensor.shape == nullptr) call.reject(parameter, "has a null shape");
+  const std::span<const int64_t> shape(tensor.shape, tensor.ndim);
+  int64_t elements = 1;
+  for (const int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(elements, extent, &elements)) {
+      call.reject(parameter, fmt::format("has the impossible shape {}", runtime::describe(shape)));
+    }
+  }
+  if (tensor.data == nullptr && elements > 0) call.reject(parameter, "has null data");
+  call.set_tensor(parameter, tensor);
+}
+
+thread_local std::string last_error;
+
+TilewrightStatus fail(TilewrightStatus status, const std::exception& error) noexcept {
+  try {
+    last_error = error.what();
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";  // Short enough to need none.
+  }
+  return status;
+}
+
+}  // namespace
+
+std::vector<ExportedFunction> load_functions() {
+  std::vector<ExportedFunction> functions(tilewright_function_count);
+  const runtime::HostEntry* entry = tilewright_host_entries;
+  for (size_t index = 0; index < 2 * functions.size(); ++index) {
+    runtime::Artifact artifact =
+        runtime::decode_artifact({tilewright_artifacts[index], tilewright_artifact_sizes[index]});
+    auto& [signature, variants] = functions[index / 2];
+    signature = std::move(artifact.signature);
+    if (signature.memory == runtime::Memory::Cuda) {
+      variants[index % 2] =
+          runtime::load_cuda_code({std::move(artifact.plan), std::move(artifact.code), artifact.architecture});
+      continue;
+    }
+    if (!processor_runs(artifact.architecture)) {
+      throw DeviceError(fmt::format("{} was exported for {}, which this CPU cannot run; export it with a lower arch",
+                                    signature.name, artifact.architecture));
+    }
+    std::vector<runtime::HostKernel> kernels;
+    kernels.reserve(artifact.host_symbols.size());
+    for (const runtime::HostSymbol& symbol : artifact.host_symbols) kernels.push_back(symbol.at(*entry++));
+    variants[index % 2] = runtime::load_host_code(std::move(artifact.plan), std::move(kernels), nullptr);
+  }
+  return functions;
+}
+
+void give_arguments(Call& call, const void* const* arguments) {
+  const std::vector<runtime::ParameterSpec>& parameters = call.signature().parameters;
+  for (size_t parameter = 0; parameter < parameters.size(); ++parameter) {
+    if (!parameters[parameter].is_tensor) {
+      give_scalar(call, parameter, arguments[parameter]);
+    } else if (arguments[parameter] == nullptr) {
+      call.leave_out(parameter);
+    } else {
+      give_tensor(call, parameter, arguments[parameter]);
+    }
+  }
+  call.finish();
+}
+
+TilewrightStatus status_of_failure() noexcept {
+  try {
+    throw;
+  } catch (const ArgumentError& error) {
+    return fail(TILEWRIGHT_ARGUMENT_ERROR, error);
+  } catch (const DeviceError& error) {
+    return fail(TILEWRIGHT_DEVICE_ERROR, error);
+  } catch (const std::exception& error) {
+    return fail(TILEWRIGHT_INTERNAL_ERROR, error);
+  }
+}
+
+}  // namespace tw::deploy
+
+extern "C" const char* tilewright_exported_error() noexcept { return tw::deploy::last_error.c_str(); }
