@@ -197,17 +197,21 @@ def upsampling(
 def pad(
     data: Expr, pad_width: Sequence[Sequence[int]], pad_value: float | Expr = 0, pad_mode: str = "constant"
 ) -> Expr:
-    """`pad_width` has the widths before and after each dimension. The mode may also be "edge" or "reflect"."""
+    """`pad_width` has the widths before and after each dimension. The mode may also be "edge", "reflect" or "wrap"."""
     if not all(isinstance(widths, Sequence | np.ndarray) and len(widths) == 2 for widths in pad_width):
         refuse(f"pad: pad_width must have a pair for each dimension, but is {pad_width!r}")
-    if pad_mode not in ("constant", "edge", "reflect"):
-        refuse(f"pad: the mode must be 'constant', 'edge' or 'reflect', but is {pad_mode!r}")
+    if pad_mode not in ("constant", "edge", "reflect", "wrap"):
+        refuse(f"pad: the mode must be 'constant', 'edge', 'reflect' or 'wrap', but is {pad_mode!r}")
     sides = {"before": [widths[0] for widths in pad_width], "after": [widths[1] for widths in pad_width]}
     padded = call("pad", data, **sides, value=0 if isinstance(pad_value, Expr) else pad_value)
     if pad_mode != "constant":
         for axis, (size, widths) in enumerate(zip(data.shape, pad_width, strict=True)):
-            if any(widths):
-                data = call("take", data, const(np.pad(np.arange(size), widths, pad_mode), "int32"), axis=axis)
+            if not any(widths):
+                continue
+            if size == 0 or size + sum(widths) >= 2**31:
+                refuse(f"pad: a size of {size} cannot be padded by {tuple(widths)} in the mode {pad_mode!r}")
+            sources = np.pad(np.arange(size, dtype=np.int32), widths, pad_mode)  # type: ignore[call-overload]
+            data = call("take", data, const(sources), axis=axis)
         return data
     if not isinstance(pad_value, Expr):
         return padded

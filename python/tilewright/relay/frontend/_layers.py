@@ -180,12 +180,35 @@ def _slide(
 
 
 @converts("Conv")
-def conv(
+def _conv(
     x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, kernel_shape: Sizes = (), **window: Any
 ) -> Value:
     kernel = weight.shape[2:]
     require(tuple(kernel_shape) in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
     return _slide("conv2d", [x, weight], bias, kernel, {"groups": group}, **window)
+
+
+@converts("ConvTranspose")
+def _conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Sizes = (),
+    output_padding: Sizes = (0,),
+    auto_pad: str = "NOTSET",
+    pads: Sizes | None = None,
+    strides: Sizes | None = None,
+    dilations: Sizes | None = None,
+) -> Value:
+    kernel = weight.shape[2:]
+    require(tuple(kernel_shape) in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
+    require(auto_pad == "NOTSET", "auto_pad is not supported; give pads")
+    attributes = {"groups": group, "output_padding": [0, *output_padding][-2:]}
+    return _slide(
+        "conv2d_transpose", [x, weight], bias, kernel, attributes, pads=pads, strides=strides, dilations=dilations
+    )
 
 
 def _pool(op: str, x: Value, kernel: Sizes, ceil_mode: int, window: dict[str, Any], **attributes: Any) -> Value:

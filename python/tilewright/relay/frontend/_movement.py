@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ... import relay
 from ._registry import converts
-from ._values import Value, call, cast, dimension, dtype_of, integers, known, require, require_size, scalar
+from ._values import Value, call, cast, dimension, dtype_of, expression, integers, known, require, require_size, scalar
 
 
 @converts("Constant")
@@ -189,11 +190,7 @@ def pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
     widths[:, axes] = np.reshape(pads, (2, -1))
     if mode != "constant":
         require(min(pads, default=0) >= 0, f"negative pads need the mode 'constant', and these are {pads}")
-        for axis in np.flatnonzero(widths.any(0)).tolist():
-            require_size([x.shape[axis] + sum(widths[:, axis].tolist())])
-            sources = np.pad(np.arange(x.shape[axis]), widths[:, axis], mode)  # type: ignore[call-overload]
-            x = call("take", x, sources, axis=axis)
-        return x
+        return relay.nn.pad(expression(x), widths.T.tolist(), pad_mode=mode)
     before, after = np.maximum(widths, 0).tolist()
     x = call("pad", x, before=before, after=after, value=0 if value is None else known(value, "the value").item())
     cuts = np.minimum(widths, 0)
@@ -203,14 +200,9 @@ def pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
 
 @converts("Tile")
 def _tile(x: Value, repeats: Value) -> Value:
-    counts, rank = integers(repeats, "the repeats"), len(x.shape)
-    require(len(counts) == rank, f"{rank} repeats are needed, but there are {len(counts)}")
-    # One axis at a time, since a tensor may have only a few dimensions.
-    for axis, count in enumerate(counts):
-        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        copies = call("expand", _unsqueeze(x, [axis]), shape=[*before, count, size, *after])
-        x = call("reshape", copies, shape=[*before, count * size, *after])
-    return x
+    counts = integers(repeats, "the repeats")
+    require(len(counts) == len(x.shape), f"{len(x.shape)} repeats are needed, but there are {len(counts)}")
+    return relay.tile(expression(x), counts)
 
 
 @converts("Trilu")
