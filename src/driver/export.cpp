@@ -19,10 +19,12 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string link_library(const CInterface& interface, const std::string& header, const std::string& file_name,
-                         std::vector<std::string> command) {
+                         const ExportRequest& request) {
   const bool is_foreign = interface.signature.memory == runtime::Memory::Host &&
                           llvm::Machine::named(interface.variants[0].architecture).is_foreign();
+  std::vector<std::string> command = request.compiler;
   if (command.empty()) command = {is_foreign ? kCrossCompiler : "cc"};
+  command.insert(command.end(), request.inputs.begin(), request.inputs.end());
   const std::string runtime = "libtilewright_deploy.a";
   const std::string archive = is_foreign ? cross_built(runtime) : store::library_folder() + "/" + runtime;
   const TemporaryFolder work;
@@ -90,10 +92,10 @@ std::string c_name(const std::string& chosen, const fs::path& header) {
   return chosen;
 }
 
-void write_files(const CInterface& interface, const ExportedFiles& files, const std::vector<std::string>& compiler) {
+void write_files(const CInterface& interface, const ExportedFiles& files, const ExportRequest& request) {
   const std::string header = File(store::library_folder() + "/include/tilewright/kernel_abi.h", O_RDONLY).read_all() +
                              c_declarations(interface);
-  write_file(files.library, link_library(interface, header, files.library.filename(), compiler), 0777);
+  write_file(files.library, link_library(interface, header, files.library.filename(), request), 0777);
   write_file(files.header, header);
 }
 
@@ -116,7 +118,7 @@ ExportedFiles export_library(const Function& function, const Target& target, con
   ExportedFiles files = files_for(request.path);
   const std::string name = c_name(request.name, files.header);
   const auto [best, safe] = portable_variants(function, target, settings);
-  write_files({name, best.signature, {best, safe}, request.pointers}, files, request.compiler);
+  write_files({name, best.signature, {best, safe}, request.pointers}, files, request);
   return files;
 }
 
@@ -124,7 +126,7 @@ ExportedFiles export_model(runtime::Signature signature, std::vector<runtime::Ar
                            const ExportRequest& request) {
   ExportedFiles files = files_for(request.path);
   write_files({c_name(request.name, files.header), std::move(signature), std::move(variants), {}, true}, files,
-              request.compiler);
+              request);
   return files;
 }
 

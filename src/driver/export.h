@@ -18,6 +18,8 @@ struct ExportRequest {
   std::vector<std::string> compiler;
   /// The scalar parameters that are addresses.
   std::vector<size_t> pointers;
+  /// More files to link.
+  std::vector<std::string> inputs;
 };
 
 struct ExportedFiles {
@@ -36,7 +38,7 @@ ExportedFiles export_library(const Function& function, const Target& target, con
                              const ExportRequest& request);
 
 /// The same for a model, from the `portable_variants` of each of its functions, whose kernels have distinct names.
-/// Requires: among the compiler's words is a file that defines the plan, as `tilewright_model`.
+/// Requires: one of the inputs defines the plan, as `tilewright_model`.
 ExportedFiles export_model(runtime::Signature signature, std::vector<runtime::Artifact> variants,
                            const ExportRequest& request);
 

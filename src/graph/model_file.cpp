@@ -79,8 +79,9 @@ void export_library(const Model& model, const std::filesystem::path& path, std::
   });
   const ModelPlan plan = plan_of(model, functions);
   const driver::TemporaryFolder work;
-  compiler.push_back(te::write_assembly({runtime::encode(plan)}, work, "tilewright_model"));
-  driver::export_model(plan.signature(), std::move(variants), {path, "", std::move(compiler)});
+  const std::string record = te::write_assembly({runtime::encode(plan)}, work, "tilewright_model");
+  driver::export_model(plan.signature(), std::move(variants),
+                       {.path = path, .compiler = std::move(compiler), .inputs = {record}});
 }
 
 std::optional<Model> load(const std::filesystem::path& path) {

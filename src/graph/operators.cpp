@@ -73,6 +73,17 @@ std::optional<Integers> channel_shape(const Use& use, size_t /*input*/) {
   return Integers{shape[ops::dimension_of(use.node.op->name, use.integer("axis", 1), shape.size())]};
 }
 
+std::optional<Integers> row_shape(const Use& use, size_t /*input*/) {
+  const Integers& shape = use.node.inputs[0]->type().shape;
+  const std::vector<bool> named =
+      ops::dimensions_of(use.node.op->name, use.integers("axes", Integers{-1}), shape.size());
+  Integers sizes;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (named[d]) sizes.push_back(shape[d]);
+  }
+  return sizes;
+}
+
 std::optional<Integers> dense_shape(const Use& use, size_t input) {
   const Integers& shape = use.node.inputs[0]->type().shape;
   if (input != 1 || !use.has("units") || shape.empty()) return {};
@@ -220,7 +231,7 @@ std::vector<Operator> tensor_operators() {
       {"layer_norm", Reduction, 1, 3, {"axes", "epsilon"}, [](U u) {
          return ops::layer_norm(u.inputs[0], optional_input(u, 1), optional_input(u, 2),
                                 u.integers("axes", Integers{-1}), u.number("epsilon", kDefaultEpsilon));
-       }},
+       }, row_shape},
 
       {"max_pool2d", Window, 1, 1, pooling, [](U u) { return ops::max_pool2d(u.inputs[0], pool(u)); }},
       {"avg_pool2d", Window, 1, 1, pooling, [](U u) { return ops::avg_pool2d(u.inputs[0], pool(u)); }},

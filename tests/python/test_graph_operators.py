@@ -87,6 +87,7 @@ def test_layers(device):
             (nn.conv2d_transpose(x, kernel, (2, 3), (0, 3, 1, 1), groups=2, output_padding=(1, 0)), np.hstack(halves)),
             (nn.adaptive_avg_pool2d(convolved, (3, 2)), adaptive(np.mean, same, (3, 2))),
             (nn.adaptive_max_pool2d(x, (7, 4)), adaptive(np.max, DATA, (7, 4))),
+            (relay.call("require", x, relay.max(relay.reshape(x, -1), keepdims=True) > 0, message="negative"), DATA),
             (nn.upsampling(x, 2, 3), DATA.repeat(2, 2).repeat(3, 3)),
             (nn.upsampling(x, 1, 2, method="bilinear"), np.stack([DATA, between], -1).reshape(2, 4, 5, 12)),
         ],
@@ -118,6 +119,28 @@ def test_references_agree_with_the_operators():
     )
 
 
+def test_relays_keywords():
+    x, centred = image(), DATA - DATA.mean(-1, keepdims=True)
+    gamma, beta = relay.var("gamma"), relay.var("beta")
+    assert nn.layer_norm(x, gamma, beta, axis=2).shape == DATA.shape
+    assert gamma.shape == beta.shape == (5,)
+    twos = relay.const([2.0] * 6)
+    check(
+        [
+            (relay.add(lhs=x, rhs=relay.exp(data=x)), DATA + np.exp(DATA)),
+            (relay.where(x < 0.5, x=x, y=-x), np.where(DATA < 0.5, DATA, -DATA)),
+            (nn.max_pool2d(x, out_layout="NHWC"), DATA.transpose(0, 2, 3, 1)),
+            (nn.layer_norm(x, twos, twos, epsilon=0, center=False), 2 * centred / DATA.std(-1, keepdims=True)),
+        ]
+    )
+
+
+def test_a_ready_schedule_lists_its_stages():
+    x = te.placeholder((4,), name="x")
+    y = topi.exp(x)
+    assert [stage.op for stage in topi.cuda.schedule_injective(y).stages] == [x.op, y.op]
+
+
 def test_a_transposed_convolution_implies_its_weight():
     weight = relay.var("weight")
     y = nn.conv2d_transpose(image(), weight, 2, 1, groups=2, channels=6, kernel_size=4)
@@ -129,6 +152,7 @@ def test_a_transposed_convolution_implies_its_weight():
     [
         (lambda x: relay.reshape(x, (-3, -3, -3)), "does not fit"),
         (lambda x: relay.reshape(x, (0, -4, 3, -1, -2)), "does not split a size of 4"),
+        (lambda x: bool(x < 0), "neither true nor false"),
         (lambda x: relay.split(x, 3, 1), "3 equal parts"),
         (lambda x: relay.sum(x, 4, exclude=True), "no axis 4"),
         (lambda x: nn.max_pool2d(x, 2, padding="FULL"), "'SAME' or 'VALID'"),

@@ -140,6 +140,14 @@ def test_a_damaged_library_is_refused(library, tmp_path):
             tw.runtime.load_module(path)
 
 
+@pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-gcc"), reason="needs a cross compiler")
+def test_a_model_for_arm_is_linked_for_arm(tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    build("llvm -mtriple=aarch64-linux-gnu").export_library(tmp_path / "net.so")
+    machine = (tmp_path / "net.so").read_bytes()[18]
+    assert machine == 183  # ELF's number for AArch64.
+
+
 def test_a_simulated_model_is_not_exported(tmp_path):
     with pytest.raises(tw.CompileError, match="simulated"):
         relay.build(-relay.var("x", shape=(2,)), "sim").export_library(tmp_path / "net.so")

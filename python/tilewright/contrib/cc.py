@@ -9,9 +9,14 @@ from .. import _core
 Path = str | os.PathLike[str]
 
 
+def chosen_compiler() -> list[str]:
+    """The command in $CC, which may be empty."""
+    return shlex.split(os.environ.get("CC", ""))
+
+
 def compiler() -> list[str]:
     """The command in $CC, or else cc."""
-    return shlex.split(os.environ.get("CC", "")) or ["cc"]
+    return chosen_compiler() or ["cc"]
 
 
 def create_shared(

@@ -40,11 +40,11 @@ class Library:
         """
         path = pathlib.Path(file_name)
         if path.suffix == ".so":
-            self.node.export_library(path, cc.compiler())
+            self.node.export_library(path, cc.chosen_compiler())
             return
         with utils.tempdir() as work:
             library = work.relpath(f"{path.stem}.so")
-            self.node.export_library(library, cc.compiler())
+            self.node.export_library(library, cc.chosen_compiler())
             if path.suffix != ".tar":
                 shutil.copy(library, path)
                 return

@@ -74,6 +74,11 @@ class Expr:
     __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", True)
     __mul__, __rmul__ = _arithmetic("multiply"), _arithmetic("multiply", True)
     __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", True)
+    __lt__, __le__ = _arithmetic("less"), _arithmetic("less_equal")
+    __gt__, __ge__ = _arithmetic("greater"), _arithmetic("greater_equal")
+
+    def __bool__(self) -> bool:
+        refuse("a graph's tensor has no value yet, so it is neither true nor false; use relay.where")
 
     def __neg__(self) -> "Expr":
         return call("negative", self)
@@ -185,8 +190,10 @@ class Function:
     def ret_type(self) -> TensorType | tuple[TensorType, ...]:
         return self.body.checked_type if isinstance(self.body, Expr) else tuple(x.checked_type for x in self.body)
 
-    def __str__(self) -> str:
+    def astext(self, show_meta_data: bool = True) -> str:
         return "fn " + _core.graph.describe(self.parameter_nodes, self.output_nodes)
+
+    __str__ = astext
 
 
 def free_vars(expr: Expr | Tuple | Function) -> list[Var]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..language._trace import refuse
-from ..topi._padding import plane, resolved
+from ..topi.nn.utils import plane, resolved
 from . import image
 from .expr import Expr, Tuple, call, const
+from .operators import ones_like, zeros_like
 
 Sizes = int | Sequence[int]
 
@@ -16,6 +17,14 @@ def _padding(padding: Sizes | str, weight: Expr, kernel_size: Sizes | None, layo
     if padding == "SAME" and kernel_size is None:
         kernel_size = plane(weight.shape, layout)
     return resolved(padding, kernel_size, dilation)
+
+
+def _laid_out(result: Expr, layout: str, wanted: str) -> Expr:
+    if wanted in ("", layout):
+        return result
+    if sorted(wanted) != sorted(layout):
+        refuse(f"out_layout must be an order of the letters {layout}, but is {wanted!r}")
+    return call("transpose", result, axes=[layout.index(letter) for letter in wanted])
 
 
 def conv2d(
@@ -29,11 +38,11 @@ def conv2d(
     kernel_size: Sizes | None = None,
     data_layout: str = "NCHW",
     kernel_layout: str = "OIHW",
-    *,
+    out_layout: str = "",
     out_dtype: str = "",
 ) -> Expr:
     """Cross-correlation. `channels` and `kernel_size` give the weight a shape, if it has none."""
-    return call(
+    result = call(
         "conv2d",
         data,
         weight,
@@ -47,6 +56,7 @@ def conv2d(
         kernel_layout=kernel_layout,
         dtype=out_dtype or None,
     )
+    return _laid_out(result, data_layout, out_layout)
 
 
 def conv2d_transpose(
@@ -60,12 +70,12 @@ def conv2d_transpose(
     kernel_size: Sizes | None = None,
     data_layout: str = "NCHW",
     kernel_layout: str = "IOHW",
-    *,
+    out_layout: str = "",
     output_padding: Sizes = (0, 0),
     out_dtype: str = "",
 ) -> Expr:
     """The gradient of `conv2d` with respect to its images."""
-    return call(
+    result = call(
         "conv2d_transpose",
         data,
         weight,
@@ -80,6 +90,7 @@ def conv2d_transpose(
         output_padding=output_padding,
         dtype=out_dtype or None,
     )
+    return _laid_out(result, data_layout, out_layout)
 
 
 def batch_norm(
@@ -115,10 +126,10 @@ def max_pool2d(
     dilation: Sizes = (1, 1),
     padding: Sizes | str = (0, 0),
     layout: str = "NCHW",
-    *,
+    out_layout: str = "",
     ceil_mode: bool = False,
 ) -> Expr:
-    return call(
+    result = call(
         "max_pool2d",
         data,
         size=pool_size,
@@ -128,6 +139,7 @@ def max_pool2d(
         layout=layout,
         ceil_mode=ceil_mode,
     )
+    return _laid_out(result, layout, out_layout)
 
 
 def avg_pool2d(
@@ -137,11 +149,11 @@ def avg_pool2d(
     dilation: Sizes = (1, 1),
     padding: Sizes | str = (0, 0),
     layout: str = "NCHW",
-    *,
+    out_layout: str = "",
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Expr:
-    return call(
+    result = call(
         "avg_pool2d",
         data,
         size=pool_size,
@@ -152,6 +164,7 @@ def avg_pool2d(
         ceil_mode=ceil_mode,
         count_padding=count_include_pad,
     )
+    return _laid_out(result, layout, out_layout)
 
 
 def global_avg_pool2d(data: Expr, layout: str = "NCHW") -> Expr:
@@ -239,8 +252,14 @@ def log_softmax(data: Expr, axis: int = -1) -> Expr:
     return call("log_softmax", data, axis=axis)
 
 
-def layer_norm(data: Expr, gamma: Expr, beta: Expr, axis: int = -1, epsilon: float = 1e-5) -> Expr:
-    return call("layer_norm", data, gamma, beta, axes=axis, epsilon=epsilon)
+def layer_norm(
+    data: Expr, gamma: Expr, beta: Expr, axis: int = -1, epsilon: float = 1e-5, center: bool = True, scale: bool = True
+) -> Expr:
+    whole = call("layer_norm", data, gamma, beta, axes=axis, epsilon=epsilon)  # It gives the weights their shapes.
+    if center and scale:
+        return whole
+    affine = gamma if scale else ones_like(gamma), beta if center else zeros_like(beta)
+    return call("layer_norm", data, *affine, axes=axis, epsilon=epsilon)
 
 
 def batch_matmul(

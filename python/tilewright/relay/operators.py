@@ -11,8 +11,12 @@ from .expr import Expr, Tuple, _integers, call, const, nodes_of
 Axes = int | Sequence[int] | None
 
 
-def _positional(name: str) -> Callable[..., Expr]:
-    return lambda *inputs: call(name, *inputs)
+def _unary(name: str) -> Callable[..., Expr]:
+    return lambda data: call(name, data)
+
+
+def _binary(name: str) -> Callable[..., Expr]:
+    return lambda lhs, rhs: call(name, lhs, rhs)
 
 
 def _shape(op: str, data: Expr) -> list[int]:
@@ -42,19 +46,23 @@ def _reduction(name: str) -> Callable[..., Expr]:
     return reduce
 
 
-add, subtract, multiply, divide, power = map(_positional, ["add", "subtract", "multiply", "divide", "power"])
-maximum, minimum, where, negative, abs = map(_positional, ["maximum", "minimum", "where", "negative", "abs"])
-equal, less, greater = map(_positional, ["equal", "less", "greater"])
-exp, log, sqrt, rsqrt, tanh, erf, sigmoid = map(_positional, ["exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid"])
-not_equal, less_equal, greater_equal = map(_positional, ["not_equal", "less_equal", "greater_equal"])
-floor_divide, floor_mod, mod = map(_positional, ["floor_divide", "floor_mod", "trunc_mod"])
-logical_and, logical_or, logical_not = map(_positional, ["logical_and", "logical_or", "logical_not"])
-bitwise_and, bitwise_or, bitwise_xor = map(_positional, ["bitwise_and", "bitwise_or", "bitwise_xor"])
-bitwise_not, left_shift, right_shift = map(_positional, ["bitwise_not", "left_shift", "right_shift"])
-sin, cos, tan, log2, log10 = map(_positional, ["sin", "cos", "tan", "log2", "log10"])
-floor, ceil, trunc, round = map(_positional, ["floor", "ceil", "trunc", "round"])
-isnan, isinf, isfinite = map(_positional, ["isnan", "isinf", "isfinite"])
+negative, abs, exp, log, sqrt, rsqrt = map(_unary, ["negative", "abs", "exp", "log", "sqrt", "rsqrt"])
+tanh, erf, sigmoid, logical_not = map(_unary, ["tanh", "erf", "sigmoid", "logical_not"])
+bitwise_not, sin, cos, tan, log2, log10 = map(_unary, ["bitwise_not", "sin", "cos", "tan", "log2", "log10"])
+floor, ceil, trunc, round, isnan, isinf = map(_unary, ["floor", "ceil", "trunc", "round", "isnan", "isinf"])
+isfinite = _unary("isfinite")
+add, subtract, multiply, divide, power = map(_binary, ["add", "subtract", "multiply", "divide", "power"])
+maximum, minimum, equal, not_equal, less = map(_binary, ["maximum", "minimum", "equal", "not_equal", "less"])
+less_equal, greater, greater_equal = map(_binary, ["less_equal", "greater", "greater_equal"])
+floor_divide, floor_mod, logical_and = map(_binary, ["floor_divide", "floor_mod", "logical_and"])
+logical_or, bitwise_and, bitwise_or = map(_binary, ["logical_or", "bitwise_and", "bitwise_or"])
+bitwise_xor, left_shift, right_shift = map(_binary, ["bitwise_xor", "left_shift", "right_shift"])
+mod = _binary("trunc_mod")
 sum, mean, max, min, argmax, argmin = map(_reduction, ["sum", "mean", "max", "min", "argmax", "argmin"])
+
+
+def where(condition: Expr, x: Expr, y: Expr) -> Expr:
+    return call("where", condition, x, y)
 
 
 def cast(data: Expr, dtype: object) -> Expr:

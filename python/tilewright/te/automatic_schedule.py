@@ -5,6 +5,15 @@ from typing import NoReturn
 
 from ..language._trace import refuse
 from .nodes import Operation
+from .schedule import create_schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadyStage:
+    op: Operation
+
+    def __repr__(self) -> str:
+        return f"Stage({self.op.name!r}, automatic)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,6 +21,11 @@ class AutomaticSchedule:
     """Tells `build` and `lower` to schedule as `te.create_prim_func` does."""
 
     outputs: list[Operation]
+
+    @property
+    def stages(self) -> list[ReadyStage]:
+        """Only to be read."""
+        return [ReadyStage(stage.op) for stage in create_schedule(self.outputs).stages]
 
     def __getitem__(self, stage: object) -> NoReturn:
         refuse("a ready schedule has no stages to change; start from te.create_schedule to schedule by hand")

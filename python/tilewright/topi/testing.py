@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ._padding import get_pad_tuple, pair
+from .nn.utils import get_pad_tuple, pair
 
 
 def dilate_python(input_np: np.ndarray, strides: Any, dilation_value: float = 0.0) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ..language._trace import refuse
-from ..language.values import handle_of
-from ..te.nodes import Tensor
-from ._calls import integer, integers, node, ops, optional_dtype, optional_node
-from ._padding import get_pad_tuple as get_pad_tuple
-from ._padding import plane, resolved
-from .elementwise import cast, less, multiply, where
-from .utils import get_const_tuple
+from ...language._trace import refuse
+from ...language.values import handle_of
+from ...te.nodes import Tensor
+from .._calls import integer, integers, node, ops, optional_dtype, optional_node
+from ..elementwise import cast, less, multiply, where
+from ..utils import get_const_tuple
+from .utils import get_pad_tuple as get_pad_tuple
+from .utils import plane, resolved
 
 
 def relu(x: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..language._trace import refuse
-from ._calls import integers
+from ...language._trace import refuse
+from .._calls import integers
 
 
 def pair(value: object) -> list[int]:
