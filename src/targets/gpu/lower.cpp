@@ -1,7 +1,9 @@
 #include "targets/gpu/lower.h"
 
 #include <span>
+#include <unordered_set>
 
+#include "ir/walk.h"
 #include "support/error.h"
 #include "targets/gpu/fit_tiles.h"
 #include "targets/gpu/pad_rows.h"
@@ -23,6 +25,19 @@ void fold_wgmma_clears(Lowering& lowering) {
   });
 }
 
+/// The plan knows a parallel loop by its first variable, which separate scopes are free to share.
+void name_loops_apart(Lowering& lowering) {
+  std::unordered_set<Var, ExprHash> seen;
+  lowering.kernel.body = rewrite(lowering.kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* loop = as<Parallel>(stmt);
+    if (loop == nullptr || loop->vars.empty() || seen.insert(loop->vars[0]).second) return std::nullopt;
+    Parallel renamed = *loop;
+    renamed.vars[0] = make_var(loop->vars[0]->name, loop->vars[0]->dtype);
+    renamed.body = substitute(loop->body, {{loop->vars[0], renamed.vars[0]}});
+    return Block{make_stmt(std::move(renamed), stmt->span)};
+  });
+}
+
 struct Pass {
   std::string_view name;
   void (*run)(Lowering&);
@@ -36,6 +51,7 @@ void shared_pass(Lowering& lowering) {
 
 constexpr Pass kTidyingPasses[] = {
     {"simplify", simplify_before_resizing, Level::Tile},
+    {"name-loops-apart", name_loops_apart, Level::Tile},
     {"recognize-copies", shared_pass<recognize_copies>, Level::Tile},
     {"sink-masks", sink_masks, Level::Tile},
     {"choose-scopes", choose_scopes, Level::Tile},
