@@ -10,8 +10,11 @@ set_target_properties(tilewright_deploy PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${pa
 add_dependencies(tilewright tilewright_deploy)
 install(TARGETS tilewright_deploy ARCHIVE DESTINATION tilewright)
 
-configure_file(include/tilewright/kernel_abi.h ${package}/include/tilewright/kernel_abi.h COPYONLY)
-install(FILES include/tilewright/kernel_abi.h DESTINATION tilewright/include/tilewright)
+foreach(header kernel_abi.h registry.h)
+  configure_file(include/tilewright/${header} ${package}/include/tilewright/${header} COPYONLY)
+  install(FILES include/tilewright/${header} DESTINATION tilewright/include/tilewright)
+endforeach()
+set_source_files_properties(src/te/module/packed.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(${package}/cmake/TilewrightConfigVersion.cmake COMPATIBILITY SameMinorVersion)

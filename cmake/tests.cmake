@@ -28,6 +28,7 @@ foreach(source IN LISTS test_sources)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TILEWRIGHT_DISABLE_CACHE=1)
 endforeach()
 
+target_include_directories(registry_test PRIVATE include)
 target_compile_definitions(store_test PRIVATE TILEWRIGHT_GOLDEN="${PROJECT_SOURCE_DIR}/tests/golden")
 
 # The launcher's test is linked to a stand-in for the driver, which the runtime then finds already loaded.

@@ -294,3 +294,34 @@ def test_an_integer_that_does_not_fit_is_refused_and_changes_nothing(dtype, valu
     with pytest.raises(tvm.ArgumentError, match=f"{value} does not fit"):
         array.copyfrom(np.array([3, value]))
     assert array.numpy().tolist() == [5, 6]
+
+
+PLUGIN = """
+#include <tilewright/registry.h>
+using namespace tvm::runtime;
+
+TVM_REGISTER_GLOBAL("plugin.fill").set_body([](TVMArgs args, TVMRetValue* rv) {
+  DLTensor* out = args[0];
+  float value = (*Registry::Get("python.value"))(out->shape[0]);
+  for (int i = 0; i < out->shape[0]; ++i) static_cast<float*>(out->data)[i] = value;
+  *rv = "filled";
+});
+TVM_REGISTER_GLOBAL("plugin.build").set_body_typed(tvm::codegen::Build);
+"""
+
+
+def test_cpp_shares_the_registry_with_python(tmp_path):
+    package, library = tvm.__path__[0], tmp_path / "plugin.so"
+    (tmp_path / "plugin.cpp").write_text(PLUGIN)
+    options = ["-std=c++17", "-shared", "-fPIC", f"-I{package}/include", f"-L{package}", "-ltilewright"]
+    subprocess.run(["c++", tmp_path / "plugin.cpp", *options, "-o", library], check=True)
+    ctypes.CDLL(str(library))
+    tvm.register_func("python.value", lambda length: length / 2)
+
+    filled = te.extern((3,), [], lambda ins, outs: tir.call_packed("plugin.fill", outs[0]), dtype="float32")
+    result = tvm.nd.empty((3,))
+    tvm.get_global_func("plugin.build")(tvm.lower(te.create_schedule(filled.op), [filled]), "llvm")(result)
+    assert_array_equal(result.numpy(), [1.5] * 3)
+    assert tvm.get_global_func("plugin.fill")(result) == "filled"
+    with pytest.raises(tvm.ArgumentError, match="needs an nd array, but got 7"):
+        tvm.get_global_func("plugin.fill")(7)

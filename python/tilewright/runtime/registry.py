@@ -36,11 +36,9 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
     return lambda *values: _wrapped(function(*map(_unwrapped, values)))
 
 
-def _generate(kind: str, lowered: Any, target: str | None = None) -> Any:
+@register_func("codegen.make_module")
+def _make_module(lowered: Any, target: str) -> Any:
+    """What "codegen.build_cuda" and the others do with Python's lowered functions."""
     from ..target.codegen import generate
 
-    return generate(lowered, target or kind)
-
-
-for _kind in ("llvm", "cuda", "nvptx", "rocm", "sim"):
-    register_func(f"codegen.build_{_kind}", functools.partial(_generate, _kind))
+    return generate(lowered, target)
