@@ -1,5 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -93,8 +94,10 @@ std::any pack(nb::handle value) {
 template <class... Kinds>
 nb::object unpack_as(const std::any& value) {
   if (const Held* held = std::any_cast<Held>(&value)) return nb::borrow(held->get());
-  nb::object result = nb::none();
+  if (!value.has_value()) return nb::none();
+  nb::object result;
   ((value.type() == typeid(Kinds) ? void(result = nb::cast(std::any_cast<Kinds>(value))) : void()), ...);
+  if (!result.is_valid()) throw ArgumentError("a registered function passed a C++ object that Python cannot hold");
   return result;
 }
 constexpr auto kUnpack = unpack_as<bool, int64_t, double, std::string, Array>;
@@ -181,11 +184,11 @@ void bind_programs(nb::module_& module) {
       .def(
           "__init__",
           [](LoweredSchedule* self, const te::Schedule& schedule, const std::optional<std::vector<te::Argument>>& given,
-             const std::string& name, bool for_gpu) {
+             const std::string& name, bool for_gpu, const te::Binds& binds) {
             new (self) LoweredSchedule(
-                te::lower_with_calls(schedule, given ? *given : te::default_arguments(schedule), name, for_gpu));
+                te::lower_with_calls(schedule, given ? *given : te::default_arguments(schedule), name, for_gpu, binds));
           },
-          "schedule"_a, "arguments"_a.none(), "name"_a, "for_gpu"_a)
+          "schedule"_a, "arguments"_a.none(), "name"_a, "for_gpu"_a, "binds"_a = te::Binds())
       .def_ro("function", &LoweredSchedule::function)
       .def_prop_ro("calls",
                    [](const LoweredSchedule& self) {

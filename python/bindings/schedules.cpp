@@ -14,6 +14,22 @@ using namespace tw::te;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
+std::vector<std::string> loop_kinds(const Stage& stage) {
+  constexpr const char* kMarks[] = {"serial", "parallel", "vectorized", "unrolled"};
+  std::vector<std::string> kinds;
+  for (const Axis& leaf : stage.loops.leaves) {
+    const LoopMark mark = stage.marks.contains(leaf->var) ? stage.marks.at(leaf->var) : LoopMark::Serial;
+    kinds.push_back(stage.threads.contains(leaf->var) ? stage.threads.at(leaf->var)->thread_tag
+                                                      : kMarks[static_cast<size_t>(mark)]);
+  }
+  return kinds;
+}
+
+std::variant<std::string, std::pair<Operation, Axis>> attachment(const Stage& stage) {
+  if (stage.placement == Placement::Attached) return std::pair(stage.parent, stage.parent_axis);
+  return stage.placement == Placement::Root ? "root" : "inline";
+}
+
 void bind_stage(nb::module_& module) {
   nb::enum_<LoopMark>(module, "LoopMark")
       .value("PARALLEL", LoopMark::Parallel)
@@ -24,6 +40,8 @@ void bind_stage(nb::module_& module) {
       .def_prop_ro("op", [](const Stage& stage) { return stage.op; })
       .def_prop_ro("origin", [](const Stage& stage) { return stage.origin; })
       .def_prop_ro("leaves", [](const Stage& stage) { return stage.loops.leaves; })
+      .def_prop_ro("loop_kinds", &loop_kinds)
+      .def_prop_ro("attachment", &attachment)
       .def_ro("is_output", &Stage::is_output)
       .def("position", [](const Stage& stage, const Axis& axis,
                           const std::string& primitive) { return stage.position(axis, primitive); })
@@ -40,12 +58,48 @@ void bind_stage(nb::module_& module) {
       .def("compute_inline", &Stage::compute_inline)
       .def("compute_root", &Stage::compute_root)
       .def("set_scope", &Stage::set_scope)
-      .def("set_store_predicate", &Stage::set_store_predicate);
+      .def("set_store_predicate", &Stage::set_store_predicate)
+      .def("tensorize", &Stage::tensorize)
+      .def("storage_align", &Stage::storage_align)
+      .def("import_source", &Stage::import_source);
+}
+
+void bind_intrinsics(nb::module_& module) {
+  using Exprs = std::vector<Expr>;
+  using Code = std::optional<Block>;
+  nb::class_<DeclaredBuffer>(module, "DeclaredBuffer")
+      .def(nb::init<std::string, Tensor, Exprs, Exprs, Expr, int64_t, std::string, bool>());
+  nb::class_<Stmt>(module, "Statement")
+      .def_static("allocate", [](const Tensor& data) { return make_stmt(Allocate{data.buffer()}, data.op->span); })
+      .def_static("store",
+                  [](const Origin& at, const Tensor& data, const Expr& index, const Expr& value) {
+                    return make_stmt(Store{data({index})->args[0], cast(data.dtype(), value)}, at.span);
+                  })
+      .def_static("let", [](const Origin& at, const Var& var,
+                            const Expr& value) { return make_stmt(Let{var, value}, at.span); })
+      .def_static("evaluate", [](const Origin& at, const Expr& value) { return make_stmt(Evaluate{value}, at.span); })
+      .def_static("branch",
+                  [](const Origin& at, const Expr& condition, const Block& then, const Block& otherwise) {
+                    return make_stmt(If{cast(DType::Bool, condition), then, otherwise}, at.span);
+                  })
+      .def_static("loop", [](const Origin& at, const Var& var, const Expr& begin, const Expr& end, const Block& body,
+                             bool unroll) {
+        const LoopKind kind = unroll && as_int(begin) && as_int(end) ? LoopKind::Unrolled : LoopKind::Serial;
+        return make_stmt(For{var, cast(var->dtype, begin), cast(var->dtype, end), body, kind}, at.span);
+      });
+  nb::class_<Intrinsic>(module, "Intrinsic")
+      .def("__init__", [](Intrinsic* self, const std::string& name, const Operation& op,
+                          const std::vector<DeclaredBuffer>& buffers, const std::vector<Code>& parts) {
+        new (self) Intrinsic(make_intrinsic({name, op, buffers, parts.at(0), parts.at(1), parts.at(2)}));
+      });
+  module.def("element_address", [](const Tensor& data, const Expr& index) { return data({index})->args[0]; });
+  module.def("make_call", &make_call);
 }
 
 }  // namespace
 
 void bind_schedules(nb::module_& module) {
+  bind_intrinsics(module);
   bind_stage(module);
   nb::class_<Schedule>(module, "Schedule")
       .def(nb::init<const std::vector<Operation>&>())

@@ -50,6 +50,7 @@ void bind_operations(nb::module_& module) {
       .def_prop_ro("name", [](const Operation& op) { return op->name; })
       .def_prop_ro("tag", [](const Operation& op) { return op->tag; })
       .def_prop_ro("inputs", [](const Operation& op) { return op->inputs; })
+      .def_prop_ro("kind", [](const Operation& op) { return op->kind.index(); })
       .def_prop_ro("outputs", &outputs_of)
       .def_prop_ro("compute",
                    [](const Operation& op) { return as<Compute>(op) ? std::optional(*as<Compute>(op)) : std::nullopt; })

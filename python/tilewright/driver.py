@@ -10,6 +10,7 @@ from .language.values import Expr
 from .runtime.module import Module
 from .target.codegen import build_module
 from .target.target import chosen_target
+from .te.buffers import checked_binds
 from .te.lowered import LoweredFunc
 from .tir import transform
 from .transform import PassContext
@@ -22,17 +23,18 @@ def _is_schedule(program: object) -> bool:
 
 
 def _lower_schedule(sch: Any, args: Arguments, name: str, binds: object, for_gpu: bool) -> Any:
-    if binds:
-        refuse("`binds` is not supported: every argument is a dense, row-major array")
+    layouts = [(tensor.node, buffer.node) for tensor, buffer in checked_binds(binds).items()]
     if not isinstance(args, Sequence | None) or not all(isinstance(arg, te.Tensor | Expr) for arg in args or ()):
         refuse(f"the arguments of '{name}' must be a list of tensors and te.var scalars, but are {args!r}")
     if isinstance(sch, te.AutomaticSchedule):
         if args is None:
             refuse(f"'{name}' needs its arguments: a list of its inputs and outputs")
+        if layouts:
+            refuse(f"'{name}' is scheduled automatically, so its arguments are dense; `binds` needs te.create_schedule")
         return te.create_prim_func(args, name=name)
     nodes = None if args is None else [arg.node if isinstance(arg, te.Tensor) else arg.handle for arg in args]
     config = PassContext.current().config
-    lowered = LoweredFunc(_core.LoweredSchedule(sch.node, nodes, name, for_gpu))
+    lowered = LoweredFunc(_core.LoweredSchedule(sch.node, nodes, name, for_gpu, layouts))
     lowered = transform.VectorizeLoop(not config.get("tir.disable_vectorize"))(lowered)
     # Otherwise marked loops are left to the back ends, which vectorise them better whole.
     return transform.UnrollLoop()(lowered) if "tir.UnrollLoop" in config else lowered

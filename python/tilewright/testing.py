@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
+from . import _core, runtime
 from ._copies import to_numpy, values_of
+from .contrib import nvcc
 
 
 def set_random_seed(seed: int = 42) -> None:
@@ -48,8 +49,35 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
 
 
-def requires_cuda(test: Any) -> Any:
-    """Makes pytest skip a test where there is no GPU."""
+def device_enabled(target: str) -> bool:
+    """Whether that target's code can run here."""
+    return runtime.enabled(target)
+
+
+def enabled_targets() -> list[tuple[str, runtime.Device]]:
+    """Those of llvm, cuda and nvptx that can run here, each with its device."""
+    return [(target, runtime.device(target)) for target in ("llvm", "cuda", "nvptx") if device_enabled(target)]
+
+
+def _requires(test: Any, is_met: bool, what: str) -> Any:
     import pytest
 
-    return pytest.mark.skipif(not _core.has_cuda_device(), reason="needs a CUDA device")(test)
+    return pytest.mark.skipif(not is_met, reason=f"needs {what}")(test)
+
+
+def requires_cuda(test: Any) -> Any:
+    """Makes pytest skip a test where there is no GPU."""
+    return _requires(test, _core.has_cuda_device(), "a CUDA device")
+
+
+def requires_tensorcore(test: Any) -> Any:
+    return _requires(test, nvcc.have_tensorcore(target="cuda"), "a CUDA device with tensor cores")
+
+
+def requires_llvm(test: Any) -> Any:
+    """Gives the test back, since LLVM is always there."""
+    return test
+
+
+requires_gpu = requires_nvptx = requires_cuda
+uses_gpu = requires_llvm

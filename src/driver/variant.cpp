@@ -61,6 +61,17 @@ bool has_user_code(const Kernel& kernel) {
   return !kernel.imported_source.empty() || any_of(kernel.body, [](const Stmt& stmt) { return calls_extern(stmt); });
 }
 
+/// A schedule may name the instruction itself.
+void check_tensor_cores(const Function& function, const Target& target) {
+  if (target.kind != Target::Kind::Cpu && target.lowered && target.device.has_mma()) return;
+  for (const Kernel& kernel : function.kernels) {
+    visit(kernel.body, [&](const Stmt& stmt) {
+      if (as<Instruction>(stmt) == nullptr || as<Instruction>(stmt)->opcode != Opcode::Mma) return;
+      refuse(stmt->span, "tvm_mma_sync needs the target cuda or sim, from sm_80 on, but it is {}", target.to_string());
+    });
+  }
+}
+
 void note_report(const cuda::AssemblerReport& report, const Function& function, Context& context) {
   for (const Kernel& kernel : function.kernels) {
     const auto found = std::ranges::find(report.kernels, kernel.name, &cuda::KernelReport::name);
@@ -127,6 +138,7 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
   Context context{.options = settings.options, .observer = std::move(observer)};
   const Function function = prepare(input, context);
   if (target.kind == Target::Kind::Simulator) sim::check_supported(function);
+  check_tensor_cores(function, target);
 
   Variant variant;
   if (target.kind == Target::Kind::Cpu) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
+#include "frontend/kernel_name.h"
 #include "frontend/limits.h"
 #include "ir/printer.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 /// Larger definitions stay behind their names, so that a chain of snapshots does not expand exponentially.
 constexpr uint32_t kMaxExpandedSize = 128;
+
+}  // namespace
 
 std::string kernel_name(const Function& function) {
   std::string name;
@@ -21,8 +24,6 @@ std::string kernel_name(const Function& function) {
   name += name.empty() ? "tile_kernel" : "_kernel";
   return function.kernels.empty() ? name : fmt::format("{}_{}", name, function.kernels.size());
 }
-
-}  // namespace
 
 Builder::Builder(std::string name, Span span) : span_(std::move(span)) {
   function_.name = std::move(name);

@@ -281,8 +281,8 @@ class Verifier {
   }
   void check(const Instruction& s) {
     const bool shuffles = s.opcode == Opcode::Shuffle || s.opcode == Opcode::ShuffleXor;
-    // The language has warp primitives of its own.
-    require(level_ != Level::Tile || shuffles || s.opcode == Opcode::SyncWarp,
+    // The language has warp primitives of its own, and schedules have fragments.
+    require(level_ != Level::Tile || shuffles || s.opcode == Opcode::SyncWarp || s.opcode == Opcode::Mma,
             "instructions appear only during lowering");
     const std::string_view signature = signature_of(s.opcode);
     require(s.args.size() == signature.size(), "wrong number of operands");

@@ -376,3 +376,15 @@ def test_endless_splitting_and_fusing_is_refused():
     with pytest.raises(tw.CompileError, match="split and fused too often"):
         for _ in range(40):
             s[c].fuse(*s[c].split(s[c].leaf_iter_vars[0], factor=3))
+
+
+def test_stages_and_operations_describe_themselves():
+    with te.tag_scope("stencil"):
+        a, b, c, s = chain()
+    assert isinstance(a.op, te.PlaceholderOp) and isinstance(s[c].op, te.tensor.ComputeOp) and c.op.tag == "stencil"
+    outer, inner = s[c].split(c.op.axis[0], 4)
+    s[c].bind(outer, te.thread_axis("blockIdx.x"))
+    s[c].unroll(inner)
+    s[b].compute_at(s[c], outer)
+    assert s[c].loop_kinds == {outer: "blockIdx.x", inner: "unrolled"}
+    assert (s[c].attachment, s[b].attachment) == ("root", (c.op, outer))

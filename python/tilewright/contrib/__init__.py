@@ -1,1 +1,1 @@
-"""Tools around modules: scratch folders, the linker and the graph executor."""
+"""Tools around modules: scratch folders, compilers, facts about GPUs, and the graph executor."""

@@ -1,26 +1,33 @@
 """Tensor expressions: say what each element is, and let a schedule, or the compiler, say how it is computed."""
 
-from . import scalars
+from . import scalars, tensor
 from .automatic import create_prim_func
 from .automatic_schedule import AutomaticSchedule
 from .externs import extern
-from .nodes import IterVar, Operation, Tensor
-from .operations import compute, placeholder, reduce_axis, scan, size_var, thread_axis, var
+from .intrinsics import TensorIntrin, decl_tensor_intrin
+from .nodes import ComputeOp, ExternOp, IterVar, Operation, PlaceholderOp, ScanOp, Tensor
+from .operations import compute, placeholder, reduce_axis, scan, size_var, tag_scope, thread_axis, var
 from .reductions import comm_reducer, max, min, sum
 from .scalars import *  # noqa: F403
 from .schedule import Schedule, Stage, create_schedule
 
 __all__ = [
     "AutomaticSchedule",
+    "ComputeOp",
+    "ExternOp",
     "IterVar",
     "Operation",
+    "PlaceholderOp",
+    "ScanOp",
     "Schedule",
     "Stage",
     "Tensor",
+    "TensorIntrin",
     "comm_reducer",
     "compute",
     "create_prim_func",
     "create_schedule",
+    "decl_tensor_intrin",
     "extern",
     "max",
     "min",
@@ -29,6 +36,8 @@ __all__ = [
     "scan",
     "size_var",
     "sum",
+    "tag_scope",
+    "tensor",
     "thread_axis",
     "var",
 ]

@@ -47,7 +47,7 @@ class LoweredFunc:
         )
         return str(self.node.function) + "".join(calls)
 
-    __repr__ = script
+    __repr__ = astext = script
 
     def show(self) -> None:
         print(self)

@@ -91,6 +91,9 @@ class Operation(Object):
 
     node: _core.Operation
 
+    def __new__(cls, node: _core.Operation) -> "Operation":
+        return super().__new__(_OPERATION_KINDS[node.kind])
+
     @property
     def name(self) -> str:
         return self.node.name
@@ -140,6 +143,26 @@ class Operation(Object):
 
     def __repr__(self) -> str:
         return f"Operation({self.name!r})"
+
+
+class PlaceholderOp(Operation):
+    """From `te.placeholder`."""
+
+
+class ComputeOp(Operation):
+    """From `te.compute`."""
+
+
+class ScanOp(Operation):
+    """From `te.scan`."""
+
+
+class ExternOp(Operation):
+    """From `te.extern`."""
+
+
+# In the order of `OperationNode::kind`.
+_OPERATION_KINDS = PlaceholderOp, ComputeOp, ScanOp, ExternOp
 
 
 class TensorSlice(Expr):

@@ -1,5 +1,6 @@
 """The functions that describe a computation."""
 
+import contextlib
 import inspect
 import linecache
 import os
@@ -9,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from .. import _core
+from .._scopes import Scoped
 from ..language import dtypes
 from ..language._trace import refuse
 from ..language.values import Expr, handle_of, handles_of
@@ -19,11 +21,24 @@ from .symbols import Size, Symbol, describing
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+class tag_scope(Scoped, contextlib.ContextDecorator):
+    """As a `with` block or a decorator, tags the operations made inside it that have no tag of their own."""
+
+    def __init__(self, tag: str) -> None:
+        self.tag = tag
+
+    @classmethod
+    def current_tag(cls) -> str:
+        scope = cls._innermost()
+        return "" if scope is None else scope.tag
+
+
 def origin(name: str, tag: str = "") -> _core.Origin:
     """Names an operation, and places it at the nearest line outside this package."""
     frame: FrameType = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
+    tag = tag or tag_scope.current_tag()
     path, line = frame.f_code.co_filename, frame.f_lineno
     return _core.Origin(str(name), tag, path.encode(errors="replace").decode(), line, linecache.getline(path, line))
 

@@ -1,10 +1,14 @@
 """Handles to schedules, which say how tensor expressions become loops."""
 
-from typing import Any
+import operator
+import os
+import pathlib
+from typing import Any, NoReturn
 
 from .. import _core
 from ..language._trace import refuse
 from ..language.values import handle_of, number_or_expr
+from .intrinsics import TensorIntrin
 from .nodes import IterVar, Object, Operation, Range, Tensor
 from .operations import sizes_of
 from .reductions import as_list
@@ -44,6 +48,17 @@ class Stage(Object):
     def leaf_iter_vars(self) -> list[IterVar]:
         """Its loops, outermost first."""
         return [IterVar(leaf) for leaf in self.node.leaves]
+
+    @property
+    def loop_kinds(self) -> dict[IterVar, str]:
+        """For each loop: "serial", "parallel", "vectorized", "unrolled", or the tag of its thread axis."""
+        return dict(zip(self.leaf_iter_vars, self.node.loop_kinds, strict=True))
+
+    @property
+    def attachment(self) -> str | tuple[Operation, IterVar]:
+        """Either "root", "inline", or the operation and the axis that it is computed at."""
+        where = self.node.attachment
+        return where if isinstance(where, str) else (Operation(where[0]), IterVar(where[1]))
 
     def _axis(self, axis: object) -> _core.Axis:
         if not isinstance(axis, IterVar):
@@ -101,18 +116,43 @@ class Stage(Object):
     def _hint(self, axis: IterVar, primitive: str) -> None:
         self.node.position(self._axis(axis), primitive)
 
-    def pragma(self, var: IterVar, pragma_type: str, pragma_value: object = None) -> None:
-        """Takes the hints on unrolling, which change nothing."""
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+        """Replaces the loop, and those inside it, by the code of an intrinsic that computes the same."""
+        if not isinstance(tensor_intrin, TensorIntrin):
+            refuse(f"stage '{self.op.name}' needs an intrinsic from te.decl_tensor_intrin, but got {tensor_intrin!r}")
+        self.node.tensorize(self._axis(var), tensor_intrin.node)
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        """Imports LLVM IR, or a ".ll" file, for a CPU, or source for CUDA. The hints on unrolling change nothing."""
         self._hint(var, "put a pragma on")
-        if pragma_type not in ("auto_unroll_max_step", "unroll_explicit"):
+        if pragma_type in ("import_llvm", "import_c"):
+            text = os.fspath(pragma_value) if isinstance(pragma_value, os.PathLike) else pragma_value
+            if not isinstance(text, str):
+                refuse(f"the pragma {pragma_type} of stage '{self.op.name}' needs source text, but got {text!r}")
+            if pragma_type == "import_llvm" and text.endswith(".ll") and "\n" not in text:
+                text = pathlib.Path(text).read_text(encoding="utf-8-sig")
+            self.node.import_source(text, pragma_type == "import_llvm")
+        elif pragma_type not in ("auto_unroll_max_step", "unroll_explicit"):
             refuse(
                 f"stage '{self.op.name}' cannot put the pragma {pragma_type!r} on '{var.name}'; "
-                "use auto_unroll_max_step or unroll_explicit"
+                "use import_llvm, import_c, auto_unroll_max_step or unroll_explicit"
             )
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
-        """A hint, which changes nothing."""
-        self._axis(axis)
+        """Pads the rows of a buffer on the chip, so that the stride of `axis` is `offset` modulo `factor`."""
+        self.node.storage_align(self._axis(axis), operator.index(factor), operator.index(offset))
+
+    def env_threads(self, threads: object) -> NoReturn:
+        refuse(f"stage '{self.op.name}' cannot take env_threads; bind the loops of each stage to the thread axes")
+
+    def rolling_buffer(self) -> NoReturn:
+        refuse(f"stage '{self.op.name}' cannot take rolling_buffer; without it, compute_at gives the same result")
+
+    def transform_layout(self, mapping_function: object) -> NoReturn:
+        refuse(
+            f"stage '{self.op.name}' cannot take transform_layout; split and reorder its loops and then use "
+            "cache_write, or write the layout as a te.compute"
+        )
 
     def double_buffer(self) -> None:
         """A hint, which changes nothing."""
@@ -145,6 +185,9 @@ class Schedule(Object):
     def normalize(self) -> "Schedule":
         """Gives the schedule itself, since lowering needs no special form."""
         return self
+
+    def create_group(self, outputs: object, inputs: object, include_inputs: bool = False) -> NoReturn:
+        refuse("a schedule cannot take create_group; give each stage of the group its own compute_at")
 
     def cache_read(self, tensor: Tensor, scope: str, readers: object) -> Tensor:
         """A copy of `tensor` in `scope`, which the `readers` read in its place."""

@@ -21,7 +21,7 @@ void check_barriers(const Role& role) {
 }  // namespace
 
 Kernel admit(const Kernel& kernel, const Job& /*job*/) {
-  llvm::check_extern_calls(kernel, "the CPU");
+  llvm::check_extern_calls(kernel, "the CPU", llvm::imported_ir(kernel));
   Kernel result = kernel;
   result.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
     const auto* role = as<Role>(stmt);

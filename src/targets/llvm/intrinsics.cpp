@@ -25,10 +25,19 @@ std::optional<DType> math_function_type(std::string_view name, size_t operands) 
   return std::nullopt;
 }
 
-void check_extern_calls(const Kernel& kernel, std::string_view target) {
+std::string_view imported_ir(const Kernel& kernel) {
+  return kernel.imported_source.starts_with(kIrMark) ? kernel.imported_source : std::string_view();
+}
+
+void check_extern_calls(const Kernel& kernel, std::string_view target, std::string_view library) {
   const auto check = [&](const Span& span, const Expr& call) {
-    const bool imported = kernel.imported_source.find(call->name) != std::string::npos;
+    if (library.find("@" + call->name + "(") != std::string_view::npos) return;
+    const bool imported = imported_ir(kernel).empty() && kernel.imported_source.find(call->name) != std::string::npos;
     if (!imported && math_function_type(call->name, call->args.size())) return;
+    if (!imported_ir(kernel).empty()) {
+      refuse(span, "{} cannot call '{}': only the CPU takes imported LLVM IR, which must define it", target,
+             call->name);
+    }
     refuse(span,
            "{} cannot call the extern function '{}'{}; it has only the C library's mathematics, such as 'erff'. Write "
            "the function in the tile language, or compile for CUDA",

@@ -11,6 +11,8 @@ namespace tw::llvm {
 inline constexpr const char* kPrefetch = "llvm.prefetch";
 inline constexpr const char* kAnyLane = "llvm.vector.reduce.or";
 inline constexpr const char* kStream = "llvm.store.nontemporal";
+/// What imported source starts with if it is not CUDA C++.
+inline constexpr const char* kIrMark = "; LLVM IR\n";
 inline constexpr int64_t kStreamAlignment = 16;
 
 /// Stores a vector from the place on, past the caches. Other threads may not see it before the kernel ends.
@@ -25,7 +27,10 @@ inline Expr any_lane(const Expr& mask) { return call_extern(DType::Bool, kAnyLan
 /// operands.
 std::optional<DType> math_function_type(std::string_view name, size_t operands);
 
-/// Refuses a call of any other extern function. `target` is such as "the CPU".
-void check_extern_calls(const Kernel& kernel, std::string_view target);
+/// Refuses a call of any other extern function, unless the LLVM IR of `library` defines it. `target` is such as "the
+/// CPU".
+void check_extern_calls(const Kernel& kernel, std::string_view target, std::string_view library = {});
+/// The kernel's imported source, if that is LLVM IR; otherwise nothing.
+std::string_view imported_ir(const Kernel& kernel);
 
 }  // namespace tw::llvm

@@ -24,7 +24,7 @@ class Toolchain {
   /// Lists all that the processor's name and the given features imply. A name that LLVM lacks is a `CompileError`.
   [[nodiscard]] virtual Machine with_implied_features(const Machine& machine) const = 0;
   /// Optimises LLVM IR and gives an object file, or PTX. It takes the functions that it calls from `library`, which is
-  /// bitcode or empty. LLVM's complaints become an `InternalError`.
+  /// bitcode, text that starts with a comment, or empty. LLVM's complaints become an `InternalError`.
   [[nodiscard]] virtual std::string compile(const std::string& source, const Machine& machine,
                                             const std::string& library = {}) const = 0;
   /// Links an object file into this process, and looks up `symbols`.

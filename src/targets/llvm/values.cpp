@@ -102,9 +102,13 @@ Value Values::call_extern(const Expr& call) {
     return int32(0);
   }
   const std::optional<DType> dtype = math_function_type(call->name, call->args.size());
-  ensure(dtype.has_value(), "an unknown extern function reached the emitter");
   std::vector<Value> args;
   args.reserve(call->args.size());
+  if (!dtype) {
+    // The kernel imports it.
+    for (const Expr& arg : call->args) args.push_back(arg->op == Op::Place ? address(arg, false) : value_of(arg));
+    return out_.call(register_type(call->dtype), call->name, args);
+  }
   for (const Expr& arg : call->args) args.push_back(operations_.cast(*dtype, arg->dtype, value_of(arg)));
   return operations_.cast(call->dtype, *dtype, operations_.call_library(call->name, args));
 }

@@ -4,7 +4,9 @@
 
 #include "analysis/effects.h"
 #include "frontend/limits.h"
-#include "te/schedule/plan.h"
+#include "targets/gpu/build.h"
+#include "te/schedule/tensorize.h"
+#include "te/schedule/wmma.h"
 
 namespace tw::te {
 namespace {
@@ -20,6 +22,7 @@ std::vector<Expr> loads(std::vector<Expr> places) {
 
 /// What the nests of one kernel share.
 struct Site {
+  const Ranges& ranges;
   const Storages& storages;
   const Kernel& kernel;
   bool for_gpu = false;
@@ -42,6 +45,7 @@ class Writer {
 
  private:
   [[nodiscard]] Block statements() const {
+    if (nest_.stage->intrinsic) return tensorized();
     const Compute compute = map_exprs(nest_.compute, [&](const Expr& expr) { return lowered(expr); });
     if (!compute.reduction) return innermost(0, when(stores(true), assign(destinations(), compute.values)));
 
@@ -55,14 +59,14 @@ class Writer {
   /// Each element of a nest has one writer, so loops that write no other memory need no barrier between their steps.
   [[nodiscard]] Block as_shares(Block block) const {
     BufferSet own;
-    for (const Expr& destination : destinations()) own.insert(destination->buffer);
+    for (const Tensor& tensor : outputs_of(nest_.stage->origin)) own.insert(site_.storages.at(tensor.buffer()).buffer);
     for (Stmt& stmt : block) {
       const auto* loop = as<For>(stmt);
       if (loop == nullptr || loop->kind == LoopKind::Share) continue;
       BufferSet written = effects_of(stmt).writes;
       std::erase_if(written, [](const Buffer& buffer) { return buffer->scope == Scope::Local; });
       if (written.empty()) continue;
-      stmt = written == own ? make_stmt(For{make_var("once"), integer(0), integer(1), {stmt}, LoopKind::Share}, span_)
+      stmt = written == own ? gpu::share({stmt}, span_)
                             : map_blocks(stmt, [&](const Block& body) { return as_shares(body); });
     }
     return block;
@@ -72,9 +76,11 @@ class Writer {
     const auto found = site_.storages.find(tensor);
     if (found == site_.storages.end()) refuse_stage(*nest_.stage, "reads '{}', which is not an argument", tensor->name);
     const Storage& storage = found->second;
-    std::vector<Expr> at = storage.leading;
-    for (size_t d = 0; d < indices.size(); ++d)
-      at.push_back(storage.corner.empty() ? indices[d] : indices[d] - storage.corner[d]);
+    if (storage.registers) {
+      refuse_stage(*nest_.stage, "uses '{}', which is in {}, so it must be tensorized", tensor->name,
+                   storage.fragment_scope);
+    }
+    const std::vector<Expr> at = storage.indices(indices);
     return place(storage.buffer, at, may_miss && storage.needs_mask ? in_bounds(storage.buffer, at) : Expr());
   }
 
@@ -99,8 +105,8 @@ class Writer {
   }
 
   /// Where this thread stores. Of those that would store one element the first does, unless the user picks others for a
-  /// value that is stored `once`.
-  [[nodiscard]] Expr stores(bool once) const {
+  /// value that is stored `once`. Along `lanes`, the first warp does.
+  [[nodiscard]] Expr stores(bool once, const LaunchIndex* lanes = nullptr) const {
     Substitution leaves;
     for (const Loop& loop : nest_.loops) {
       if (!nest_.values.contains(loop.axis->var)) leaves[loop.axis->var] = cast(loop.axis->var->dtype, loop.offset());
@@ -113,7 +119,8 @@ class Writer {
                               : index.kind == ThreadKind::Thread && nest_.scope != Scope::Local;
       const Loop* loop = nest_.loop_of(index);
       const bool repeats = loop == nullptr || loop->axis->kind == AxisKind::Reduction;
-      if (shares && repeats && !(once && uses(predicate, index.var))) condition = both(condition, eq(index.var, 0));
+      if (shares && repeats && !(once && uses(predicate, index.var)))
+        condition = both(condition, &index == lanes ? lt(index.var, kWarpLanes) : eq(index.var, 0));
     }
     return condition;
   }
@@ -150,7 +157,7 @@ class Writer {
     if (loop.mark == LoopMark::Vectorized) {
       kind = LoopKind::Vectorized;
       const bool has_vectors = any_of(body, [](const Stmt& stmt) { return as<Parallel>(stmt) != nullptr; });
-      if (!nest_.launch->is_bound && !has_vectors && !has_child_inside(position)) {
+      if (!nest_.launch->is_bound && !has_vectors && !nest_.stage->intrinsic && !has_child_inside(position)) {
         return {make_stmt(Parallel{{loop.var}, {extent}, std::move(body)}, span_)};
       }
     }
@@ -162,7 +169,7 @@ class Writer {
     for (const Nest* child : nest_.children) {
       if (child->depth != depth) continue;
       for (const Tensor& tensor : outputs_of(child->stage->origin)) {
-        const Buffer& buffer = site_.storages.at(tensor.buffer()).buffer;
+        const Buffer& buffer = site_.storages.at(tensor.buffer()).allocated();
         if (buffer->scope != Scope::Global) block.push_back(make_stmt(Allocate{buffer}, buffer->span));
       }
       append(block, Writer(site_, *child).run());
@@ -207,6 +214,42 @@ class Writer {
     Block block = innermost(first, when(stores(false), assign(sums, start_of(*compute.reduction))), true);
     append(block, accumulate(compute, first, sums, stores(false)));
     return block;
+  }
+
+  /// With reduction loops outside it, the intrinsic's reset runs before them and its update inside.
+  [[nodiscard]] Block tensorized() const {
+    const Stage& stage = *nest_.stage;
+    const IntrinsicNode& intrinsic = *stage.intrinsic;
+    const Tensorized inner(nest_, site_.ranges, site_.storages, site_.thread_vars);
+    const size_t last = inner.position();
+    const size_t first = std::min(nest_.first_reduction(), last);
+    const auto call = [&](const Block& code, const Expr& condition) {
+      return interleaved(when(inner.guard(condition), inner.instance(code)));
+    };
+    const Expr exists = stores(false, inner.lanes());
+    const Expr counts = both(exists, lowered(nest_.term_exists));
+    bool has_steps = false;
+    for (size_t i = first; i < last; ++i) {
+      const Loop& loop = nest_.loops[i];
+      if (loop.axis->kind != AxisKind::Reduction) continue;
+      if (loop.index != nullptr)
+        refuse_stage(stage, "is tensorized, so it cannot bind '{}', a reduction axis", loop.axis->var->name);
+      has_steps |= loop.is_written();
+    }
+    if (intrinsic.body && !has_steps && (first == last || !intrinsic.update))
+      return loops(0, last, call(*intrinsic.body, counts));
+    if (!intrinsic.update) {
+      refuse_stage(stage, "reduces outside '{}', so the intrinsic '{}' must give (body, reset, update)",
+                   stage.tensorized->var->name, intrinsic.name);
+    }
+    const auto plain_reset = [&] {
+      std::vector<Expr> start = start_of(*nest_.compute.reduction);
+      for (Expr& value : start) value = lowered(value);
+      return innermost(first, when(stores(false), assign(destinations(), start)), true);
+    };
+    Block block = intrinsic.reset ? loops(first, last, call(*intrinsic.reset, exists), true) : plain_reset();
+    append(block, loops(first, last, call(*intrinsic.update, counts)));
+    return loops(0, first, std::move(block));
   }
 
   /// One buffer for each output, allocated in `block`.
@@ -276,11 +319,16 @@ class Writer {
   std::vector<const LaunchIndex*> virtuals_;
 };
 
+void import_sources(const Nest& nest, std::string& all) {
+  if (all.find(nest.stage->imported_source) == std::string::npos) all += nest.stage->imported_source;
+  for (const Nest* child : nest.children) import_sources(*child, all);
+}
+
 }  // namespace
 
-Kernel make_kernel(const Nest& root, const Storages& storages, bool for_gpu) {
+Kernel make_kernel(const Nest& root, const Ranges& ranges, const Storages& storages, bool for_gpu) {
   Kernel kernel{.span = root.stage->origin->span, .threads = 1, .thread = make_var("thread")};
-  Site site{storages, kernel, for_gpu, {}, {}};
+  Site site{ranges, storages, kernel, for_gpu, {}, {}};
   for (size_t dimension = 0; dimension < 3; ++dimension) {
     for (const LaunchIndex& index : root.launch->indices) {
       if (index.dimension != dimension) continue;
@@ -313,6 +361,7 @@ Kernel make_kernel(const Nest& root, const Storages& storages, bool for_gpu) {
     kernel.block_vars = {make_var("block")};
   }
   append(kernel.body, Writer(site, root).run());
+  import_sources(root, kernel.imported_source);
   return kernel;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "driver/c_interface.h"
+#include "frontend/kernel_name.h"
 #include "frontend/limits.h"
 #include "te/schedule/plan.h"
 #include "transform/simplify.h"
@@ -10,8 +10,30 @@
 namespace tw::te {
 namespace {
 
+Storage storage_in(const DeclaredBuffer& declared, const Tensor& tensor) {
+  check_fit(declared, tensor);
+  if (!(declared.scope.empty() || declared.scope == "global") || as_int(declared.offset).value_or(0) != 0) {
+    refuse(declared.data.op->span, "the buffer '{}' is an argument, so it can have no scope and no elem_offset",
+           declared.name);
+  }
+  const Buffer dense = make_buffer(declared.name, tensor.dtype(), Scope::Global, declared.shape, tensor.op->span);
+  const Facts facts;
+  const bool is_dense = std::ranges::equal(dense->strides, declared.strides,
+                                           [&](const Expr& a, const Expr& b) { return facts.proves(eq(a, b)); });
+  if (!declared.broadcasts && !std::ranges::equal(declared.shape, tensor.shape(), [&](const Expr& a, const Expr& b) {
+        return facts.proves(eq(a, b));
+      })) {
+    refuse(declared.data.op->span, "the buffer '{}' must have the shape of '{}'", declared.name, tensor.name());
+  }
+  return {.buffer = is_dense ? dense
+                             : make_buffer(dense->name, dense->dtype, Scope::Global, dense->shape, dense->span,
+                                           declared.strides),
+          .broadcasts = declared.broadcasts};
+}
+
 /// Gives the function its parameters and symbols, and each tensor argument its storage.
-Storages declare(const Schedule& schedule, const std::vector<Argument>& arguments, Function& function) {
+Storages declare(const Schedule& schedule, const std::vector<Argument>& arguments, const Binds& binds,
+                 Function& function) {
   Storages storages;
   std::vector<Expr> sizes;
   VarSet scalars;
@@ -24,12 +46,24 @@ Storages declare(const Schedule& schedule, const std::vector<Argument>& argument
       continue;
     }
     Tensor tensor = std::get<Tensor>(argument);
-    if (const Stage* stage = schedule.find(tensor.op)) tensor.op = stage->origin;
-    if (!storages.emplace(tensor.buffer(), Storage{.buffer = tensor.buffer()}).second) {
+    const auto bound = std::ranges::find(binds, tensor, &Binds::value_type::first);
+    const Stage* stage = schedule.find(tensor.op);
+    if (stage != nullptr) tensor.op = stage->origin;
+    const Storage storage =
+        bound == binds.end() ? Storage{.buffer = tensor.buffer()} : storage_in(bound->second, tensor);
+    if (storage.broadcasts && stage != nullptr && as<Placeholder>(stage->op) == nullptr) {
+      refuse_stage(*stage, "is written, so its buffer cannot be auto_broadcast");
+    }
+    if (!storages.emplace(tensor.buffer(), storage).second) {
       refuse(tensor.op->span, "'{}' is listed twice in the arguments of '{}'", tensor.name(), function.name);
     }
-    function.parameters.emplace_back(tensor.buffer());
-    sizes.insert(sizes.end(), tensor.shape().begin(), tensor.shape().end());
+    function.parameters.emplace_back(storage.buffer);
+    sizes.insert(sizes.end(), storage.buffer->shape.begin(), storage.buffer->shape.end());
+    sizes.insert(sizes.end(), storage.buffer->strides.begin(), storage.buffer->strides.end());
+  }
+  for (const auto& [tensor, buffer] : binds) {
+    if (std::ranges::count(arguments, Argument(tensor)) != 0) continue;
+    refuse(tensor.op->span, "'{}' is in `binds`, but is no argument of '{}'", tensor.name(), function.name);
   }
   for (const Var& var : variables_in(sizes)) {
     if (!scalars.contains(var)) function.symbols.push_back(var);
@@ -92,13 +126,6 @@ int64_t unrolled_size(const Stage& stage, const Block& block) {
   return size;
 }
 
-std::string kernel_name(const Function& function) {
-  const std::string stem = driver::identifier_part(function.name);
-  const char* prefix = stem.empty() || stem[0] <= '9' || stem[0] == '_' ? "te" : "";
-  return fmt::format("{}{}_kernel{}", prefix, stem,
-                     function.kernels.empty() ? "" : fmt::format("_{}", function.kernels.size()));
-}
-
 Plan plan_of(const Schedule& schedule, const std::vector<Argument>& arguments) {
   Plan plan = place_stages(schedule, arguments);
   size_stages(plan);
@@ -108,11 +135,11 @@ Plan plan_of(const Schedule& schedule, const std::vector<Argument>& arguments) {
 }  // namespace
 
 LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Argument>& arguments,
-                                 const std::string& name, bool for_gpu) {
+                                 const std::string& name, bool for_gpu, const Binds& binds) {
   LoweredSchedule lowered;
   Function& function = lowered.function;
   function.name = name;
-  Storages storages = declare(schedule, arguments, function);
+  Storages storages = declare(schedule, arguments, binds, function);
   const Plan plan = plan_of(schedule, arguments);
   check_reads(plan);
   for (const Nest& nest : plan.nests) {
@@ -124,6 +151,10 @@ LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Arg
         storages[state.buffer()] = storages.at(plan.states.at(state.op).buffer());
     }
     if (as<ExternCall>(stage.op) != nullptr) {
+      for (const auto& [tensor, buffer] : binds) {
+        if (tensor.op != stage.op && std::ranges::count(stage.op->inputs, tensor) == 0) continue;
+        refuse_stage(stage, "is extern, so it takes dense arrays; leave '{}' out of `binds`", tensor.name());
+      }
       for (const Tensor& input : stage.op->inputs) {
         if (!storages.contains(input.buffer()))
           refuse_stage(stage, "reads '{}', which is not an argument", input.name());
@@ -140,8 +171,8 @@ LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Arg
                    "compute it at a consumer",
                    nest.loops.empty() || nest.is_scan() ? "a loop" : "'" + nest.loops[0].axis->var->name + "'");
     }
-    Kernel kernel = make_kernel(nest, storages, for_gpu);
-    kernel.name = kernel_name(function);
+    Kernel kernel = make_kernel(nest, plan.ranges, storages, for_gpu);
+    kernel.name = frontend::kernel_name(function);
     check_variables(stage, function, kernel);
     unrolled_size(stage, kernel.body);
     function.kernels.push_back(simplify(function, kernel));

@@ -22,9 +22,12 @@ struct LoweredSchedule {
   std::vector<ExternStep> calls;
 };
 
+/// The layouts of those arguments that are not plain dense arrays.
+using Binds = std::vector<std::pair<Tensor, DeclaredBuffer>>;
+
 /// Like `lower`, but lists the extern stages for the caller to run.
 LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Argument>& arguments,
-                                 const std::string& name, bool for_gpu);
+                                 const std::string& name, bool for_gpu, const Binds& binds = {});
 
 /// The schedule's inputs, then its outputs, then the scalars that are not their sizes.
 std::vector<Argument> default_arguments(const Schedule& schedule);

@@ -110,6 +110,14 @@ struct Storage {
   std::vector<Expr> leading;
   std::vector<Expr> corner;
   bool needs_mask = true;
+  /// A dimension of size 1 repeats.
+  bool broadcasts = false;
+  /// In a wmma scope: a lane's part of the fragments, which is allocated in place of `buffer`.
+  Buffer registers;
+  std::string fragment_scope;
+
+  [[nodiscard]] const Buffer& allocated() const { return registers ? registers : buffer; }
+  [[nodiscard]] std::vector<Expr> indices(const std::vector<Expr>& element) const;
 };
 /// By the tensor's buffer.
 using Storages = std::map<Buffer, Storage>;
@@ -117,7 +125,7 @@ using Storages = std::map<Buffer, Storage>;
 /// Adds storage for the nests of `root`'s kernel, and to `function` any scratch that they need.
 void allocate(const Nest& root, Storages& storages, Function& function);
 /// Requires: all that it reads and writes has storage.
-Kernel make_kernel(const Nest& root, const Storages& storages, bool for_gpu);
+Kernel make_kernel(const Nest& root, const Ranges& ranges, const Storages& storages, bool for_gpu);
 
 /// The virtual threads for which a nest computes different elements.
 std::vector<const LaunchIndex*> virtual_threads(const Nest& nest);

@@ -12,6 +12,9 @@ const Compute& compute_of(const Stage& stage, std::string_view primitive) {
   refuse(stage.origin->span, "stage '{}' is not from te.compute, so it cannot take {}", stage.name(), primitive);
 }
 
+/// Tries it on a copy.
+void check_scope(Stage stage, const std::string& scope) { stage.set_scope(scope); }
+
 Origin origin_of(const Stage& stage, const std::string& suffix = {}) {
   return {stage.name() + suffix, stage.op->tag, stage.origin->span};
 }
@@ -74,8 +77,7 @@ Stage& Schedule::operator[](const Operation& op) const {
 
 Tensor Schedule::cache_read(const Tensor& tensor, const std::string& scope, const std::vector<Operation>& readers) {
   const Tensor source{(*this)[tensor.op].origin, tensor.index};
-  Stage scoped = (*this)[tensor.op];
-  scoped.set_scope(scope);
+  check_scope((*this)[tensor.op], scope);
   std::vector<Axis> axes;
   for (const Expr& size : source.shape()) {
     axes.push_back(make_axis(fmt::format("ax{}", axes.size()), integer(0), size, AxisKind::Spatial));
@@ -102,7 +104,7 @@ Tensor Schedule::cache_read(const Tensor& tensor, const std::string& scope, cons
     stage->op = changed.at(stage.get());
     by_operation_[stage->op] = stage.get();
   }
-  insert(cache.op, first_reader).scope = scoped.scope;
+  insert(cache.op, first_reader).set_scope(scope);
   return cache;
 }
 
@@ -110,8 +112,7 @@ std::vector<Tensor> Schedule::cache_write(const Operation& op, const std::string
   Stage& stage = (*this)[op];
   const Compute compute = compute_of(stage, "cache_write");
   check_fixed_bounds(stage, "cache_write");
-  Stage scoped = stage;
-  scoped.set_scope(scope);
+  check_scope(stage, scope);
 
   const Facts facts = facts_of_sizes({stage.op});
   const Substitution extents = whole_extents(stage, facts);
@@ -145,7 +146,7 @@ std::vector<Tensor> Schedule::cache_write(const Operation& op, const std::string
   const Operation cache = make_compute(origin_of(stage, "." + scope), std::move(moved));
   stage.reset(make_compute(origin_of(stage), {compute.axes, elements(cache, indices), {}}));
   by_operation_[stage.op] = &stage;
-  insert(cache, &stage).scope = scoped.scope;
+  insert(cache, &stage).set_scope(scope);
   return outputs_of(cache);
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "te/schedule/axes.h"
+#include "te/schedule/intrinsic.h"
 
 // Users' schedules: how tensor expressions become loops. A primitive that is refused changes nothing.
 
@@ -31,7 +32,20 @@ struct Stage {
   Operation parent;
   Axis parent_axis;
   std::optional<Scope> scope;
+  /// Empty, or such as "wmma.matrix_a", which a warp holds in its lanes' local buffers.
+  std::string fragment_scope;
   Expr store_predicate = boolean(true);
+  /// If not null, it replaces the loop `tensorized` and those inside.
+  Intrinsic intrinsic;
+  Axis tensorized;
+  /// The stride of a dimension is to be `offset` modulo `factor`.
+  struct Alignment {
+    int64_t factor = 1;
+    int64_t offset = 0;
+  };
+  std::map<size_t, Alignment> alignments;
+  /// CUDA C++ or LLVM IR that defines the functions that it calls.
+  std::string imported_source;
 
   [[nodiscard]] const std::string& name() const { return origin->name; }
   /// The place of a loop, outermost first. Refuses any other axis, in the name of `primitive`.
@@ -51,6 +65,9 @@ struct Stage {
   void compute_root();
   void set_scope(const std::string& text);
   void set_store_predicate(const Expr& condition);
+  void tensorize(const Axis& axis, const Intrinsic& with);
+  void import_source(const std::string& source, bool is_llvm);
+  void storage_align(const Axis& axis, int64_t factor, int64_t offset);
 };
 
 class Schedule {

@@ -4,7 +4,9 @@
 #include "ir/printer.h"
 #include "support/error.h"
 #include "support/join.h"
+#include "targets/llvm/intrinsics.h"
 #include "te/schedule/schedule.h"
+#include "te/schedule/wmma.h"
 
 namespace tw::te {
 namespace {
@@ -104,6 +106,7 @@ void Stage::reset(Operation next) {
   loops = {};
   marks.clear();
   threads.clear();
+  intrinsic = nullptr;
   if (const auto* compute = as<Compute>(op)) {
     loops.roots = compute->axes;
     if (const auto& reduction = compute->reduction) {
@@ -223,15 +226,18 @@ void Stage::compute_inline() {
 void Stage::compute_root() { placement = Placement::Root; }
 
 void Stage::set_scope(const std::string& text) {
+  const bool holds_fragments = text == kMatrixA || text == kMatrixB || text == kAccumulator;
   if (text == "global" || text.empty()) {
     scope = Scope::Global;
   } else if (text == "shared" || text == "shared.dyn") {
     scope = Scope::Shared;
-  } else if (text == "local") {
+  } else if (text == "local" || holds_fragments) {
     scope = Scope::Local;
   } else {
-    refuse(origin->span, "stage '{}' cannot have the scope '{}'; use global, shared or local", name(), text);
+    refuse(origin->span, "stage '{}' cannot have the scope '{}'; use global, shared, local, {}, {} or {}", name(), text,
+           kMatrixA, kMatrixB, kAccumulator);
   }
+  fragment_scope = holds_fragments ? text : "";
 }
 
 void Stage::set_store_predicate(const Expr& condition) {
@@ -240,6 +246,30 @@ void Stage::set_store_predicate(const Expr& condition) {
            name(), to_string(condition));
   }
   store_predicate = condition;
+}
+
+void Stage::tensorize(const Axis& axis, const Intrinsic& with) {
+  tensorized = loops.leaves[free_position(*this, axis, "tensorize")];
+  intrinsic = with;
+}
+
+void Stage::import_source(const std::string& source, bool is_llvm) {
+  const std::string marked = (is_llvm ? llvm::kIrMark : "") + source + "\n";
+  if (imported_source.find(marked) == std::string::npos) imported_source += marked;
+}
+
+void Stage::storage_align(const Axis& axis, int64_t factor, int64_t offset) {
+  constexpr int64_t kLargestFactor = 1 << 16;
+  const auto found = std::ranges::find(loops.roots, axis->var, &AxisNode::var);
+  const auto dimension = static_cast<size_t>(found - loops.roots.begin());
+  if (found == loops.roots.end() || dimension >= origin->outputs[0].shape.size()) {
+    refuse_loop(*this, "storage_align", axis, "it is not one of `op.axis`");
+  }
+  if (factor < 1 || factor > kLargestFactor || offset < 0) {
+    refuse_loop(*this, "storage_align", axis, "the factor {} must be from 1 to {}, and the offset {} at least 0",
+                factor, kLargestFactor, offset);
+  }
+  alignments[dimension] = {factor, offset % factor};
 }
 
 }  // namespace tw::te

@@ -2,6 +2,7 @@
 
 #include "frontend/limits.h"
 #include "te/schedule/plan.h"
+#include "te/schedule/wmma.h"
 
 namespace tw::te {
 namespace {
@@ -25,6 +26,37 @@ void check_attached_argument(const Nest& nest) {
                nest.stage->parent_axis->var->name, nest.parent->stage->name());
 }
 
+/// Lengthens rows until the strides are as `storage_align` asks, if any length does that.
+void pad_rows(const Nest& nest, std::vector<Expr>& shape) {
+  const auto is_aligned = [&](int64_t length) {
+    return std::ranges::all_of(nest.stage->alignments, [&](const auto& entry) {
+      const auto& [dimension, alignment] = entry;
+      if (dimension + 1 == nest.size.size()) return true;
+      int64_t stride = length;
+      for (size_t d = dimension + 1; d + 1 < nest.size.size(); ++d) stride *= *as_int(nest.size[d]);
+      return stride % alignment.factor == alignment.offset;
+    });
+  };
+  for (const auto& [dimension, alignment] : nest.stage->alignments) {
+    for (int64_t length = *as_int(shape.back()); length < *as_int(shape.back()) + alignment.factor; ++length) {
+      if (!is_aligned(length)) continue;
+      shape.back() = integer(length);
+      return;
+    }
+  }
+}
+
+void hold_in_fragments(const Nest& nest, Storage& storage) {
+  const Buffer& whole = storage.buffer;
+  const int64_t elements = whole->scope == Scope::Local ? tile_bytes(whole) * 8 / bits(whole->dtype) : 1;
+  if (elements % kFragmentElements != 0) {
+    refuse_stage(*nest.stage, "is in {}, so it must be a few whole tiles of 16 by 16; compute it at a warp's loop",
+                 nest.stage->fragment_scope);
+  }
+  storage.registers = make_tile(whole->name, whole->dtype, Scope::Local, {elements / kWarpLanes}, whole->span);
+  storage.fragment_scope = nest.stage->fragment_scope;
+}
+
 Storage temporary(const Nest& nest, const Tensor& tensor, Function& function) {
   Storage storage{.corner = nest.corner};
   std::vector<Expr> shape = nest.size;
@@ -37,6 +69,7 @@ Storage temporary(const Nest& nest, const Tensor& tensor, Function& function) {
   }
   // A CPU's block is one thread, whose vector loops all see its shared memory.
   Scope scope = nest.launch->is_bound || nest.spans_blocks() ? nest.scope : Scope::Shared;
+  if (scope != Scope::Global && fits_on_chip(shape, scope)) pad_rows(nest, shape);
   if (scope != Scope::Global && !fits_on_chip(shape, scope)) scope = Scope::Global;
   if (scope == Scope::Global && !nest.spans_blocks()) {
     for (const LaunchIndex& index : nest.launch->indices) {
@@ -51,11 +84,21 @@ Storage temporary(const Nest& nest, const Tensor& tensor, Function& function) {
   }
   storage.buffer = make_buffer(tensor.name(), tensor.dtype(), scope, std::move(shape), tensor.op->span);
   storage.needs_mask = scope == Scope::Global || nest.is_clipped;
+  if (!nest.stage->fragment_scope.empty()) hold_in_fragments(nest, storage);
   if (scope == Scope::Global) function.scratch.push_back(storage.buffer);
   return storage;
 }
 
 }  // namespace
+
+std::vector<Expr> Storage::indices(const std::vector<Expr>& element) const {
+  std::vector<Expr> at = leading;
+  for (size_t d = 0; d < element.size(); ++d) {
+    const Expr index = corner.empty() ? element[d] : element[d] - corner[d];
+    at.push_back(broadcasts ? select(eq(buffer->shape[d], 1), integer(0, index->dtype), index) : index);
+  }
+  return at;
+}
 
 std::vector<const LaunchIndex*> virtual_threads(const Nest& nest) {
   std::vector<const LaunchIndex*> found;

@@ -67,10 +67,39 @@ LLVMMemoryBufferRef copy_to_buffer(const std::string& bytes) {
   return LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.data(), bytes.size(), "tilewright");
 }
 
-/// True if it fails. Only the functions that the module calls are read.
-bool link_library(LLVMModuleRef module, const std::string& bitcode) {
+/// Reads a user's module, and refuses one whose functions do not fit the calls in `module`.
+LLVMModuleRef read_imported(LLVMModuleRef module, const std::string& text) {
   LLVMModuleRef library = nullptr;
-  if (LLVMGetBitcodeModuleInContext2(LLVMGetModuleContext(module), copy_to_buffer(bitcode), &library) != 0) return true;
+  char* why = nullptr;
+  if (LLVMParseIRInContext(LLVMGetModuleContext(module), copy_to_buffer(text), &library, &why) != 0 ||
+      LLVMVerifyModule(library, LLVMReturnStatusAction, &why) != 0) {
+    refuse({}, "the imported LLVM IR is not valid: {}", take(why));
+  }
+  take(why);
+  for (LLVMValueRef f = LLVMGetFirstFunction(module); f != nullptr; f = LLVMGetNextFunction(f)) {
+    size_t length = 0;
+    const char* name = LLVMGetValueName2(f, &length);
+    LLVMValueRef own = LLVMGetNamedFunction(library, name);
+    if (own == nullptr) continue;
+    for (LLVMUseRef use = LLVMGetFirstUse(f); use != nullptr; use = LLVMGetNextUse(use)) {
+      LLVMValueRef call = LLVMIsACallInst(LLVMGetUser(use));
+      if (call == nullptr || LLVMGetCalledFunctionType(call) == LLVMGlobalGetValueType(own)) continue;
+      refuse({}, "the imported function '{}' is `{}`, but is called as `{}`", name,
+             take(LLVMPrintTypeToString(LLVMGlobalGetValueType(own))),
+             take(LLVMPrintTypeToString(LLVMGetCalledFunctionType(call))));
+    }
+  }
+  return library;
+}
+
+/// True if it fails. Only the functions that the module calls are read.
+bool link_library(LLVMModuleRef module, const std::string& code) {
+  LLVMModuleRef library = nullptr;
+  if (code.starts_with(';')) {
+    library = read_imported(module, code);
+  } else if (LLVMGetBitcodeModuleInContext2(LLVMGetModuleContext(module), copy_to_buffer(code), &library) != 0) {
+    return true;
+  }
   for (LLVMValueRef f = LLVMGetFirstFunction(library); f != nullptr; f = LLVMGetNextFunction(f)) {
     if (LLVMIsDeclaration(f) == 0 && LLVMGetLinkage(f) == LLVMExternalLinkage)
       LLVMSetLinkage(f, LLVMLinkOnceODRLinkage);

@@ -1,0 +1,83 @@
+"""Code that `tensorize` puts in place of a stage's inner loops, and the calls that such code makes."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import _core
+from ..language import dtypes, externs
+from ..language._trace import is_tracing, refuse
+from ..language.values import Expr, handles_of
+from .buffers import Buffer, checked_binds
+from .nodes import Operation, Tensor
+from .operations import origin
+
+_LAYOUTS = {"row_major": 0, "col_major": 1}
+_WMMA = ("tvm_load_matrix_sync", "tvm_store_matrix_sync", "tvm_mma_sync", "tvm_fill_fragment")
+
+
+def call_extern(dtype: object, func_name: str, *args: object) -> Expr:
+    """A call of a device function, such as one that a stage imports with a pragma."""
+    if is_tracing():
+        return externs.call_extern(dtype, func_name, *args)
+    code = dtypes.dtype("handle" if dtype in ("void", "") else dtype).code
+    return Expr(_core.make_call(code, func_name, handles_of(args)))
+
+
+def call_intrin(dtype: object, func_name: str, *args: object) -> Expr:
+    """One of the four calls on wmma fragments, by its name."""
+    name = func_name.removeprefix("tir.")
+    if name not in _WMMA:
+        refuse(f"call_intrin has no '{func_name}'; it has {', '.join(_WMMA)}. Use te's scalar functions or call_extern")
+    return call_extern(dtype, name, *(_LAYOUTS.get(arg, arg) if isinstance(arg, str) else arg for arg in args))
+
+
+tvm_load_matrix_sync, tvm_store_matrix_sync, tvm_mma_sync, tvm_fill_fragment = (
+    functools.partial(call_intrin, "handle", name) for name in _WMMA
+)
+
+
+def statements_of(code: object) -> list[_core.Statement]:
+    """From a statement, a call, or what an `ir_builder` gives."""
+    if isinstance(code, list):
+        return [statement for part in code for statement in statements_of(part)]
+    if isinstance(code, Expr):
+        return [_core.Statement.evaluate(origin(""), code.handle)]
+    if not isinstance(code, _core.Statement):
+        refuse(f"a statement, a call or the result of an ir_builder's get() is needed here, but got {code!r}")
+    return [code]
+
+
+class Statements(list[_core.Statement]):
+    """One piece of code, unlike a list of an intrinsic's parts."""
+
+
+class TensorIntrin:
+    """What `op` computes, as code over one buffer for each of its inputs and outputs."""
+
+    def __init__(
+        self,
+        op: Operation,
+        fcompute: Callable[[list[Buffer], list[Buffer]], Any],
+        name: str = "tensor_intrin",
+        binds: Mapping[Tensor, Buffer] | None = None,
+        default_buffer_params: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`fcompute(ins, outs)` gives the code or, for a reduction, (body, reset, update), where any may be None."""
+        if not isinstance(op, Operation):
+            refuse(f"the intrinsic '{name}' needs an operation, such as `C.op`, but got {op!r}")
+        bound, inputs = checked_binds(binds), op.input_tensors
+        buffers = [
+            bound.get(tensor) or Buffer(tensor.shape, tensor.dtype, tensor.name, **(default_buffer_params or {}))
+            for tensor in (*inputs, *map(op.output, range(op.num_outputs)))
+        ]
+        code = fcompute(buffers[: len(inputs)], buffers[len(inputs) :])
+        parts = list(code) if isinstance(code, list | tuple) and not isinstance(code, Statements) else [code]
+        if len(parts) not in (1, 3):
+            refuse(f"the function of '{name}' must give its code or (body, reset, update), but gave {len(parts)} parts")
+        blocks = [None if part is None else statements_of(part) for part in (*parts, None, None)[:3]]
+        self.name, self.op, self.buffers = name, op, buffers
+        self.node = _core.Intrinsic(name, op.node, [buffer.node for buffer in buffers], blocks)
+
+
+decl_tensor_intrin = TensorIntrin

@@ -1,0 +1,127 @@
+"""Writes the statements of a tensor intrinsic."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _core
+from ..language._trace import refuse
+from ..language.values import Expr, handle_of
+from ..te.buffers import Buffer
+from ..te.intrinsics import Statements, statements_of
+from ..te.operations import origin, sizes_of, var
+
+_MAX_NESTING = 64
+_LOOP_KINDS = ("serial", "unroll", "vectorize", "parallel")
+
+
+class BufferVar:
+    """Reads and writes a buffer by its indices, or by one index that counts through it in row-major order."""
+
+    def __init__(self, builder: "IRBuilder", buffer: Buffer) -> None:
+        self._builder, self._buffer = builder, buffer
+
+    @property
+    def dtype(self) -> str:
+        return self._buffer.dtype
+
+    def asobject(self) -> Buffer:
+        return self._buffer
+
+    def _indices(self, index: Any) -> list[Any]:
+        if isinstance(index, tuple | list):
+            return list(index)
+        inner: list[Any] = []
+        for size in reversed(self._buffer.shape[1:]):
+            index, inner = index // size, [index % size, *inner]
+        return [index, *inner] if self._buffer.shape else []
+
+    def __getitem__(self, index: object) -> Expr:
+        return self._buffer.vload(self._indices(index))
+
+    def __setitem__(self, index: object, value: object) -> None:
+        self._builder.emit(self._buffer.vstore(self._indices(index), value))
+
+
+class IRBuilder:
+    """Collects statements. A load reads when the statement that holds it runs."""
+
+    def __init__(self) -> None:
+        self._blocks = [Statements()]
+        # The latest `if_scope`: its statement, condition and body.
+        self._branch: tuple[_core.Statement, _core.Value, Statements] | None = None
+
+    def emit(self, stmt: object) -> None:
+        self._blocks[-1].extend(statements_of(stmt))
+
+    @contextlib.contextmanager
+    def _block(self) -> Iterator[Statements]:
+        if len(self._blocks) > _MAX_NESTING:
+            refuse(f"an ir_builder's scopes nest more than {_MAX_NESTING} deep, which is the limit")
+        self._blocks.append(Statements())
+        try:
+            yield self._blocks[-1]
+        finally:
+            self._blocks.pop()
+
+    @contextlib.contextmanager
+    def for_range(
+        self, begin: object, end: object, name: str = "i", dtype: str = "int32", kind: str = "serial"
+    ) -> Iterator[Expr]:
+        """A loop, which runs in order whatever its `kind`."""
+        if kind not in _LOOP_KINDS or dtype not in ("int32", "int64"):
+            refuse(f"a loop is int32 or int64, and one of {', '.join(_LOOP_KINDS)}, but '{name}' is {dtype}, {kind}")
+        index = var(name, dtype)
+        with self._block() as body:
+            yield index
+        first, last = sizes_of([begin, end])
+        self.emit(_core.Statement.loop(origin(name), index.handle, first, last, body, kind == "unroll"))
+
+    @contextlib.contextmanager
+    def if_scope(self, cond: object) -> Iterator[None]:
+        condition = handle_of(cond)
+        with self._block() as body:
+            yield
+        self._branch = _core.Statement.branch(origin(""), condition, body, []), condition, body
+        self.emit(self._branch[0])
+
+    @contextlib.contextmanager
+    def else_scope(self) -> Iterator[None]:
+        block = self._blocks[-1]
+        if self._branch is None or not block or block[-1] is not self._branch[0]:
+            refuse("else_scope must come right after an if_scope")
+        _, condition, then = self._branch
+        with self._block() as otherwise:
+            yield
+        block[-1] = _core.Statement.branch(origin(""), condition, then, otherwise)
+
+    def let(self, var_name: str, value: object) -> Expr:
+        """The value as it is now, for the rest of the scope."""
+        handle = handle_of(value)
+        name = var(var_name, Expr(handle).dtype)
+        self.emit(_core.Statement.let(origin(var_name), name.handle, handle))
+        return name
+
+    def allocate(self, dtype: object, shape: object, name: str = "buf", scope: str = "local") -> BufferVar:
+        """An array of the thread's own."""
+        if scope not in ("", "local"):
+            refuse(f"an ir_builder allocates only local arrays, but '{name}' is {scope}; use cache_read")
+        buffer = Buffer(shape, dtype, name, elem_offset=0, scope="local")
+        self.emit(_core.Statement.allocate(buffer.elements.node))
+        return BufferVar(self, buffer)
+
+    def buffer_ptr(self, buf: Buffer) -> BufferVar:
+        if not isinstance(buf, Buffer):
+            refuse(f"buffer_ptr needs a buffer of an intrinsic, but got {buf!r}; write a whole kernel as a T.prim_func")
+        return BufferVar(self, buf)
+
+    def scope_attr(self, node: object, attr_key: str, value: object) -> None:
+        refuse(f"an ir_builder has no attribute {attr_key!r}; bind the stage's own loops, or write a T.prim_func")
+
+    def get(self) -> Statements:
+        if len(self._blocks) != 1:
+            refuse("an ir_builder's get() must come after all of its scopes")
+        return Statements(self._blocks[0])
+
+
+create = IRBuilder
