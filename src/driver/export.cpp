@@ -73,7 +73,8 @@ std::string checkable_arch(std::string arch, const llvm::Machine& machine) {
 ExportedFiles files_for(const fs::path& path) {
   std::string stem = path.filename();
   const bool names_library = stem.ends_with(".so");
-  if (names_library) stem = stem.substr(0, stem.size() - 3).substr(stem.starts_with("lib") ? 3 : 0);
+  if (names_library) stem.resize(stem.size() - 3);
+  if (names_library && stem.starts_with("lib") && stem != "lib") stem.erase(0, 3);
   if (stem.empty() || stem == "." || stem == "..") {
     refuse({}, "'{}' does not name a library; give a path such as build/libgemm.so", path.string());
   }

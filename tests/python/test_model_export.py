@@ -119,10 +119,10 @@ def test_a_c_program_runs_the_model(library, tmp_path, device):
 
 
 def test_a_loaded_model_exports_again_as_an_archive(library, tmp_path):
-    tw.runtime.load_module(library).export_library(tmp_path / "net.tar")
-    with tarfile.open(tmp_path / "net.tar") as archive:
-        assert archive.getnames() == ["net.h", "net.so"]
-    check_loaded(tmp_path / "net.tar")
+    tw.runtime.load_module(library).export_library(tmp_path / "lib.tar")
+    with tarfile.open(tmp_path / "lib.tar") as archive:
+        assert archive.getnames() == ["lib.h", "lib.so"]
+    check_loaded(tmp_path / "lib.tar")
 
 
 def test_a_damaged_library_is_refused(library, tmp_path):
