@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tvm
 from tilewright import te, tir
-from tilewright.contrib import cc, utils
+from tilewright.contrib import cblas, cc, utils
 
 
 @pytest.fixture
@@ -325,3 +325,11 @@ def test_cpp_shares_the_registry_with_python(tmp_path):
     assert tvm.get_global_func("plugin.fill")(result) == "filled"
     with pytest.raises(tvm.ArgumentError, match="needs an nd array, but got 7"):
         tvm.get_global_func("plugin.fill")(7)
+
+
+def test_a_blas_product_is_an_extern_stage():
+    a, b = te.placeholder((3, 2)), te.placeholder((3, 4))
+    c = cblas.matmul(a, b, transa=True)
+    x, y, z = np.arange(6, dtype="f4").reshape(3, 2), np.arange(12, dtype="f4").reshape(3, 4), np.zeros((2, 4), "f4")
+    tvm.build(te.create_schedule(c.op), [a, b, c])(x, y, z)
+    assert_array_equal(z, x.T @ y)

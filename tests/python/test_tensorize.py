@@ -103,6 +103,50 @@ def test_a_stage_that_computes_something_else_is_refused(rule):
         tvm.lower(s, [x, b])
 
 
+def doubling(length):
+    def code(ins, outs):
+        ib = tir.ir_builder.create()
+        with ib.for_range(0, length) as i:
+            ib.emit(outs[0].vstore(i, ins[0].vload(i) * 2))
+        return ib.get()
+
+    x = te.placeholder((length,))
+    return te.decl_tensor_intrin(te.compute((length,), lambda i: x[i] * 2).op, code)
+
+
+def test_loops_that_skip_elements_are_refused():
+    a = te.placeholder((8,))
+    b = te.compute((8,), lambda i: a[i] * 2, "B")
+    s = te.create_schedule(b.op)
+    outer, inner = s[b].split(b.op.axis[0], 2)
+    s[b].reorder(inner, outer)
+    s[b].tensorize(outer, doubling(7))
+    with pytest.raises(tvm.CompileError, match="those loops skip elements"):
+        tvm.lower(s, [a, b])
+
+
+@pytest.mark.parametrize("kind", ["llvm", "sim"])
+@pytest.mark.parametrize("scope", ["local", "shared"])
+def test_an_intrinsic_reads_and_writes_attached_stages_under_virtual_threads(kind, scope):
+    n = te.var("n")
+    a = te.placeholder((n, 32), name="A")
+    b = te.compute(a.shape, lambda i, j: a[i, j] + 1, "B")
+    c = te.compute(a.shape, lambda i, j: b[i, j] * 2, "C")
+    d = te.compute(a.shape, lambda i, j: c[i, j] - 3, "D")
+    s = te.create_schedule(d.op)
+    virtual, rest = s[d].split(d.op.axis[1], 16)
+    thread, _ = s[d].split(rest, 4)
+    for axis, tag in ((d.op.axis[0], "blockIdx.x"), (virtual, "vthread"), (thread, "threadIdx.x")):
+        s[d].bind(axis, te.thread_axis(tag))
+    s[b].compute_at(s[d], thread)
+    s[b].set_scope(scope)
+    s[c].compute_at(s[d], thread)
+    s[c].tensorize(c.op.axis[1], doubling(4))
+    x, z = numbers(3, 32), numbers(3, 32)
+    tvm.build(s, [a, d], kind)(x, z)
+    np.testing.assert_array_equal(z, (x + 1) * 2 - 3)
+
+
 DOT = """
 define i32 @dot(ptr %y, ptr %x, ptr %w) {
   %a = load <8 x float>, ptr %x, align 4
@@ -138,6 +182,8 @@ def test_an_intrinsic_calls_imported_llvm_ir():
         tvm.build(*calling(DOT))
     with pytest.raises(tvm.CompileError, match=r"'dot' is `i32 \(ptr, ptr, ptr\)`, but is called as"):
         tvm.build(*calling(DOT.replace("START", "0.0"), 1))
+    with pytest.raises(tvm.CompileError, match="declares 'nowhere', which neither"):
+        tvm.build(*calling(DOT.replace("START", "0.0") + "declare void @nowhere()"))
     with pytest.raises(tvm.CompileError, match="which must define it"):
         tvm.build(*calling(DOT.replace("@dot", "@other")))
 

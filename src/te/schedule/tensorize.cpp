@@ -58,8 +58,8 @@ Tensorized::Tensorized(const Nest& nest, const Ranges& ranges, const Storages& s
       slices_(intrinsic_.buffers.size()) {
   for (size_t i = position_; i < nest.loops.size(); ++i) {
     const Loop& loop = nest.loops[i];
-    if (loop.index != nullptr || !as_int(loop.extent)) {
-      fail(fmt::format("'{}' must be a plain loop of constant extent", loop.axis->var->name));
+    if (loop.index != nullptr || as_int(loop.extent).value_or(0) < 1) {
+      fail(fmt::format("'{}' must be a plain loop of a constant, positive extent", loop.axis->var->name));
     }
     inner_[loop.var] = integer(0, loop.var->dtype);
   }
@@ -76,8 +76,9 @@ Tensorized::Tensorized(const Nest& nest, const Ranges& ranges, const Storages& s
     slices_[intrinsic_.op->inputs.size() + output.index] = {output.buffer(), corner};
   if (declared.reduction) match_axes(nest.compute.reduction->axes, declared.reduction->axes, corner);
   // Steps differ, and all lie in the box, so they fill it if there are enough.
-  for (size_t i = position_; i < nest.loops.size(); ++i) points_ /= std::max<int64_t>(*as_int(nest.loops[i].extent), 1);
-  if (points_ != 1) fail("those loops skip elements; tensorize the inner parts of splits");
+  double steps = 1;
+  for (size_t i = position_; i < nest.loops.size(); ++i) steps *= static_cast<double>(*as_int(nest.loops[i].extent));
+  if (steps != static_cast<double>(points_)) fail("those loops skip elements; tensorize the inner parts of splits");
 
   const Compute actual =
       map_exprs(nest.compute, [&](const Expr& expr) { return substitute(substitute(expr, axes_), thread_vars); });
@@ -115,7 +116,7 @@ void Tensorized::match_axes(const std::vector<Axis>& actual, const std::vector<A
     const Interval steps = facts_.range(facts_.simplify(value - start));
     const Axis own = d + declared.size() < actual.size() ? nullptr : declared[d + declared.size() - actual.size()];
     const Expr wanted = own ? own->extent : integer(1);
-    const bool is_small = steps.low == 0 && steps.high < INT32_MAX / points_;
+    const bool is_small = steps.low == 0 && steps.high >= 0 && steps.high < INT32_MAX / points_;
     if (!is_small || !unify(wanted, integer(steps.high + 1))) {
       fail(fmt::format("it takes {} of '{}', but those loops cover {}", to_string(wanted), var->name,
                        is_small ? std::to_string(steps.high + 1) : "no fixed range"));

@@ -2,6 +2,7 @@
 
 #include "targets/llvm/toolchain.h"
 
+#include <dlfcn.h>
 #include <llvm-c/Analysis.h>
 #include <llvm-c/BitReader.h>
 #include <llvm-c/Core.h>
@@ -76,6 +77,12 @@ LLVMModuleRef read_imported(LLVMModuleRef module, const std::string& text) {
     refuse({}, "the imported LLVM IR is not valid: {}", take(why));
   }
   take(why);
+  for (LLVMValueRef f = LLVMGetFirstFunction(library); f != nullptr; f = LLVMGetNextFunction(f)) {
+    size_t length = 0;
+    const char* name = LLVMGetValueName2(f, &length);
+    if (LLVMIsDeclaration(f) == 0 || LLVMGetIntrinsicID(f) != 0 || dlsym(RTLD_DEFAULT, name) != nullptr) continue;
+    refuse({}, "the imported LLVM IR declares '{}', which neither it nor the C library defines", name);
+  }
   for (LLVMValueRef f = LLVMGetFirstFunction(module); f != nullptr; f = LLVMGetNextFunction(f)) {
     size_t length = 0;
     const char* name = LLVMGetValueName2(f, &length);
