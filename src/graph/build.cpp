@@ -115,7 +115,13 @@ Model build(const Values& parameters, const Values& outputs, const std::map<std:
                                     describe(value->type())));
   });
   results = expand_channel_operators(results, level >= 2);
-  if (level >= 2) results = fold_constants(put_channels_last(results), settings);
+  if (level >= 2) {
+    const te::Hardware hardware = te::hardware_of(target);
+    results = put_channels_last(results);
+    if (!hardware.gpu && level >= 3) results = use_winograd(results);
+    if (!hardware.gpu) results = pack_weights(results, hardware.vector_bytes);
+    results = fold_constants(results, settings);
+  }
   // An output needs memory of its own, or setting an input would change it, and writing to it would change a weight.
   std::unordered_set<Value> taken;
   for (Value& result : results) {

@@ -25,9 +25,10 @@ uint64_t bits_of(const te::Array& scalar) {
 }
 
 bool can_join(const Group& group, const Node& node) {
-  if (group.members.size() == kMostMembers) return false;
+  if (group.members.size() >= kMostMembers) return false;
   const Pattern pattern = node.op->pattern;
-  if (pattern == Pattern::Reduction) return group.members[0]->op->pattern != Pattern::Product;
+  const auto is_product = [](const Value& member) { return member->op->pattern == Pattern::Product; };
+  if (pattern == Pattern::Reduction) return std::ranges::none_of(group.members, is_product);
   return pattern == Pattern::Elementwise || pattern == Pattern::Movement;
 }
 
@@ -88,22 +89,31 @@ std::vector<te::Argument> Group::define() const {
 std::vector<Group> form_groups(const Values& outputs, bool fuse) {
   std::vector<Group> groups;
   std::unordered_map<Value, size_t> homes;
+  std::unordered_set<Value> in_memory(outputs.begin(), outputs.end());
+  // Each group that reads such a node has it as a member.
+  const auto is_view = [&](const Value& node) {
+    return node->op != nullptr && node->op->pattern == Pattern::View && node->inputs[0]->data &&
+           !in_memory.contains(node);
+  };
   for (const Value& node : in_order(outputs)) {
-    if (node->op == nullptr) continue;
+    if (node->op == nullptr || is_view(node)) continue;
     // Only in the group of its last producer, or a later one, are all its inputs ready.
     std::optional<size_t> home;
     for (const Value& input : node->inputs) {
-      if (input->op != nullptr) home = std::max(home.value_or(0), homes.at(input));
+      if (input->op != nullptr && !is_view(input)) home = std::max(home.value_or(0), homes.at(input));
     }
     if (!fuse || !home || !can_join(groups[*home], *node)) {
       home = groups.size();
       groups.emplace_back();
     }
     homes[node] = *home;
-    groups[*home].members.push_back(node);
+    Values& members = groups[*home].members;
+    for (const Value& input : node->inputs) {
+      if (is_view(input) && std::ranges::count(members, input) == 0) members.push_back(input);
+    }
+    members.push_back(node);
   }
 
-  std::unordered_set<Value> in_memory(outputs.begin(), outputs.end());
   for (Group& group : groups) {
     std::unordered_set<Value> known(group.members.begin(), group.members.end());
     for (const Value& member : group.members) {

@@ -46,6 +46,7 @@ struct Model {
 
 /// Optimises and compiles a graph. The parameters that `bound` names become those constants, and the others are the
 /// inputs. From `level` 1 it fuses, and from 2 it also folds batch norms and constants, and chooses layouts.
+/// From 3 a CPU may use Winograd's convolution.
 [[nodiscard]] Model build(const Values& parameters, const Values& outputs,
                           const std::map<std::string, te::Array>& bound, const driver::Target& target,
                           const driver::Settings& settings, int level);

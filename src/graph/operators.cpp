@@ -10,6 +10,7 @@
 #include "ops/reductions.h"
 #include "ops/shapes.h"
 #include "ops/windows.h"
+#include "ops/winograd.h"
 #include "support/join.h"
 
 namespace tw::graph {
@@ -261,6 +262,15 @@ std::vector<Operator> tensor_operators() {
       {"conv2d_transpose", Product, 2, 3,
        {"strides", "padding", "dilation", "groups", "layout", "kernel_layout", "output_padding", "channels",
         "kernel_size", "dtype"}, conv2d_transpose, kernel_shape},
+
+      {"join_panels", View, 1, 1, {"panel_axis", "axis"},
+       [](U u) { return ops::join_panels(u.inputs[0], u.integer("panel_axis"), u.integer("axis")); }},
+      {"winograd_input", Window, 1, 1, {"side", "top", "left", "height", "width"}, [](U u) {
+         return ops::winograd_input(u.inputs[0], {u.integer("side"), u.integer("top"), u.integer("left"),
+                                                  u.integer("height"), u.integer("width")});
+       }},
+      {"winograd_output", Window, 1, 1, {"height", "width"},
+       [](U u) { return ops::winograd_output(u.inputs[0], u.integer("height"), u.integer("width")); }},
   };
   // clang-format on
 }

@@ -7,8 +7,9 @@
 
 namespace tw::graph {
 
-/// How an operator reads its inputs, which decides what it fuses with.
-enum class Pattern : uint8_t { Elementwise, Movement, Reduction, Window, Product, Check };
+/// How an operator reads its inputs, which decides what it fuses with. A `View` of a constant is never folded: its
+/// readers see through it.
+enum class Pattern : uint8_t { Elementwise, Movement, Reduction, Window, Product, Check, View };
 
 /// A node as its operator's definition sees it. An attribute that is missing, with no fallback, or is of another type
 /// is refused.

@@ -12,15 +12,6 @@
 namespace tw::graph {
 namespace {
 
-std::unordered_set<Value> constant_nodes(const Values& order) {
-  std::unordered_set<Value> constants;
-  for (const Value& node : order) {
-    const auto is_constant = [&](const Value& input) { return constants.contains(input); };
-    if (!node->is_variable() && std::ranges::all_of(node->inputs, is_constant)) constants.insert(node);
-  }
-  return constants;
-}
-
 Value converted(const Value& x, DType dtype) {
   return x->type().dtype == dtype ? x : call("cast", {x}, {{"dtype", std::string(name_of(dtype))}});
 }
@@ -80,6 +71,16 @@ Value relaid(Value x, const std::string& from, const std::string& to) {
 }
 
 }  // namespace
+
+std::unordered_set<Value> constant_nodes(const Values& order) {
+  std::unordered_set<Value> constants;
+  for (const Value& node : order) {
+    const auto is_constant = [&](const Value& input) { return constants.contains(input); };
+    const bool is_view = node->op != nullptr && node->op->pattern == Pattern::View;
+    if (!node->is_variable() && !is_view && std::ranges::all_of(node->inputs, is_constant)) constants.insert(node);
+  }
+  return constants;
+}
 
 Values expand_channel_operators(const Values& outputs, bool into_weights) {
   const Values order = in_order(outputs);

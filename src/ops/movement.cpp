@@ -221,6 +221,25 @@ Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
   });
 }
 
+Tensor join_panels(const Tensor& x, int64_t panel_axis, int64_t axis) {
+  const std::string name = "join_panels";
+  if (x.shape().size() < 2) reject(name, "{} must have at least 2 dimensions", describe(x));
+  Shape shape(x.shape().begin(), x.shape().end() - 1);
+  const auto panels = static_cast<ptrdiff_t>(dimension_of(name, panel_axis, shape.size()));
+  const auto joined = static_cast<ptrdiff_t>(dimension_of(name, axis, shape.size()));
+  const Expr size = times(shape[panels], x.shape().back());
+  shape.erase(shape.begin() + panels);
+  shape.insert(shape.begin() + joined, size);
+  return compute(name, shape, [&](Indices at) {
+    const Expr index = at[joined];
+    const Expr width = maximum(x.shape().back(), 1);
+    at.erase(at.begin() + joined);
+    at.insert(at.begin() + panels, index / width);
+    at.push_back(index % width);
+    return x(at);
+  });
+}
+
 Tensor slice(const Tensor& x, const std::vector<Slice>& slices) {
   Shape shape = x.shape();
   std::vector<int64_t> axes(slices.size());

@@ -26,6 +26,8 @@ Tensor broadcast_to(const Tensor& x, const std::vector<Expr>& shape);
 /// `x` and `shape` broadcast against each other.
 Tensor expand(const Tensor& x, const std::vector<Expr>& shape);
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
+/// Makes one dimension, which is `axis` of the result, of the panels along `panel_axis` and the last dimension.
+Tensor join_panels(const Tensor& x, int64_t panel_axis, int64_t axis);
 
 /// Python's `begin:end:step` along one dimension.
 struct Slice {

@@ -66,7 +66,7 @@ def test_resnet18(device, dtype, tolerance):
         pytest.skip("needs a CUDA device")
     mod, params = relay.testing.resnet.get_workload(num_classes=10, image_shape=(3, 64, 64), dtype=dtype)
     params = with_random_vectors(params)
-    library = build(mod, params, device)
+    library = build(mod, params, device, level=2)
     # Twenty convolutions, the input's transpose, two pools, the dense layer and the softmax.
     assert library.node.step_count == 25
     assert library.node.function_count < 25

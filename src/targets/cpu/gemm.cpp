@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "targets/cpu/product.h"
 #include "targets/cpu/product_tile.h"
+#include "targets/llvm/intrinsics.h"
 #include "transform/expand_tiles.h"
 
 namespace tw::cpu {
@@ -77,6 +78,7 @@ class ProductLowering {
         words_(ceil_div(product.a.columns(), multiplier_.group())),
         tile_(choose_tile(product.c.rows(), ceil_div(product.c.columns(), lanes_), multiplier_, job.machine)),
         width_(tile_.vectors * lanes_),
+        streams_b_(b_is_panel()),
         a_(product.a) {}
 
   Block run() {
@@ -98,8 +100,17 @@ class ProductLowering {
     return !multiplier_.dot && operand.dtype() == multiplier_.sum && !overlaps_result(product_, operand);
   }
 
+  [[nodiscard]] bool b_is_panel() const {
+    const Matrix& b = product_.b;
+    const std::vector<Expr>& strides = b.buffer()->strides;
+    return b.is_global() && is_ready(b) && is_int(strides[b.column_axis], 1) &&
+           is_int(strides[b.row_axis], b.columns()) && b.columns() <= kMostPanelVectors * lanes_ &&
+           b.columns() % lanes_ == 0 && facts_.proves(b.all_exist());
+  }
+
   void prepare_a() {
-    if (!a_.is_global() && is_ready(a_)) return;
+    // Against one panel, a copy would be read hardly more often than it is written.
+    if (is_ready(a_) && (!a_.is_global() || (streams_b_ && a_.is_row_major() && facts_.proves(a_.all_exist())))) return;
     packs_strips_ = a_.is_row_major() && !overlaps_result(product_, a_);
     note(fmt::format("'{}' is copied as {}{}", a_.buffer()->name, name_of(multiplier_.element()),
                      packs_strips_ ? ", a strip at a time" : ""));
@@ -110,6 +121,7 @@ class ProductLowering {
 
   void prepare_b() {
     const Matrix& b = product_.b;
+    if (streams_b_) return note(fmt::format("'{}' is a panel already, and is read in place", b.buffer()->name));
     const bool is_read_once = product_.c.rows() <= tile_.rows && facts_.proves(b.all_exist());
     if (is_ready(b) && b.is_row_major() && (!b.is_global() || is_read_once)) return;
     Block& block = product_.before_loop != nullptr ? *product_.before_loop : result_;
@@ -171,7 +183,8 @@ class ProductLowering {
   void plan_lookahead() {
     next_step_.wanted = product_.lookahead.wanted;
     for (Region region : product_.lookahead.regions) {
-      if (packs_strips_ && region.buffer == a_.buffer() && region.extents == a_.region.extents &&
+      if (streams_b_ && region.buffer == product_.b.buffer()) continue;
+      if ((packs_strips_ || streams_b_) && region.buffer == a_.buffer() && region.extents == a_.region.extents &&
           region.buffer != product_.b.buffer()) {
         region.extents[a_.row_axis] = tile_.rows;
       }
@@ -203,6 +216,19 @@ class ProductLowering {
   [[nodiscard]] Expr read_b(const Expr& k, const Expr& panel_start, int64_t offset, const Expr& mask) const {
     if (!panels_) return load(product_.b.at(k, multiplier_.vector(panel_start + offset), mask));
     return load(place(panels_, {panel_start / width_, k, multiplier_.vector(integer(offset))}));
+  }
+
+  /// A step's share of the next panel, which is the next step's or the next block's.
+  [[nodiscard]] Block prefetch_panel(const Expr& k, const Expr& row, const Expr& column) const {
+    constexpr int64_t kLineBytes = 64;
+    const Matrix& b = product_.b;
+    const int64_t across = ceil_div(b.columns(), width_);
+    const int64_t share = ceil_div(b.columns(), ceil_div(a_.rows(), tile_.rows) * across);
+    const Expr first = ((row / tile_.rows * across + column / width_) * words_ + k) * share;
+    Block result;
+    for (int64_t offset = 0; offset < share; offset += kLineBytes / bytes(b.dtype()))
+      result.push_back(make_stmt(Evaluate{llvm::prefetch(b.at(integer(b.rows()), first + offset))}));
+    return result;
   }
 
   /// Prefetches go a few at a time between the steps, since a burst of them stalls the core until memory answers.
@@ -240,7 +266,7 @@ class ProductLowering {
     };
 
     const Var k = make_var("k");
-    Block step;
+    Block step = streams_b_ ? prefetch_panel(k, row, column) : Block{};
     std::vector<Var> b_row;
     for (int64_t v = 0; v < vectors; ++v) {
       b_row.push_back(make_var("b", multiplier_.word(), lanes_));
@@ -311,6 +337,8 @@ class ProductLowering {
   RegisterTile tile_;
   /// The columns of a panel.
   int64_t width_;
+  /// B is read in place, while what follows it in memory is prefetched.
+  bool streams_b_;
 
   Matrix a_;
   bool packs_strips_ = false;

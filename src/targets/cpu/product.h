@@ -59,6 +59,9 @@ bool has_micro_kernel(const Stmt& stmt, std::string* why = nullptr);
 /// A strip of `a` stays in the nearest cache, while all of `b` passes by from the next.
 Block lower_product(const Product& product, const Facts& facts, const Job& job);
 
+/// A dense `b` whose rows have up to this many vectors is a panel already.
+constexpr int64_t kMostPanelVectors = 4;
+
 /// With this many rows or fewer, transposing `b` would cost more than the product.
 constexpr int64_t kMostInnerProductRows = 4;
 

@@ -43,6 +43,29 @@ std::vector<int64_t> candidates(int64_t fixed, int64_t length, int64_t most, int
   return sizes;
 }
 
+/// The largest divisor of `length` up to `most`. If that is far less, about equal pieces overhang.
+int64_t exact_piece(int64_t length, int64_t most, int64_t step) {
+  for (int64_t size = std::min(length, most); 2 * size > std::min(length, most); --size) {
+    if (length % size == 0) return size;
+  }
+  return even_piece(length, most, step);
+}
+
+/// Against a single panel both operands are read in place, if no tile overhangs them.
+ProductTile tile_for_panel(const ProductProblem& problem, int64_t size) {
+  constexpr int64_t kMostRows = 256;
+  constexpr int64_t kFewestRows = 12;
+  const auto [m, n, k] = problem.size;
+  const int64_t threads = runtime::thread_count();
+  // The fewest parts that leave the threads idle for at most an eighth of the time.
+  int64_t parts = ceil_div(m, kMostRows);
+  while (m / (parts + 1) >= kFewestRows && 7 * round_up(parts * problem.batches, threads) > 8 * parts * problem.batches)
+    ++parts;
+  const int64_t rows = m % parts == 0 ? m / parts : round_up(ceil_div(m, parts), 2);
+  return {problem.fixed.rows != 0 ? problem.fixed.rows : rows, n,
+          problem.fixed.depth != 0 ? problem.fixed.depth : exact_piece(k, 2 * kDepthBytes / size, 4)};
+}
+
 }  // namespace
 
 int64_t cache_bytes() {
@@ -59,6 +82,12 @@ ProductTile choose_product_tile(const ProductProblem& problem, const llvm::Machi
   const int64_t m = std::max<int64_t>(problem.size.rows, 1);
   const int64_t n = std::max<int64_t>(problem.size.columns, 1);
   const int64_t k = std::max<int64_t>(problem.size.depth, 1);
+
+  const bool is_panel = !problem.transpose_b && problem.operand == multiplier.sum && n % multiplier.lanes == 0 &&
+                        n <= kMostPanelVectors * multiplier.lanes;
+  if (is_panel && problem.size.rows > 1 && problem.size.depth > 0 &&
+      (problem.fixed.columns == 0 || problem.fixed.columns == n))
+    return tile_for_panel(problem, size);
 
   // With few rows the next tile of B is prefetched, so it is small, and long where it is contiguous.
   const bool streams_b = m <= kFewRows;

@@ -270,8 +270,9 @@ class ProductWriter {
 }  // namespace
 
 bool add_contraction(Function& function, const FusedSum& sum, const Hardware& hardware) {
-  const std::optional<Contraction> form = as_contraction(sum);
+  std::optional<Contraction> form = as_contraction(sum);
   if (!form) return false;
+  if (!hardware.gpu) split_panels(*form);
   ProductWriter(function, sum, *form, hardware).write();
   return true;
 }

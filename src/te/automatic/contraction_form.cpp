@@ -226,6 +226,19 @@ Facts Contraction::facts() const {
   return facts;
 }
 
+void split_panels(Contraction& form) {
+  constexpr int64_t kNarrowestPanel = 8;
+  const Counter columns = form.sides[1];
+  const std::optional<PaddedRead> read = as_padded_read(form.factors[1]);
+  if (!read || !as_int(columns.extent)) return;
+  const Expr last = indices_of(read->place).back();
+  const auto width = static_cast<int64_t>(constant_divisor(last, Op::FloorMod));
+  if (width < kNarrowestPanel || last->args[0] != columns.var || *as_int(columns.extent) % width != 0) return;
+  form.batch.push_back({make_var("panel"), columns.extent / width});
+  form.sides[1] = {make_var(columns.var->name), integer(width)};
+  replace(form, {{columns.var, form.batch.back().var * width + form.sides[1].var}});
+}
+
 std::optional<PaddedRead> as_padded_read(const Expr& factor) {
   Expr value = factor;
   const Expr condition = peel_padding(value);

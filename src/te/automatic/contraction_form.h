@@ -39,6 +39,9 @@ struct Contraction {
 /// Nothing unless the sum is such a product, and large enough to gain from tiles.
 std::optional<Contraction> as_contraction(const FusedSum& sum);
 
+/// Where the second factor is stored in panels of columns, makes the panels the last axis of the batch.
+void split_panels(Contraction& form);
+
 /// The element at `place` where `condition` holds, and zero elsewhere.
 struct PaddedRead {
   Expr place;

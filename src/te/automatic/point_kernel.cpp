@@ -3,6 +3,7 @@
 
 #include "support/arithmetic.h"
 #include "te/automatic/kernels.h"
+#include "te/automatic/phases.h"
 
 namespace tw::te::automatic {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 /// Enough work, in the units of `cost_of`, to hide the cost of handing a block to a core.
 constexpr double kWorkForCore = 32768;
 constexpr int64_t kFewestLanes = 64;
+/// Each phase has its own run in memory.
+constexpr int64_t kFewestLanesOfPhase = 256;
 constexpr int kThreads = 128;
 constexpr int64_t kVectorBits = 128;
 constexpr int64_t kTransposedTile = 32;
@@ -56,8 +59,8 @@ int64_t points_for_block(const Group& group, const Hardware& hardware) {
   return kThreads * candidate_size(vector, hardware);
 }
 
-Tiling choose_tiling(const Group& group, const Axis& transposed, const Hardware& hardware) {
-  const std::vector<Axis>& axes = group.axes;
+Tiling choose_tiling(const Group& group, const Phases& phases, const Axis& transposed, const Hardware& hardware) {
+  const std::vector<Axis>& axes = phases.axes();
   // Threads can afford to divide a flat index by constants, but vector code cannot.
   const bool is_flat = axes.empty() || (hardware.gpu && is_constant(axes) && !transposed);
   const auto cut = is_flat ? axes.begin() : axes.end() - 1;
@@ -68,7 +71,8 @@ Tiling choose_tiling(const Group& group, const Axis& transposed, const Hardware&
     tiling.rows = tiling.columns = kTransposedTile;
     return tiling;
   }
-  const int64_t points = points_for_block(group, hardware);
+  int64_t points = points_for_block(group, hardware);
+  if (phases.count() > 1) points = std::max(points / phases.count(), kFewestLanesOfPhase);
   const std::optional<int64_t> width = as_int(count_of(tiling.across));
   // A symbolic width may well be short, so the tile is not all in one row.
   tiling.columns = width ? std::min(points, *width) : std::min<int64_t>(points, tiling.down.empty() ? points : 256);
@@ -82,7 +86,8 @@ Tiling choose_tiling(const Group& group, const Axis& transposed, const Hardware&
 Kernel point_kernel(const Group& group, const Hardware& hardware) {
   const Span& span = group.first().span;
   const auto [transposed_load, transposed_axis] = find_transposed(group);
-  const Tiling tiling = choose_tiling(group, transposed_axis, hardware);
+  const Phases phases(group, !hardware.gpu && !transposed_axis);
+  const Tiling tiling = choose_tiling(group, phases, transposed_axis, hardware);
   const Expr height = count_of(tiling.down);
   const Expr width = count_of(tiling.across);
   const Expr tiles_across = cast(DType::I32, ceil_div(width, tiling.columns));
@@ -98,7 +103,7 @@ Kernel point_kernel(const Group& group, const Hardware& hardware) {
   unflatten(tiling.across, column, at);
   const Expr rows = integer(tiling.rows);
   const Expr columns = integer(tiling.columns);
-  Block body = point_body(group, both(lt(row, height), lt(column, width)));
+  Block body = phases.body(both(lt(row, height), lt(column, width)));
 
   if (transposed_load && hardware.gpu) {
     // Through shared memory, both the loads and the stores of a warp are consecutive. The odd width spreads the banks.
