@@ -197,3 +197,39 @@ def test_tiny_bfloat16_factors_count(in_a, in_b, rows, at, tb):
     a[row, step], b[step, column] = 2.0**in_a, -(2.0**in_b)
     kernel = tw.compile(textbook(rows, 89, 71, "bfloat16", tb=tb), [2], target="cpu")
     assert_array_equal(kernel(a, b.T.copy() if tb else b), a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize(
+    "rows, depth, reads_again", [(45, 24, False), (45, 24, True), (64, 1500, False), (3, 64, False)]
+)
+def test_the_loop_after_a_product_runs_by_strips(rows, depth, reads_again):
+    @T.prim_func
+    def layer(
+        A: T.Tensor((rows, depth), "float32"),
+        B: T.Tensor((70, depth), "float32"),
+        R: T.Tensor((rows, 70), "float32"),
+        C: T.Tensor((rows, 70), "float32"),
+        D: T.Tensor((rows,), "float32"),
+    ):
+        with T.Kernel(T.ceildiv(rows, 32)) as by:
+            a, b = T.alloc_shared((32, 24), "float32"), T.alloc_shared((70, 24), "float32")
+            sums = T.alloc_fragment((32, 70), "float32")
+            T.clear(sums)
+            for step in T.Pipelined(T.ceildiv(depth, 24)):
+                T.copy(A[by * 32, step * 24], a)
+                T.copy(B[0, step * 24], b)
+                T.gemm(a, b, sums, transpose_B=True)
+            for i, j in T.Parallel(32, 70):
+                C[by * 32 + i, j] = T.max(sums[i, j], R[by * 32 + i, j]) + i
+            if reads_again:
+                for i in T.Parallel(32):
+                    D[by * 32 + i] = sums[i, 5]
+
+    random = np.random.default_rng(0)
+    a, b, r = (random.integers(-3, 4, shape).astype(np.float32) for shape in [(rows, depth), (70, depth), (rows, 70)])
+    c, d = np.zeros_like(r), np.zeros(rows, np.float32)
+    kernel = tw.compile(layer, target="cpu")
+    kernel(a, b, r, c, d)
+    assert "on each strip" in kernel.explain()
+    assert (c == np.maximum(a @ b.T, r) + np.arange(rows)[:, None] % 32).all()
+    assert (d == (a @ b[5]) * reads_again).all()

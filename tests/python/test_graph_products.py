@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from test_graphs import build, normal, run
 
 import tilewright as tw
+from test_graphs import build, normal, run
 from tilewright import relay, te
 
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "ir/walk.h"
 #include "support/arithmetic.h"
@@ -79,7 +80,8 @@ class ProductLowering {
         tile_(choose_tile(product.c.rows(), ceil_div(product.c.columns(), lanes_), multiplier_, job.machine)),
         width_(tile_.vectors * lanes_),
         streams_b_(b_is_panel()),
-        a_(product.a) {}
+        a_(product.a),
+        sums_(reuses_strip() ? Matrix::of(Region::whole(product.c.buffer())) : product.c) {}
 
   Block run() {
     prepare_a();
@@ -90,6 +92,7 @@ class ProductLowering {
     note(fmt::format("micro-kernel of {} rows by {} vectors of {} {}{}{}", tile_.rows, tile_.vectors, lanes_,
                      name_of(multiplier_.sum), multiplier_.dot ? fmt::format(", by {}", multiplier_.dot->name) : "",
                      next_step_.regions.empty() ? "" : "; it prefetches the next step's tiles"));
+    if (product_.epilogue) note("the loop after it runs on each strip of rows as that is finished");
     return result_;
   }
 
@@ -108,9 +111,19 @@ class ProductLowering {
            b.columns() % lanes_ == 0 && facts_.proves(b.all_exist());
   }
 
+  [[nodiscard]] bool reuses_strip() const { return product_.epilogue && product_.epilogue->reuses_strip; }
+
+  /// Against one panel, a copy would be read only once. It still pays if a strip's rows would crowd a set of the cache.
+  [[nodiscard]] bool reads_a_in_place() const {
+    constexpr int64_t kWayBytes = 4096;
+    constexpr int64_t kMostRowsInSet = 8;
+    const int64_t pitch = bytes(a_.dtype(), as_int(a_.buffer()->strides[a_.row_axis]).value_or(0));
+    return streams_b_ && a_.is_row_major() && facts_.proves(a_.all_exist()) &&
+           tile_.rows * std::gcd(pitch, kWayBytes) <= kMostRowsInSet * kWayBytes;
+  }
+
   void prepare_a() {
-    // Against one panel, a copy would be read hardly more often than it is written.
-    if (is_ready(a_) && (!a_.is_global() || (streams_b_ && a_.is_row_major() && facts_.proves(a_.all_exist())))) return;
+    if (is_ready(a_) && (!a_.is_global() || reads_a_in_place())) return;
     packs_strips_ = a_.is_row_major() && !overlaps_result(product_, a_);
     note(fmt::format("'{}' is copied as {}{}", a_.buffer()->name, name_of(multiplier_.element()),
                      packs_strips_ ? ", a strip at a time" : ""));
@@ -196,8 +209,16 @@ class ProductLowering {
     const Expr next = row + tile_.rows;
     Lookahead result{{}, lt(next, product_.c.rows())};
     if (a_.is_global()) result.regions.push_back(a_.strip(next, tile_.rows).region);
-    if (product_.c.is_global() || bytes_of(product_.c.region) > cache_bytes() / 4)
+    if (product_.c.is_global() || (!reuses_strip() && bytes_of(product_.c.region) > cache_bytes() / 4))
       result.regions.push_back(product_.c.strip(next, tile_.rows).region);
+    return result;
+  }
+
+  [[nodiscard]] Lookahead next_results(const Expr& row) const {
+    if (!product_.epilogue) return {};
+    const Expr next = row + tile_.rows;
+    Lookahead result{{}, both(product_.epilogue->is_due, lt(next, product_.c.rows()))};
+    for (const Matrix& box : product_.epilogue->boxes()) result.regions.push_back(box.strip(next, tile_.rows).region);
     return result;
   }
 
@@ -210,7 +231,9 @@ class ProductLowering {
              const Expr is_used = product_.c.part(row, column, rows, columns).starts_in_time();
              return when(is_used, micro_kernel(strip, row, column, columns, is_tiny));
            }));
-    return when(product_.c.strip(row, rows).starts_in_time(), result);
+    result = when(product_.c.strip(row, rows).starts_in_time(), result);
+    if (product_.epilogue) append(result, product_.epilogue->on_strip(row, rows));
+    return result;
   }
 
   [[nodiscard]] Expr read_b(const Expr& k, const Expr& panel_start, int64_t offset, const Expr& mask) const {
@@ -236,7 +259,9 @@ class ProductLowering {
                                bool is_whole_strip) const {
     constexpr int64_t kStepsPerPrefetch = 16;
     const Lookahead strip = next_strip(row);
-    const bool prefetches = is_whole_strip && !(strip.regions.empty() && next_step_.regions.empty());
+    const Lookahead results = next_results(row);
+    const bool prefetches =
+        is_whole_strip && !(strip.regions.empty() && results.regions.empty() && next_step_.regions.empty());
     const int64_t length = std::min(words_, kStepsPerPrefetch);
     const int64_t runs = prefetches ? words_ / length : 0;
     const int64_t in_strip = ceil_div(product_.c.columns(), width_) * runs;
@@ -246,6 +271,7 @@ class ProductLowering {
     Block result = repeat("run", integer(runs), [&](const Expr& run) {
       const Expr part = column / width_ * runs + run;
       Block body = prefetch_share(strip, part, in_strip);
+      append(body, prefetch_share(results, part, in_strip));
       append(body,
              prefetch_share(next_step_, row / tile_.rows * in_strip + part, product_.c.rows() / tile_.rows * in_strip));
       append(body, steps(run * length, length));
@@ -301,7 +327,7 @@ class ProductLowering {
       }
       return moves;
     };
-    const Matrix c = product_.c.part(row, column, strip.rows(), columns);
+    const Matrix c = sums_.part(reuses_strip() ? integer(0) : row, column, strip.rows(), columns);
     Block result = {make_stmt(Allocate{sums})};
     append(result, branch(product_.clear, clear, access_result(c, false, move_sums)));
     append(result, branch(is_tiny, nest({k}, {integer(words_)}, careful_step),
@@ -313,7 +339,7 @@ class ProductLowering {
   /// A box that crosses an edge goes through a small tile, which takes less code than a mask on each vector.
   [[nodiscard]] Block access_result(const Matrix& box, bool storing,
                                     const std::function<Block(const Matrix&, bool)>& move) const {
-    if (facts_.proves(product_.c.all_exist())) return move(box, storing);
+    if (facts_.proves(sums_.all_exist())) return move(box, storing);
     const Buffer tile = make_tile("edge", multiplier_.sum, Scope::Shared, {box.rows(), width_});
     const Matrix edge = Matrix::of(Region::whole(tile)).part(integer(0), integer(0), box.rows(), box.columns());
     const Var i = make_var("row");
@@ -341,6 +367,8 @@ class ProductLowering {
   bool streams_b_;
 
   Matrix a_;
+  /// Where the sums are stored.
+  Matrix sums_;
   bool packs_strips_ = false;
   /// Null if B is read in place.
   Buffer panels_;
@@ -384,8 +412,10 @@ Block lower_product(const Product& product, const Facts& facts, const Job& job) 
   const bool runs_along_sum = product.a.is_row_major() && !product.b.is_row_major() &&
                               !overlaps_result(product, product.a) && !overlaps_result(product, product.b);
   const bool is_thin = std::min(product.c.rows(), product.c.columns()) <= kMostInnerProductRows;
-  return runs_along_sum && is_thin ? lower_inner_products(product, facts, job)
-                                   : ProductLowering(product, facts, job).run();
+  if (!runs_along_sum || !is_thin) return ProductLowering(product, facts, job).run();
+  Block result = lower_inner_products(product, facts, job);
+  if (product.epilogue) append(result, when(product.epilogue->is_due, {product.epilogue->loop}));
+  return result;
 }
 
 }  // namespace tw::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/facts.h"
+#include "targets/cpu/epilogue.h"
 #include "targets/cpu/loops.h"
 #include "targets/cpu/matrix.h"
 #include "targets/cpu/passes.h"
@@ -31,6 +32,7 @@ struct Product {
   Lookahead lookahead;
   /// If `b` is the same all through that loop: the statements that run before it.
   Block* before_loop = nullptr;
+  std::optional<Epilogue> epilogue;
 };
 
 /// How vectors are multiplied. A word is what one lane takes of an operand: one number, or a dot instruction's group.

@@ -105,6 +105,19 @@ class TileLowering {
  public:
   TileLowering(const Kernel& kernel, const Job& job) : job_(job), passing_(job.function, kernel.body) {}
 
+  /// The kernel's body without the loops that its products will run.
+  Block take_epilogues(const Block& body) {
+    Block rest;
+    for (size_t index = 0; index < body.size(); ++index) {
+      rest.push_back(body[index]);
+      if (const auto found = find_epilogue(job_.function, body, index)) {
+        epilogues_.emplace(found->first.get(), found->second);
+        ++index;
+      }
+    }
+    return rest;
+  }
+
   Block run(const Block& block, const Facts& outer) {
     return rewrite_with_facts(block, outer, [&](const Stmt& stmt, const Facts& facts) { return lower(stmt, facts); });
   }
@@ -174,6 +187,7 @@ class TileLowering {
     if (loop_ != nullptr && !product.b.is_global() && gemm.b.is_whole() &&
         !loop_->changing.contains(root(gemm.b.buffer)))
       product.before_loop = &loop_->before;
+    if (const auto taken = epilogues_.extract(stmt.get())) product.epilogue = taken.mapped();
     append(result, lower_product(product, facts, job_));
     // A scope of its own lets the next product use the same memory.
     return scoped(result);
@@ -184,6 +198,7 @@ class TileLowering {
   /// Of each passing tile, by its latest copy.
   std::map<Buffer, Matrix, ByCreation> sources_;
   Lookaheads lookaheads_;
+  std::unordered_map<const StmtNode*, Epilogue> epilogues_;
   Loop* loop_ = nullptr;
 };
 
@@ -191,7 +206,8 @@ class TileLowering {
 
 Kernel lower_tiles(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  result.body = TileLowering(kernel, job).run(kernel.body, Facts(job.function, kernel));
+  TileLowering lowering(kernel, job);
+  result.body = lowering.run(lowering.take_epilogues(kernel.body), Facts(job.function, kernel));
   // With one thread, a fragment is just a tile.
   BufferSet fragments;
   visit(result.body, [&](const Stmt& stmt) {
