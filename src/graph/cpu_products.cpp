@@ -119,8 +119,9 @@ Values use_winograd(const Values& outputs) {
 }
 
 Values pack_weights(const Values& outputs, int64_t vector_bytes) {
-  // With more rows, packing in each run costs less than reading all the rows again for each panel.
-  constexpr int64_t kMostRows = 256;
+  // Many short sums mostly wait for their results to be stored, which is quickest in whole rows.
+  constexpr int64_t kManyRows = 1024;
+  constexpr int64_t kShortSum = 64;
   constexpr std::array<int64_t, 3> kPanelVectors{4, 3, 2};
   const std::unordered_set<Value> constants = constant_nodes(in_order(outputs));
   return rewrite(outputs, [&](const Value& node, Values inputs) {
@@ -129,11 +130,13 @@ Values pack_weights(const Values& outputs, int64_t vector_bytes) {
     if (!axes) return with_inputs(node, std::move(inputs));
     const Integers& shape = node->inputs[1]->type().shape;
     const int64_t columns = shape[axes->columns];
-    const int64_t rows =
-        product(node->type().shape) / columns / product(Integers(shape.begin(), shape.begin() + axes->first));
+    const int64_t matrices = product(Integers(shape.begin(), shape.begin() + axes->first));
+    const int64_t rows = product(node->type().shape) / columns / matrices;
+    const int64_t depth = product(shape) / columns / matrices;
+    if (rows < 2 || depth < 2 || (rows > kManyRows && depth <= kShortSum)) return with_inputs(node, std::move(inputs));
     for (const int64_t vectors : kPanelVectors) {
       const int64_t width = vectors * vector_bytes / bytes(DType::F32);
-      if (rows < 2 || rows > kMostRows || columns % width != 0 || product(shape) == 0) continue;
+      if (columns % width != 0) continue;
       inputs[1] = in_panels(inputs[1], *axes, width);
       break;
     }

@@ -59,6 +59,9 @@ ProductTile tile_for_panel(const ProductProblem& problem, int64_t size) {
   const int64_t threads = runtime::thread_count();
   // The fewest parts that leave the threads idle for at most an eighth of the time.
   int64_t parts = ceil_div(m, kMostRows);
+  // Threads that have rows of their own pass no results to each other, but each reads all the panels.
+  constexpr int64_t kOwnRows = 64;
+  if (m >= kOwnRows * threads) parts = round_up(parts, threads);
   while (m / (parts + 1) >= kFewestRows && 7 * round_up(parts * problem.batches, threads) > 8 * parts * problem.batches)
     ++parts;
   const int64_t rows = m % parts == 0 ? m / parts : round_up(ceil_div(m, parts), 2);

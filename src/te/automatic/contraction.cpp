@@ -29,14 +29,17 @@ Expr kept_in_bounds(const Expr& expr) {
   });
 }
 
+void put_first(Kernel& kernel, size_t axis) {
+  std::swap(kernel.grid[0], kernel.grid[axis]);
+  std::swap(kernel.block_vars[0], kernel.block_vars[axis]);
+}
+
 /// CUDA allows only the first extent of a grid to be long. A batch whose size comes with the call may well be.
 void put_long_extent_first(Kernel& kernel) {
   constexpr int64_t kLongestLaterExtent = 65535;
   const bool has_many_rows = as_int(kernel.grid[1]).value_or(0) > kLongestLaterExtent;
   if (!has_many_rows && as_int(kernel.grid[2]).value_or(kMaxDimension) <= kLongestLaterExtent) return;
-  const size_t axis = has_many_rows ? 1 : 2;
-  std::swap(kernel.grid[0], kernel.grid[axis]);
-  std::swap(kernel.block_vars[0], kernel.block_vars[axis]);
+  put_first(kernel, has_many_rows ? 1 : 2);
 }
 
 Expr exists(const Counter& counter) { return lt(counter.var, counter.extent); }
@@ -84,6 +87,9 @@ class ProductWriter {
 
   void add(Kernel kernel) {
     if (hardware_.gpu) put_long_extent_first(kernel);
+    // A core keeps to its rows while panels pass by, and so finds them in its own cache.
+    constexpr int64_t kWidestPanel = 64;
+    if (!hardware_.gpu && as_int(form_.sides[1].extent).value_or(kMaxDimension) <= kWidestPanel) put_first(kernel, 2);
     function_.kernels.push_back(std::move(kernel));
   }
 
