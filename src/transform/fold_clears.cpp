@@ -41,7 +41,10 @@ std::optional<Block> absorb(const Stmt& fill, const Stmt& user) {
   const Stmt product = clearing(*first, accumulator, eq(loop.var, loop.begin));
   if (!product) return std::nullopt;
   *first = product;
-  return Block{make_stmt(loop, user->span), when(le(loop.end, loop.begin), {fill}, fill->span)};
+  Block result{make_stmt(loop, user->span)};
+  if (const Expr is_empty = le(loop.end, loop.begin); !is_false(is_empty))
+    result.push_back(when(is_empty, {fill}, fill->span));
+  return result;
 }
 
 /// The buffer that the statement sets to zero, whole; or null.
