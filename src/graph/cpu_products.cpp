@@ -14,10 +14,11 @@ namespace {
 
 Value reshaped(const Value& x, const Integers& shape) { return call("reshape", {x}, {{"shape", shape}}); }
 
+/// No operand is empty.
 bool is_float32_product(const Node& node) {
-  const auto is_float32 = [](const Value& x) { return x->type().dtype == DType::F32; };
+  const auto is_usable = [](const Value& x) { return x->type().dtype == DType::F32 && product(x->type().shape) > 0; };
   return node.op != nullptr && node.op->pattern == Pattern::Product && node.type().dtype == DType::F32 &&
-         std::ranges::all_of(node.inputs, is_float32) && product(node.type().shape) > 0;
+         std::ranges::all_of(node.inputs, is_usable);
 }
 
 bool is_plain_convolution(const Node& node) {
