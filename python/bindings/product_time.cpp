@@ -6,6 +6,7 @@ using namespace nanobind::literals;
 
 void bind_product_time(nanobind::module_& module) {
   module.def("cache_requests", &tw::gpu::cache_requests, "rows"_a, "run_bytes"_a, "pitch_bytes"_a);
+  module.def("joining_cycles", &tw::gpu::joining_cycles, "parts"_a);
   module.def(
       "product_cycles",
       [](int processors, int64_t tiles, int64_t steps, int cluster, double product_bytes, double shared_bytes,

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tilewright import te
+import tilewright as tw
+from tilewright import te, topi
 
 
 def whole_numbers(*shape, dtype="float16"):
@@ -96,9 +97,9 @@ def test_a_producer_that_is_not_zero_at_zero_adds_nothing_past_the_end(run):
     assert_multiplies_tiles(run, kernel)
 
 
-def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, groups=1):
+def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, groups=1, shape=(2, 9, 7)):
     """Gives the tensors, the inputs and the result. Infinities and a NaN lie beside the padding."""
-    height, width, depth = 9, 7, channels // groups
+    (batch, height, width), depth = shape, channels // groups
     rows, columns = ((side + 2 * pad - dilation * (size - 1) - 1) // stride + 1 for side in (height, width))
     image_order, weight_order = ((0, 1, 2, 3), (0, 1, 2, 3)) if layout == "NHWC" else ((0, 3, 1, 2), (3, 2, 0, 1))
 
@@ -108,10 +109,10 @@ def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, gr
     def in_layout(shape, element):
         return te.compute(arranged(image_order, *shape), lambda *at: element(*arranged(np.argsort(image_order), *at)))
 
-    image = te.placeholder(arranged(image_order, 2, height, width, channels), "float16")
+    image = te.placeholder(arranged(image_order, batch, height, width, channels), "float16")
     weights = te.placeholder(arranged(weight_order, size, size, depth, filters), "float16")
     padded = in_layout(
-        (2, height + 2 * pad, width + 2 * pad, channels),
+        (batch, height + 2 * pad, width + 2 * pad, channels),
         lambda n, h, w, c: te.if_then_else(
             (h >= pad) & (h < height + pad) & (w >= pad) & (w < width + pad),
             image[arranged(image_order, n, h - pad, w - pad, c)],
@@ -124,25 +125,32 @@ def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, gr
         at = n, h * stride + r * dilation, w * stride + s * dilation, f // (filters // groups) * depth + c
         return te.sum(padded[arranged(image_order, *at)] * weights[arranged(weight_order, r, s, c, f)], axis=[c, r, s])
 
-    x, w = whole_numbers(2, height, width, channels), whole_numbers(size, size, depth, filters)
-    x[0, -1, -1, 0], x[1, 0, 0, -1], w[0, 0, 0, 1] = np.inf, np.nan, -np.inf
+    x, w = whole_numbers(batch, height, width, channels), whole_numbers(size, size, depth, filters)
+    x[0, -1, -1, 0], x[-1, 0, 0, -1], w[0, 0, 0, 1] = np.inf, np.nan, -np.inf
     frame = np.pad(x.astype(np.float32), [(0, 0), (pad, pad), (pad, pad), (0, 0)])
-    exact = np.zeros((2, rows, columns, groups, filters // groups), np.float32)
+    exact = np.zeros((batch, rows, columns, groups, filters // groups), np.float32)
     for i, j in itertools.product(range(size), repeat=2):
         window = frame[:, i * dilation :: stride, j * dilation :: stride][:, :rows, :columns]
         with np.errstate(invalid="ignore"):
-            grouped = window.reshape(2, rows, columns, groups, depth), w[i, j].reshape(depth, groups, -1)
+            grouped = window.reshape(batch, rows, columns, groups, depth), w[i, j].reshape(depth, groups, -1)
             exact += np.einsum("nhwgc,cgf->nhwgf", *grouped)
     inputs = x.transpose(image_order).copy(), w.transpose(weight_order).copy()
-    result = in_layout((2, rows, columns, filters), element)
-    return (image, weights, result), inputs, exact.reshape(2, rows, columns, filters).transpose(image_order)
+    result = in_layout((batch, rows, columns, filters), element)
+    return (image, weights, result), inputs, exact.reshape(batch, rows, columns, filters).transpose(image_order)
 
 
 @pytest.mark.parametrize(
     ("arguments", "tma_loads"),
     [
         (("NHWC", 128, 24, 1), 2),
-        (("NHWC", 32, 24, 3, 1, 1), 1),
+        (("NHWC", 32, 24, 3, 1, 1), 2),
+        (("NHWC", 40, 24, 3, 1, 2, 2, 1, (5, 3, 6)), 2),
+        (("NHWC", 32, 16, 3, 2, 1, 1, 1, (3, 10, 6)), 2),
+        (("NHWC", 40, 16, 3, 3, 2, 1, 1, (1, 9, 12)), 2),
+        (("NHWC", 64, 32, 3, 1, 1, 1, 2), 2),
+        (("NHWC", 256, 8, 3, 1, 1, 1, 1, (1, 5, 7)), 2),
+        (("NHWC", 32, 16, 3, 2, 1), 1),
+        (("NHWC", 40, 16, 3, 2, 1, 1, 1, (2, 8, 6)), 1),
         (("NHWC", 3, 16, 5, 2, 2), 2),
         (("NHWC", 16, 32, 3, 1, 2, 2, 2), 1),
         (("NCHW", 16, 20, 3, 2, 1, 1, 2), 2),
@@ -162,3 +170,17 @@ def test_a_depthwise_convolution_is_no_product(run):
     np.testing.assert_array_equal(run.call(kernel, *inputs), exact)
     assert "wgmma" not in kernel.explain()
     assert "micro-kernel" not in kernel.explain()
+
+
+def test_the_tiles_of_a_convolution_are_stored_by_tma(run):
+    tensors, inputs, exact = convolution("NHWC", 32, 32, 3, 1, 1, shape=(3, 6, 5))
+    kernel = compiled(run, *tensors)
+    np.testing.assert_array_equal(run.call(kernel, *inputs), exact)
+    assert run.target != {"kind": "sim"} or "is stored by TMA" in kernel.explain()
+
+
+def test_a_small_window_is_loaded_in_vectors():
+    image = te.placeholder((1, 224, 224, 64), "float16")
+    pooled = topi.nn.pool2d(image, (3, 3), (2, 2), (1, 1), (1, 1, 1, 1), "max", layout="NHWC")
+    kernel = tw.compile(te.create_prim_func([image, pooled]), [1], target={"kind": "cuda", "arch": "sm_90a"})
+    assert kernel.get_kernel_source().count("tw_load128(placeholder") == 9

@@ -10,8 +10,6 @@ from ..math import cdiv, next_power_of_2
 from ._dispatch import Machine
 
 # What the compiler's model of an H100 leaves out, in cycles.
-_SECOND_LAUNCH_CYCLES = 5000
-_CYCLES_PER_PART = 0.002
 _CYCLES_PER_FLIPPED_RESULT = 0.049
 
 _MOST_COLUMNS = {64: 256, 128: 320, 192: 192, 256: 160}
@@ -84,7 +82,7 @@ def _estimated_cycles(tiling: Tiling, processors: int, problem: _Problem) -> flo
     )
     if flipped:
         cycles += cdiv(tiles, processors) * rows * columns * _CYCLES_PER_FLIPPED_RESULT
-    return cycles + (_SECOND_LAUNCH_CYCLES + splits * M * N * _CYCLES_PER_PART if splits > 1 else 0)
+    return cycles + (_core.joining_cycles(splits * M * N) if splits > 1 else 0)
 
 
 def _tiles(M: int, column_step: int, plain: bool) -> Iterator[tuple[int, int, bool]]:

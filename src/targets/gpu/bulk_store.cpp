@@ -7,6 +7,7 @@
 
 #include "analysis/linear.h"
 #include "analysis/uniformity.h"
+#include "targets/gpu/boxes.h"
 #include "targets/gpu/build.h"
 #include "targets/gpu/shared_memory.h"
 #include "targets/gpu/tma.h"
@@ -25,36 +26,6 @@ int64_t warp_columns(const Layout& layout) {
   return layout.registers.size() > 2 && layout.registers[2].axis == 1 && layout.registers[2].stride == 8
              ? 8 * layout.registers[2].extent
              : 8;
-}
-
-/// The box that a loop over a matrix fills through `target`, if it is one and only the tensor's edges cut it.
-std::optional<Region> box_filled_by(const Stmt& stmt, const Expr& target, const Facts& facts) {
-  const Parallel& loop = *as<Parallel>(stmt);
-  const size_t rank = target->buffer->shape.size();
-  Region region{target->buffer, indices_of(target), Shape(rank, 1), std::vector<Expr>(rank)};
-  std::array<std::optional<size_t>, 2> dimensions;
-  for (size_t d = 0; d < rank; ++d) {
-    for (size_t axis = 0; axis < 2; ++axis) {
-      if (!uses(region.corner[d], loop.vars[axis])) continue;
-      const std::optional<Affine> index = affine_in(region.corner[d], loop.vars[axis]);
-      if (!index || index->coefficient != 1 || dimensions[axis] || region.extents[d] != 1) return std::nullopt;
-      dimensions[axis] = d;
-      region.corner[d] = index->base;
-      region.extents[d] = as_int(loop.extents[axis]).value_or(1);
-    }
-  }
-  if (!dimensions[0] || dimensions[1] != rank - 1) return std::nullopt;
-  const bool is_fixed = !any_of(loop.body, [&](const Stmt& inner) {
-    const std::vector<Var> vars = defined_vars(inner);
-    return std::any_of(vars.begin(), vars.end(), [&](const Var& var) { return uses(target, var); });
-  });
-  Facts inside = facts.inside(stmt, loop.body);
-  const Expr bounds = inside.simplify(in_bounds(target->buffer, indices_of(target)));
-  inside.assume(bounds);
-  const bool plain_mask = mask_of(target) == bounds || inside.proves(mask_of(target));
-  const bool is_pure =
-      std::none_of(region.corner.begin(), region.corner.end(), [](const Expr& index) { return index->reads_memory; });
-  return is_fixed && plain_mask && is_pure ? std::optional(region) : std::nullopt;
 }
 
 class Finder {
@@ -95,9 +66,10 @@ class Finder {
     const int64_t columns = warp_columns(layout->second);
     if (columns == 0) return;
     const Expr target = as_write(*write)->place;
-    const std::optional<Region> region = box_filled_by(stmt, target, facts);
+    const std::optional<Region> region = box_accessed_by(stmt, target, facts);
     std::string obstacle =
         region ? obstacle_to_tma_store(lowering_, *region, facts) : "the elements are not a plain box";
+    if (obstacle.empty() && !extents_of_rows(*region, kPieceRows)) obstacle = "a warp's rows are not a box";
     const int64_t element_bytes = bytes(target->buffer->dtype);
     const int64_t piece_bytes = std::gcd(columns * element_bytes, int64_t{kWidestSwizzle});
     if (obstacle.empty() && piece_bytes < kNarrowestSwizzle) obstacle = "a warp's rows are not multiples of 32 bytes";

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "targets/gpu/boxes.h"
 #include "targets/gpu/build.h"
 #include "targets/gpu/fragments.h"
 #include "targets/gpu/tma.h"
@@ -38,10 +39,9 @@ class FeedFinder {
       if (!tile) return;
       loads_[stmt] = tile;
       Feed& feed = feeds_.try_emplace(tile, Feed{tile, {}, {}}).first->second;
-      const auto* copy = as<Copy>(stmt);
+      const std::optional<Copy>& copy = copies_[stmt] = as_box_copy(stmt, facts);
       if (feed.tma_obstacle.empty()) {
-        feed.tma_obstacle =
-            copy != nullptr ? obstacle_to_tma_load(lowering_, *copy, facts) : "the loop is not a plain copy";
+        feed.tma_obstacle = copy ? obstacle_to_tma_load(lowering_, *copy, facts) : "the loop is not a plain copy";
       }
     });
     walk(lowering_.kernel.body, nullptr, {});
@@ -68,7 +68,7 @@ class FeedFinder {
       const Stmt& stmt = block[i];
       Effects effects = effects_of(stmt);
       if (const auto load = loads_.find(stmt); load != loads_.end()) {
-        feeds_.at(load->second).episodes.push_back({stmt, nullptr, nullptr, loop});
+        feeds_.at(load->second).episodes.push_back({stmt, nullptr, nullptr, loop, copies_.at(stmt)});
         open[load->second] = i;
         effects.writes.clear();
       }
@@ -127,6 +127,7 @@ class FeedFinder {
   const Lowering& lowering_;
   Effects all_;
   std::unordered_map<Stmt, Buffer> loads_;
+  std::unordered_map<Stmt, std::optional<Copy>> copies_;
   ByBuffer<Feed> feeds_;
   /// Buffers touched outside an episode.
   BufferSet strays_;

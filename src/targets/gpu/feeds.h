@@ -13,6 +13,8 @@ struct Episode {
   Stmt last_use;
   /// The innermost loop around them, or null.
   Stmt loop;
+  /// What the load amounts to, if it moves a box.
+  std::optional<Copy> copy;
 };
 
 /// A shared tile that is used only within episodes, whose loads can run early and on other threads: they, and the

@@ -129,7 +129,13 @@ void simplify_before_resizing(Lowering& lowering) {
 }
 
 bool fit_tiles(Lowering& lowering) {
-  if (!ProductLoop::of(lowering)) return false;
+  const std::optional<ProductLoop> loop = ProductLoop::of(lowering);
+  if (!loop) return false;
+  // The model knows only plain tiles.
+  if (loop->loads_boxes()) {
+    lowering.plan.cluster = 1;
+    return true;
+  }
   const std::string written = tile_of(lowering);
   resize_depth(lowering, kWidestSwizzle);
   if (constant_grid_size(lowering.kernel)) {
@@ -145,7 +151,8 @@ bool fit_tiles(Lowering& lowering) {
 }
 
 std::optional<Alternative> fit_tiles_to_large_grid(Lowering& lowering) {
-  if (!lowering.plan.cluster || constant_grid_size(lowering.kernel)) return std::nullopt;
+  if (!lowering.plan.cluster || constant_grid_size(lowering.kernel) || ProductLoop::of(lowering).value().loads_boxes())
+    return std::nullopt;
   Lowering large = lowering;
   resize_depth(large, kWidestSwizzle);
   const Kernel before = large.kernel;

@@ -14,6 +14,33 @@ std::optional<Block> as_addition(const Stmt& stmt) {
   return Block{make_stmt(Atomic{Op::Add, write->place, write->value, MemoryOrder::Relaxed, {}}, stmt->span)};
 }
 
+/// The copies of the body of a short unrolled loop, or nest of them, that only binds and stores. Nothing otherwise.
+std::optional<Block> written_out(const Stmt& stmt, int64_t most_copies) {
+  const auto* loop = as<For>(stmt);
+  if (loop == nullptr || loop->kind != LoopKind::Unrolled || !as_int(loop->begin)) return std::nullopt;
+  const int64_t copies = as_int(loop->end - loop->begin).value_or(0);
+  if (copies < 1 || copies > most_copies) return std::nullopt;
+  Block result;
+  for (int64_t copy = 0; copy < copies; ++copy) {
+    Substitution values{{loop->var, loop->begin + copy}};
+    for (const Stmt& original : loop->body) {
+      if (const auto* let = as<Let>(original)) {
+        const Var fresh = make_var(let->var->name, let->var->dtype);
+        result.push_back(make_stmt(Let{fresh, substitute(let->value, values)}, original->span));
+        values[let->var] = fresh;
+        continue;
+      }
+      const Block inner = substitute(Block{original}, values);
+      if (inner.size() != 1) return std::nullopt;
+      const std::optional<Block> flat =
+          as<Store>(original) != nullptr ? inner : written_out(inner[0], most_copies / copies);
+      if (!flat) return std::nullopt;
+      append(result, *flat);
+    }
+  }
+  return result;
+}
+
 class Hoister {
  public:
   Hoister(const Function& function, const Block& body, Var lane, int64_t lanes, const GroupMover& mover)
@@ -139,7 +166,14 @@ HoistedBody hoist_accesses(const Function& function, const Block& body, const Va
                            const GroupMover& mover) {
   // A call that is given an address may touch anything.
   if (effects_of(body).follows_pointers) return {{}, body, {}};
-  return Hoister(function, body, lane, lanes, mover).take();
+  HoistedBody hoisted = Hoister(function, body, lane, lanes, mover).take();
+  // The loads of a small window come out too, once its loop is gone.
+  constexpr int64_t kMostCopies = 16;
+  Block flat;
+  for (const Stmt& stmt : body) append(flat, written_out(stmt, kMostCopies).value_or(Block{stmt}));
+  if (flat == body) return hoisted;
+  HoistedBody wider = Hoister(function, flat, lane, lanes, mover).take();
+  return wider.before.size() > hoisted.before.size() ? wider : hoisted;
 }
 
 }  // namespace tw::gpu

@@ -123,7 +123,7 @@ bool has_straddling_loads(const Lowering& lowering, const RolePlan& roles) {
   const Facts facts = lowering.facts();
   return std::any_of(roles.channels.begin(), roles.channels.end(), [&](const Channel& channel) {
     return channel.uses_tma() && std::any_of(channel.feeds.begin(), channel.feeds.end(), [&](const Feed& feed) {
-             const Buffer& tensor = as<Copy>(feed.episodes.front().load)->source.buffer;
+             const Buffer& tensor = feed.episodes.front().copy->source.buffer;
              return tensor->strides.size() > 1 &&
                     !facts.divides(kLineBytes / bytes(tensor->dtype), tensor->strides.end()[-2]);
            });
@@ -154,7 +154,8 @@ int plan_cluster(const Lowering& lowering, const Sharing& sharing, RolePlan& rol
   int cluster = 1;
   for (Channel& channel : roles.channels) {
     for (const Feed& feed : channel.feeds) {
-      if (!channel.uses_tma() || !sharing.tiles.contains(feed.tile) || !can_multicast(lowering, feed.tile, size))
+      const auto splits = [&](const Episode& episode) { return can_multicast(lowering, *episode.copy, size); };
+      if (!channel.uses_tma() || !sharing.tiles.contains(feed.tile) || !std::ranges::all_of(feed.episodes, splits))
         continue;
       channel.multicast.insert(feed.tile);
       cluster = size;

@@ -5,6 +5,7 @@
 
 #include "analysis/linear.h"
 #include "support/arithmetic.h"
+#include "targets/gpu/boxes.h"
 #include "targets/gpu/build.h"
 #include "targets/gpu/units.h"
 #include "transform/tile_axes.h"
@@ -31,9 +32,9 @@ std::optional<ProductLoop> ProductLoop::of(const Lowering& lowering) {
   const UnitChooser chooser(lowering);
   const Facts facts = lowering.facts().inside(result.stmt_, loop.body);
   for (const Stmt& stmt : loop.body) {
-    const auto* copy = as<Copy>(stmt);
+    const std::optional<Copy> copy = as_box_copy(stmt, facts);
     const auto* gemm = as<Gemm>(stmt);
-    if (copy != nullptr && copy->source.buffer->scope == Scope::Global && copy->source.extents.size() > 1 &&
+    if (copy && copy->source.buffer->scope == Scope::Global && copy->source.extents.size() > 1 &&
         copy->destination.buffer->scope == Scope::Shared) {
       result.loads_.push_back(*copy);
     } else if (gemm != nullptr && gemm->a.buffer->scope == Scope::Shared && gemm->a.buffer->dtype != DType::F32 &&
@@ -71,6 +72,11 @@ std::optional<ProductLoop> ProductLoop::of(const Lowering& lowering) {
     }
   }
   return result;
+}
+
+bool ProductLoop::loads_boxes() const {
+  return std::ranges::any_of(loads_,
+                             [](const Copy& load) { return load.source.squeezed() != load.destination.squeezed(); });
 }
 
 std::optional<int64_t> ProductLoop::typical(const Expr& size) const {

@@ -17,6 +17,8 @@ class ProductLoop {
   static std::optional<ProductLoop> of(const Lowering& lowering);
 
   [[nodiscard]] const Stmt& statement() const { return stmt_; }
+  /// Whether the rows of some tile run over several dimensions of its tensor.
+  [[nodiscard]] bool loads_boxes() const;
   [[nodiscard]] const For& loop() const { return *as<For>(stmt_); }
   [[nodiscard]] const Gemm& product() const { return products_.front(); }
   [[nodiscard]] const std::vector<Copy>& loads() const { return loads_; }

@@ -20,6 +20,8 @@ constexpr double kCyclesPerResult = 0.089;
 /// For each piece into which a store must cut 64 columns.
 constexpr double kCyclesPerResultAndPiece = 0.0194;
 constexpr double kClusterCycles = 2730;
+constexpr double kSecondLaunchCycles = 5000;
+constexpr double kCyclesPerPart = 0.002;
 
 }  // namespace
 
@@ -42,5 +44,20 @@ double estimated_cycles(const ProductWork& work, int multiprocessors) {
   return std::hypot(waves * steps * step, from_cache, work.distinct_bytes / kMemoryBytes) +
          waves * static_cast<double>(work.results) * result + (work.cluster > 1 ? kClusterCycles : 0);
 }
+
+double estimated_cycles_with_boxes(const ProductWork& work, int multiprocessors) {
+  // Fitted to the convolutions of ResNet.
+  constexpr double kCyclesPerRequest = 2.1;
+  constexpr double kCyclesPerStoredResult = 0.2;
+  const auto waves = static_cast<double>(ceil_div(work.tiles, multiprocessors));
+  const auto steps = static_cast<double>(work.steps);
+  const double loads = steps * work.requests * kCyclesPerRequest;
+  const double products = steps * work.product_bytes / kProductBytes;
+  const double store = static_cast<double>(work.results) * kCyclesPerStoredResult;
+  // Loads run on while a tile is stored, but products do not.
+  return std::max(waves * loads + store, waves * (products + store));
+}
+
+double joining_cycles(double parts) { return kSecondLaunchCycles + parts * kCyclesPerPart; }
 
 }  // namespace tw::gpu

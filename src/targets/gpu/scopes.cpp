@@ -71,6 +71,7 @@ BufferSet way_stations(const Lowering& lowering) {
     const Effects effects = effects_of(stmt);
     const auto* copy = as<Copy>(stmt);
     const bool is_store = copy != nullptr && copy->source.buffer->scope == Scope::Shared && copy->source.is_whole() &&
+                          copy->source.squeezed().size() <= 2 &&
                           obstacle_to_tma_store(lowering, copy->destination, facts).empty();
     for (const Buffer& buffer : effects.reads)
       (is_store && buffer == copy->source.buffer ? stations : others).insert(buffer);

@@ -62,11 +62,11 @@ class Specializer {
   }
 
   Block producer_body() {
-    std::unordered_map<Stmt, const Ring*> ring_of;
+    std::unordered_map<Stmt, std::pair<const Ring*, const Episode*>> origins;
     StmtSet loads;
     for (const Ring& ring : rings_) {
       for (const Feed& feed : ring.channel.feeds) {
-        for (const Episode& episode : feed.episodes) ring_of[*loads.insert(episode.load).first] = &ring;
+        for (const Episode& episode : feed.episodes) origins[*loads.insert(episode.load).first] = {&ring, &episode};
       }
     }
     // Loads come in program order, so a channel's episode starts and ends with every so many of its loads.
@@ -74,11 +74,11 @@ class Specializer {
     const Block body = rewrite_with_facts(slice(kernel_.body, loads), lowering_.facts(),
                                           [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
                                             if (!loads.contains(stmt)) return std::nullopt;
-                                            const Ring& ring = *ring_of.at(stmt);
+                                            const Ring& ring = *origins.at(stmt).first;
                                             const size_t feeds = ring.channel.feeds.size();
                                             const size_t number = seen[&ring]++ % feeds;
                                             Block result = number == 0 ? ring.claim() : Block{};
-                                            append(result, issue(ring, stmt, facts));
+                                            append(result, issue(ring, *origins.at(stmt).second, facts));
                                             if (busy_producer_ && ring.channel.uses_tma())
                                               result = {when(is_leader(), result, stmt->span)};
                                             if (number + 1 == feeds) {
@@ -90,9 +90,10 @@ class Specializer {
     return busy_producer_ ? with_cursors(body) : Block{when(is_leader(), with_cursors(body), kernel_.span)};
   }
 
-  Block issue(const Ring& ring, const Stmt& load, const Facts& facts) {
+  Block issue(const Ring& ring, const Episode& episode, const Facts& facts) {
+    const Stmt& load = episode.load;
     if (!ring.channel.uses_tma()) return ring.at_stage(as_asynchronous_loops(lowering_, load, facts));
-    const Copy& copy = *as<Copy>(load);
+    const Copy& copy = episode.copy.value();
     const Buffer& tile = copy.destination.buffer;
     const Expr rank = ring.channel.multicast.contains(tile) ? kernel_.block_vars[0] % kernel_.launch.cluster : Expr();
     return tma_load(lowering_, copy, ring.stages_of(tile), ring.stage(), ring.full_barrier(), rank, load->span);

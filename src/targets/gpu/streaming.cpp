@@ -19,7 +19,7 @@ constexpr int64_t kFewestBytes = int64_t{4} << 20;
 
 /// How many blocks load each tile; null unless different tiles are sure to hold different elements.
 Expr readers_of(const Kernel& kernel, const Episode& episode) {
-  const Region& source = as<Copy>(episode.load)->source;
+  const Region& source = episode.copy->source;
   const Block needed = slice(kernel.body, {episode.load});
   const auto* loop = episode.loop ? as<For>(episode.loop) : nullptr;
   const auto steps_over = [&](const Var& var) {
@@ -48,7 +48,7 @@ void plan_streaming(Lowering& lowering, const std::vector<Channel>& channels) {
     for (const Feed& feed : channel.feeds) {
       if (!channel.uses_tma() || feed.episodes.size() != 1) continue;
       const Episode& episode = feed.episodes.front();
-      const Buffer& matrix = as<Copy>(episode.load)->source.buffer;
+      const Buffer& matrix = episode.copy->source.buffer;
       const Expr readers = matrix->shape.size() == 2 ? readers_of(lowering.kernel, episode) : Expr();
       if (!readers) continue;
       const Expr pitch = cast(DType::I64, matrix->strides[0]) * bytes(matrix->dtype);

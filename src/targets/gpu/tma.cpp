@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/arithmetic.h"
+#include "targets/gpu/boxes.h"
 #include "targets/gpu/build.h"
 
 namespace tw::gpu {
@@ -10,15 +12,9 @@ namespace {
 constexpr int64_t kLongestBoxSide = 256;
 constexpr int64_t kBoxAlignment = 128;
 constexpr size_t kHighestRank = 5;
+constexpr std::string_view kNoMatrix =
+    "it is not a row or a matrix along the last dimension of a tensor of rank 5 or less";
 constexpr std::string_view kOddPitch = "the tensor's rows are not multiples of 16 bytes apart";
-
-/// The dimension along which the rows of a matrix-shaped region lie, if it has more than one.
-std::optional<size_t> row_dimension(const Region& region) {
-  for (size_t d = 0; d + 1 < region.extents.size(); ++d) {
-    if (region.extents[d] > 1) return d;
-  }
-  return std::nullopt;
-}
 
 bool is_known_at_launch(const Function& function, const Buffer& tensor) {
   return std::find(function.parameters.begin(), function.parameters.end(), Parameter(root(tensor))) !=
@@ -34,9 +30,8 @@ std::string obstacle_to_tma(const Lowering& lowering, const Region& region, cons
     return "the tensor's address is not known at launch";
   if (!lowering.function.assumptions.aligned) return "a tensor is empty or does not start on a multiple of 16 bytes";
   if (bits(tensor->dtype) < 8) return "its elements are smaller than a byte";
-  if (tensor->shape.empty() || tensor->shape.size() > kHighestRank || region.squeezed().size() > 2 ||
-      region.extents.back() == 1) {
-    return "it is not a row or a matrix along the last dimension of a tensor of rank 5 or less";
+  if (tensor->shape.empty() || tensor->shape.size() > kHighestRank || region.extents.back() == 1) {
+    return std::string(kNoMatrix);
   }
   if (!is_int(tensor->strides.back(), 1)) return "the tensor's last dimension is not contiguous";
   const int64_t granule = 16 / bytes(tensor->dtype);
@@ -54,8 +49,10 @@ std::string obstacle_to_tma(const Lowering& lowering, const Region& region, cons
   return is_aligned ? "" : std::string(kOddPitch);
 }
 
-/// The largest box that tiles `tile`, cut into `parts` or a multiple of that; nothing if no box does.
-std::optional<Box> box_for(const Buffer& tile, int swizzle, int64_t parts) {
+/// The largest box that tiles the copy, cut into `parts` or a multiple of that; nothing if no box does.
+std::optional<Box> box_for(const Lowering& lowering, const Copy& copy, int64_t parts) {
+  const Buffer& tile = copy.destination.buffer;
+  const int swizzle = lowering.plan.swizzle_of(tile);
   const Shape shape = tile_shape(tile);
   const int64_t rows = shape.size() > 1 ? shape[shape.size() - 2] : 1;
   const int64_t element_bytes = bytes(tile->dtype);
@@ -68,7 +65,7 @@ std::optional<Box> box_for(const Buffer& tile, int swizzle, int64_t parts) {
   for (side = std::min(whole, kLongestBoxSide); side >= 1; --side) {
     const int64_t boxes = rows * shape.back() / (box.rows * box.columns);
     if (whole % side == 0 && box.columns <= kLongestBoxSide && boxes % parts == 0 &&
-        box.rows * box.columns * element_bytes % alignment == 0) {
+        box.rows * box.columns * element_bytes % alignment == 0 && extents_of_rows(copy.source, box.rows)) {
       return box;
     }
   }
@@ -81,6 +78,7 @@ std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, con
   const Buffer& tile = copy.destination.buffer;
   std::string obstacle = obstacle_to_tma(lowering, copy.source, facts);
   if (!obstacle.empty() && obstacle != kOddPitch) return obstacle;
+  if (copy.destination.squeezed().size() > 2) return std::string(kNoMatrix);
   if (tile->dtype != copy.source.buffer->dtype &&
       !(bits(tile->dtype) == 32 && is_float(tile->dtype) && bits(copy.source.buffer->dtype) == 32 &&
         is_float(copy.source.buffer->dtype))) {
@@ -88,7 +86,7 @@ std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, con
   }
   if (copy.fallback != constant({copy.fallback->dtype, 0})) return "elements past the edge are not zero";
   if (!obstacle.empty()) return obstacle;
-  if (copy.destination.extents.back() == 1 || !box_for(tile, lowering.plan.swizzle_of(tile), 1)) {
+  if (copy.destination.extents.back() == 1 || !box_for(lowering, copy, 1)) {
     return "the tile does not cut into boxes of multiples of 128 bytes and at most 256 elements a side";
   }
   return "";
@@ -98,8 +96,8 @@ bool only_pitch_prevents_tma(const Lowering& lowering, const Copy& copy, const F
   return obstacle_to_tma_load(lowering, copy, facts) == kOddPitch;
 }
 
-bool can_multicast(const Lowering& lowering, const Buffer& tile, int cluster) {
-  return box_for(tile, lowering.plan.swizzle_of(tile), cluster).has_value();
+bool can_multicast(const Lowering& lowering, const Copy& copy, int cluster) {
+  return box_for(lowering, copy, cluster).has_value();
 }
 
 Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const Expr& stage, const Expr& barrier,
@@ -107,7 +105,7 @@ Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const E
   GpuLaunch& launch = lowering.kernel.launch;
   const Buffer& tile = copy.destination.buffer;
   const int64_t parts = rank ? launch.cluster : 1;
-  Box box = box_for(tile, lowering.plan.swizzle_of(tile), parts).value();
+  Box box = box_for(lowering, copy, parts).value();
   const int64_t columns = copy.destination.extents.back();
   const int64_t boxes_down = tile_bytes(tile) / bytes(tile->dtype, columns) / box.rows;
   const int64_t each = boxes_down * (columns / box.columns) / parts;
@@ -142,14 +140,23 @@ TensorCopy tensor_copy(GpuLaunch& launch, const Region& region, const Box& box) 
   const Buffer& tensor = region.buffer;
   TensorMap map{tensor, {}, {}, {}, box.swizzle};
   TensorCopy result;
+  Shape sides = extents_of_rows(region, box.rows).value();
+  sides.back() = box.columns;
+  Expr row = box.row;
+  int64_t rows_left = product(region.extents) / region.extents.back();
   for (size_t d = tensor->shape.size(); d-- > 0;) {
-    const bool is_column = d + 1 == tensor->shape.size();
-    const bool is_row = d == row_dimension(region);
+    Expr coordinate = region.corner[d];
+    if (d + 1 == tensor->shape.size()) {
+      coordinate = coordinate + box.column;
+    } else if (region.extents[d] > 1) {
+      rows_left /= region.extents[d];
+      coordinate = coordinate + (rows_left == 1 ? row : row % region.extents[d]);
+      row = row / region.extents[d];
+    }
     map.extents.push_back(tensor->shape[d]);
     map.strides.push_back(tensor->strides[d]);
-    map.box.push_back(is_column ? box.columns : (is_row ? box.rows : 1));
-    result.coordinates.push_back(is_column || is_row ? region.corner[d] + (is_column ? box.column : box.row)
-                                                     : region.corner[d]);
+    map.box.push_back(sides[d]);
+    result.coordinates.push_back(coordinate);
   }
   const auto known = std::find_if(launch.tensor_maps.begin(), launch.tensor_maps.end(), [&](const TensorMap& other) {
     return other.tensor == tensor && other.box == map.box && other.swizzle_bytes == map.swizzle_bytes;

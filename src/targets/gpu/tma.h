@@ -7,7 +7,7 @@
 
 namespace tw::gpu {
 
-/// Requires: the copy fills a whole shared tile from global memory.
+/// Requires: the copy fills a whole shared tile from global memory. It may come from `as_box_copy`.
 std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, const Facts& facts);
 /// Whether TMA could do the load if the rows of its tensor were padded.
 bool only_pitch_prevents_tma(const Lowering& lowering, const Copy& copy, const Facts& facts);
@@ -17,12 +17,12 @@ bool only_pitch_prevents_tma(const Lowering& lowering, const Copy& copy, const F
 Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const Expr& stage, const Expr& barrier,
                const Expr& rank, const Span& span);
 /// Whether `tma_load` can split the tile among a cluster.
-bool can_multicast(const Lowering& lowering, const Buffer& tile, int cluster);
+bool can_multicast(const Lowering& lowering, const Copy& copy, int cluster);
 
 /// Judges the destination alone.
 std::string obstacle_to_tma_store(const Lowering& lowering, const Region& destination, const Facts& facts);
 
-/// Moves the box of `rows` by `columns` at that offset in a region's last two squeezed dimensions.
+/// Moves the box of `rows` by `columns` at that offset in a region, whose rows run over all dimensions but the last.
 struct Box {
   Expr row;
   Expr column;

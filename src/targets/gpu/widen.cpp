@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "support/arithmetic.h"
+#include "targets/gpu/boxes.h"
 #include "targets/gpu/build.h"
 #include "targets/gpu/fit_tiles.h"
 #include "targets/gpu/partial_sums.h"
@@ -37,10 +38,10 @@ StepCost measure(const Lowering& lowering) {
     if (loop == nullptr) return;
     const Facts facts = outside.inside(stmt, loop->body);
     for (const Stmt& inner : loop->body) {
-      if (const auto* copy = as<Copy>(inner); copy != nullptr && copy->source.buffer->scope == Scope::Global) {
+      if (const std::optional<Copy> copy = as_box_copy(inner, facts);
+          copy && copy->source.buffer->scope == Scope::Global) {
         step.loaded_bytes += bytes(copy->source.buffer->dtype, product(copy->source.extents));
-      }
-      if (as<Parallel>(inner) != nullptr) {
+      } else if (as<Parallel>(inner) != nullptr) {
         const Effects effects = effects_of(inner);
         const auto in = [](Scope scope) { return [=](const Buffer& buffer) { return buffer->scope == scope; }; };
         step.gathers |= std::ranges::any_of(effects.reads, in(Scope::Global)) &&

@@ -3,22 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/walk.h"
+#include "te/automatic/contraction_boxes.h"
 #include "te/automatic/contraction_tiles.h"
 
 namespace tw::te {
 namespace {
 
 constexpr int kStages = 3;
-
-/// Gives the counters the digits of `number`, the last one the lowest.
-void take_apart(Expr number, const std::vector<Counter>& counters, Substitution& values) {
-  for (size_t i = counters.size(); i-- > 0;) {
-    values[counters[i].var] = i == 0 ? number : number % counters[i].extent;
-    number = number / counters[i].extent;
-  }
-}
+constexpr int64_t kGatheredColumns = 32;
 
 /// Tiles overhang their tensors, and a select evaluates both its sides, so every access is kept inside its tensor.
 Expr kept_in_bounds(const Expr& expr) {
@@ -46,17 +41,26 @@ Expr exists(const Counter& counter) { return lt(counter.var, counter.extent); }
 
 class ProductWriter {
  public:
-  ProductWriter(Function& function, const FusedSum& sum, const Contraction& form, const Hardware& hardware)
-      : function_(function), sum_(sum), form_(form), hardware_(hardware), tiling_(choose_tiling(form, hardware)) {}
+  ProductWriter(Function& function, const FusedSum& sum, Contraction form, const Hardware& hardware)
+      : function_(function),
+        sum_(sum),
+        form_(std::move(form)),
+        hardware_(hardware),
+        tiling_(choose_tiling(form_, hardware)),
+        has_boxed_rows_(!form_.row_axes.empty()) {
+    if (has_boxed_rows_) join_rows_by_boxes(form_, tiling_.sides[0]);
+  }
 
-  void write() {
+  /// `gathering` fills the tensor of the first factor, if that is scratch.
+  void write(const std::optional<Gathering>& gathering) {
+    if (gathering) write_gathering(*gathering);
     if (tiling_.splits > 1) {
       const std::vector<Expr> shape{count_of(form_.batch) * tiling_.splits, form_.sides[0].extent,
                                     form_.sides[1].extent};
       parts_ = make_buffer(sum_.name + "_parts", form_.accumulator, Scope::Global, shape, sum_.span);
       function_.scratch.push_back(parts_);
     }
-    for (size_t side = 0; side < 2; ++side) {
+    for (size_t side = has_boxed_rows_ ? 1 : 0; side < 2; ++side) {
       if (is_worth_staging(side)) write_staging(side);
     }
     write_product();
@@ -102,13 +106,6 @@ class ProductWriter {
     return stmt(Parallel{position, {integer(tile[0]), integer(tile[1])}, substitute(body(position), values)});
   }
 
-  /// Whether the tensor's own bounds say all that the read's condition does.
-  [[nodiscard]] bool pads_only_outside(const PaddedRead& read) const {
-    Facts facts = form_.facts();
-    facts.assume(in_bounds(read.place->buffer, indices_of(read.place)));
-    return facts.proves(read.condition);
-  }
-
   /// The box of a tensor that holds a factor's tile, if zeros belong exactly where the box leaves the tensor.
   [[nodiscard]] std::optional<Region> box_of(size_t side) const {
     const std::optional<PaddedRead> read = as_padded_read(form_.factors[side]);
@@ -125,7 +122,7 @@ class ProductWriter {
     const Expr end = substitute(indices[*along], {{form_.depth.var, form_.depth.extent}});
     if (!facts.divides(tiling_.depth, form_.depth.extent) && !facts.proves(le(tensor->shape[*along], end)))
       return std::nullopt;
-    if (!pads_only_outside(*read)) return std::nullopt;
+    if (!pads_only_outside(form_, *read)) return std::nullopt;
 
     Region box{tensor, {}, std::vector<int64_t>(indices.size(), 1), std::vector<Expr>(indices.size())};
     for (const Expr& index : indices) box.corner.push_back(substitute(index, corner_));
@@ -138,7 +135,7 @@ class ProductWriter {
   [[nodiscard]] Expr gathered(size_t side) const {
     const Expr& factor = form_.factors[side];
     if (const std::optional<PaddedRead> read = as_padded_read(factor)) {
-      const Expr mask = both(exists(form_.depth), pads_only_outside(*read) ? boolean(true) : read->condition);
+      const Expr mask = both(exists(form_.depth), pads_only_outside(form_, *read) ? boolean(true) : read->condition);
       return kept_in_bounds(load(place(read->place->buffer, indices_of(read->place), mask)));
     }
     return select(exists(form_.depth), kept_in_bounds(factor), constant({factor->dtype, 0}));
@@ -156,23 +153,28 @@ class ProductWriter {
     return !is_one_step && size <= kMostBytes && !box_of(side) && !moves_as_vectors(form_, side);
   }
 
-  /// Gathers a factor into scratch, with all the GPU's threads, in rows that TMA can load.
-  void write_staging(size_t side) {
-    constexpr std::array<int64_t, 2> kTile{64, 32};
-    const FactorShape shape = shape_of(form_, side);
-    const Counter& rows = shape.matrix[0];
-    const Counter& columns = shape.matrix[1];
-    const Expr pitch = ceil_div(columns.extent, kTile[1]) * kTile[1];
-    staged_[side] = make_buffer(sum_.name + "_gathered", form_.operand(), Scope::Global,
-                                {count_of(shape.layers), rows.extent, pitch}, sum_.span);
-    function_.scratch.push_back(staged_[side]);
-    Kernel kernel = start_kernel(shape.matrix, kTile, count_of(shape.layers));
+  void write_gathering(const Gathering& gathering) {
+    constexpr int64_t kElements = 2048;
+    const FactorShape& shape = gathering.shape;
+    const int64_t columns = std::gcd(as_int(gathering.tensor->shape.back()).value(), kGatheredColumns);
+    const std::array tile{kElements / columns, columns};
+    function_.scratch.push_back(gathering.tensor);
+    Kernel kernel = start_kernel(shape.matrix, tile, count_of(shape.layers));
     take_apart(kernel.block_vars[2], shape.layers, corner_);
-    kernel.body = {over_tile(shape.matrix, kTile, [&](const std::vector<Expr>& /*position*/) {
-      const Expr target = place(staged_[side], {kernel.block_vars[2], rows.var, columns.var});
-      return Block{stmt(Store{kept_in_bounds(target), gathered(side)})};
+    kernel.body = {over_tile(shape.matrix, tile, [&](const std::vector<Expr>& /*position*/) {
+      const Expr target = place(gathering.tensor, {kernel.block_vars[2], shape.matrix[0].var, shape.matrix[1].var});
+      return Block{stmt(Store{kept_in_bounds(target), kept_in_bounds(gathering.value)})};
     })};
     add(std::move(kernel));
+  }
+
+  /// Gathers a factor into scratch, with all the GPU's threads, in rows that TMA can load.
+  void write_staging(size_t side) {
+    const FactorShape shape = shape_of(form_, side);
+    const Expr pitch = ceil_div(shape.matrix[1].extent, kGatheredColumns) * kGatheredColumns;
+    staged_[side] = make_buffer(sum_.name + "_gathered", form_.operand(), Scope::Global,
+                                {count_of(shape.layers), shape.matrix[0].extent, pitch}, sum_.span);
+    write_gathering({staged_[side], shape, gathered(side)});
   }
 
   [[nodiscard]] Operand operand(size_t side) const {
@@ -198,7 +200,7 @@ class ProductWriter {
 
   /// Stores all that follows from one finished sum.
   [[nodiscard]] Block epilogue(const Expr& total) const {
-    const Expr is_inside = both(exists(form_.sides[0]), exists(form_.sides[1]));
+    const Expr is_inside = both(both(exists(form_.sides[0]), exists(form_.sides[1])), form_.is_row);
     const Substitution values{{form_.total, cast(form_.total->dtype, total)}};
     Block block;
     for (const Store& result : form_.results) {
@@ -262,9 +264,10 @@ class ProductWriter {
 
   Function& function_;
   const FusedSum& sum_;
-  const Contraction& form_;
+  Contraction form_;
   const Hardware& hardware_;
   ProductTiling tiling_;
+  bool has_boxed_rows_;
   /// For each side, the scratch tensor that holds its factor, if a kernel has gathered it ahead of the product.
   std::array<Buffer, 2> staged_;
   /// The partial sums, if blocks share them.
@@ -279,7 +282,9 @@ bool add_contraction(Function& function, const FusedSum& sum, const Hardware& ha
   std::optional<Contraction> form = as_contraction(sum);
   if (!form) return false;
   if (!hardware.gpu) split_panels(*form);
-  ProductWriter(function, sum, *form, hardware).write();
+  const bool has_tma = hardware.gpu && hardware.gpu->is_hopper() && form->operand() != DType::F64;
+  const std::optional<BoxedContraction> boxed = has_tma ? with_boxed_rows(sum, *form) : std::nullopt;
+  ProductWriter(function, sum, boxed ? boxed->form : *form, hardware).write(boxed ? boxed->gathering : std::nullopt);
   return true;
 }
 

@@ -50,12 +50,8 @@ std::optional<DType> accumulator_for(DType operand, DType total) {
 
 void map_expressions(Contraction& form, const ExprRewriter& rewriter) {
   for (Expr& factor : form.factors) factor = rewriter(factor);
+  form.is_row = rewriter(form.is_row);
   for (Store& result : form.results) result = {rewriter(result.place), rewriter(result.value)};
-}
-
-void replace(Contraction& form, const Substitution& values) {
-  const Facts facts = form.facts();
-  map_expressions(form, [&](const Expr& expr) { return facts.simplify(substitute(expr, values)); });
 }
 
 /// Lets `reshape` change the shape and the indices of each place in a dense tensor, which then becomes one in a view.
@@ -188,6 +184,17 @@ void choose_tiled(Contraction& form, const Kind& kind, Counters axes) {
   if (in_a_row && !steps_by_one(form, kind.tiled(form).var)) form = *in_a_row;
 }
 
+/// Takes the last of `axes`, as far as their sizes are known, as the axes of the rows.
+void keep_rows_apart(Contraction& form, Counters axes) {
+  int64_t rows = 1;
+  for (; !axes.empty() && as_int(axes.back().extent).value_or(kMaxDimension) < kMaxDimension / rows; axes.pop_back()) {
+    rows *= as_int(axes.back().extent).value();
+    form.row_axes.insert(form.row_axes.begin(), axes.back());
+    std::erase_if(form.batch, [&](const Counter& other) { return other.var == axes.back().var; });
+  }
+  form.sides[0] = {make_var("row"), integer(rows)};
+}
+
 /// Sets the factors and the accumulator. `form.batch` still holds every axis of the result.
 bool find_factors(Contraction& form, Expr term) {
   const DType total = term->dtype;
@@ -218,7 +225,7 @@ bool pays(const Contraction& form) {
 
 Facts Contraction::facts() const {
   Facts facts;
-  for (const Counters& counters : {batch, taps, Counters{sides[0], sides[1], depth}}) {
+  for (const Counters& counters : {batch, row_axes, taps, Counters{sides[0], sides[1], depth}}) {
     for (const Counter& counter : counters) {
       if (counter.var) facts.bind_range(counter.var, integer(0), counter.extent);
     }
@@ -239,12 +246,23 @@ void split_panels(Contraction& form) {
   replace(form, {{columns.var, form.batch.back().var * width + form.sides[1].var}});
 }
 
+void replace(Contraction& form, const Substitution& values) {
+  const Facts facts = form.facts();
+  map_expressions(form, [&](const Expr& expr) { return facts.simplify(substitute(expr, values)); });
+}
+
 std::optional<PaddedRead> as_padded_read(const Expr& factor) {
   Expr value = factor;
   const Expr condition = peel_padding(value);
   if (value->op != Op::Load || !is_zero(value->args[1])) return std::nullopt;
   const Expr& element = value->args[0];
   return PaddedRead{place(element->buffer, indices_of(element)), both(condition, mask_of(element))};
+}
+
+bool pads_only_outside(const Contraction& form, const PaddedRead& read) {
+  Facts facts = form.facts();
+  facts.assume(in_bounds(read.place->buffer, indices_of(read.place)));
+  return facts.proves(read.condition);
 }
 
 std::optional<size_t> dimension_along(const Expr& place, const Var& var) {
@@ -306,7 +324,14 @@ Expr count_of(const Counters& counters) {
   return count;
 }
 
-std::optional<Contraction> as_contraction(const FusedSum& sum) {
+void take_apart(Expr number, const Counters& counters, Substitution& values) {
+  for (size_t i = counters.size(); i-- > 0;) {
+    values[counters[i].var] = i == 0 ? number : number % counters[i].extent;
+    number = number / counters[i].extent;
+  }
+}
+
+std::optional<Contraction> as_contraction(const FusedSum& sum, Joining joining) {
   Substitution values;
   const std::optional<Counters> axes = counters_for(sum.axes, values);
   const std::optional<Counters> summed = counters_for(sum.summed, values);
@@ -339,7 +364,11 @@ std::optional<Contraction> as_contraction(const FusedSum& sum) {
     std::swap(form.factors[0], form.factors[1]);
   }
 
-  for (size_t side = 0; side < 2; ++side) {
+  if (joining != Joining::Usual) {
+    keep_rows_apart(form, own[0]);
+    if (form.row_axes.empty()) return std::nullopt;
+  }
+  for (size_t side = joining == Joining::Usual ? 0 : 1; side < 2; ++side) {
     const Kind kind{[](Contraction& of) -> Counters& { return of.batch; },
                     [side](Contraction& of) -> Counter& { return of.sides[side]; },
                     [](int64_t length) { return length >= 128; }};
@@ -349,7 +378,9 @@ std::optional<Contraction> as_contraction(const FusedSum& sum) {
   const Kind kind{[](Contraction& of) -> Counters& { return of.taps; },
                   [](Contraction& of) -> Counter& { return of.depth; },
                   [](int64_t length) { return length >= 128 || length % 32 == 0; }};
-  choose_tiled(form, kind, form.taps);
+  const ptrdiff_t all_but_one = std::ssize(form.taps) - 1;
+  const ptrdiff_t kept = joining == Joining::Usual ? 0 : (joining == Joining::AllButOneTap ? 1 : all_but_one);
+  choose_tiled(form, kind, {form.taps.begin() + std::min(kept, all_but_one), form.taps.end()});
   return pays(form) ? std::optional(form) : std::nullopt;
 }
 

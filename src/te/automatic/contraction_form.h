@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "analysis/facts.h"
+#include "ir/walk.h"
 #include "te/automatic/contraction.h"
 
 namespace tw::te {
@@ -23,6 +24,10 @@ struct Contraction {
   std::vector<Counter> batch;
   /// The rows, then the columns. The columns hold the result's innermost axis.
   std::array<Counter, 2> sides;
+  /// If there are any, the rows are apart: expressions use these, of constant extents, in place of `sides[0]`.
+  std::vector<Counter> row_axes;
+  /// False for rows that only fill up a box.
+  Expr is_row = boolean(true);
   std::vector<Counter> taps;
   Counter depth;
   /// One for each side, of one type.
@@ -36,8 +41,21 @@ struct Contraction {
   [[nodiscard]] Facts facts() const;
 };
 
+/// Which axes become one counter.
+enum class Joining : uint8_t {
+  /// As many rows and summed axes as suit plain tiles.
+  Usual,
+  /// The rows stay apart, and the depth is the last summed axis alone.
+  LastSummedAxis,
+  /// The rows stay apart, and the depth is all summed axes but the first.
+  AllButOneTap,
+};
+
 /// Nothing unless the sum is such a product, and large enough to gain from tiles.
-std::optional<Contraction> as_contraction(const FusedSum& sum);
+std::optional<Contraction> as_contraction(const FusedSum& sum, Joining joining = Joining::Usual);
+
+/// Substitutes in all the form's expressions, and simplifies them.
+void replace(Contraction& form, const Substitution& values);
 
 /// Where the second factor is stored in panels of columns, makes the panels the last axis of the batch.
 void split_panels(Contraction& form);
@@ -48,6 +66,8 @@ struct PaddedRead {
   Expr condition;
 };
 std::optional<PaddedRead> as_padded_read(const Expr& factor);
+/// Whether the tensor's own bounds say all that the read's condition does.
+bool pads_only_outside(const Contraction& form, const PaddedRead& read);
 
 /// The one dimension of the place that `var` moves, if it moves it in steps of one.
 std::optional<size_t> dimension_along(const Expr& place, const Var& var);
@@ -66,5 +86,7 @@ FactorShape shape_of(const Contraction& form, size_t side);
 bool moves_as_vectors(const Contraction& form, size_t side);
 
 Expr count_of(const std::vector<Counter>& counters);
+/// Gives the counters the digits of `number`, the last one the lowest.
+void take_apart(Expr number, const std::vector<Counter>& counters, Substitution& values);
 
 }  // namespace tw::te

@@ -5,15 +5,13 @@
 
 #include "support/arithmetic.h"
 #include "targets/gpu/product_time.h"
+#include "te/automatic/contraction_boxes.h"
 
 namespace tw::te {
 namespace {
 
 /// What is assumed of a size that comes with the call.
 constexpr int64_t kUsualSize = 4096;
-// What it costs to join split sums, in cycles, which the model of a product leaves out.
-constexpr double kSecondLaunchCycles = 5000;
-constexpr double kCyclesPerPart = 0.002;
 
 int64_t size_of(const Expr& extent) { return as_int(extent).value_or(kUsualSize); }
 
@@ -34,8 +32,21 @@ int64_t gpu_depth(const Contraction& form, int64_t most_bytes) {
   const int64_t length = size_of(form.depth.extent);
   const int64_t least = kInstructionBytes / bytes(form.operand());
   int64_t depth = most_bytes / bytes(form.operand());
-  while (depth > least && 4 * round_up(length, depth) >= 5 * length) depth /= 2;
+  while (round_up(length, depth) > round_up(length, least) && 4 * round_up(length, depth) >= 5 * length) depth /= 2;
   return depth;
+}
+
+/// A box costs as much to load with short rows as with whole lines, so zeros matter less.
+int64_t box_depth(const Contraction& form) {
+  const int64_t length = size_of(form.depth.extent);
+  const bool may_overhang = ends_with_its_tensor(form);
+  int64_t depth = gpu::kLineBytes / bytes(form.operand());
+  while (may_overhang ? depth >= 2 * length : length % depth != 0) depth /= 2;
+  return depth;
+}
+
+int64_t tiles_down(const Contraction& form, int64_t rows) {
+  return form.row_axes.empty() ? ceil_div(size_of(form.sides[0].extent), rows) : count_boxes(form, rows);
 }
 
 double cycles_of(const Contraction& form, const ProductTiling& tiling, int64_t steps, int multiprocessors) {
@@ -45,8 +56,8 @@ double cycles_of(const Contraction& form, const ProductTiling& tiling, int64_t s
   const int64_t batch = as_int(count_of(form.batch)).value_or(1);
   const int64_t run = bytes(form.operand(), tiling.depth);
   const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const double tiles = real(ceil_div(height, rows) * ceil_div(width, columns)) * real(batch * tiling.splits);
-  const gpu::ProductWork work{
+  const double tiles = real(tiles_down(form, rows) * ceil_div(width, columns)) * real(batch * tiling.splits);
+  gpu::ProductWork work{
       .tiles = static_cast<int64_t>(std::min(tiles, real(kMaxDimension))),
       .steps = steps / tiling.splits,
       .product_bytes = real(rows * columns * run),
@@ -56,13 +67,19 @@ double cycles_of(const Contraction& form, const ProductTiling& tiling, int64_t s
       .results = rows * columns,
       .result_columns = columns};
   const double parts = real(height * width) * real(batch * tiling.splits);
-  return gpu::estimated_cycles(work, multiprocessors) +
-         (tiling.splits > 1 ? kSecondLaunchCycles + parts * kCyclesPerPart : 0);
+  // Without taps nothing is loaded twice, and boxes cost what plain tiles do.
+  const bool has_boxes = !form.row_axes.empty() && !form.taps.empty();
+  // The other factor's rows may run along the columns, and then a narrow tile saves no requests.
+  if (has_boxes && !shape_of(form, 1).is_depth_last) {
+    work.requests = real(rows + tiling.depth * ceil_div(bytes(form.operand(), columns), gpu::kLineBytes));
+  }
+  return (has_boxes ? gpu::estimated_cycles_with_boxes : gpu::estimated_cycles)(work, multiprocessors) +
+         (tiling.splits > 1 ? gpu::joining_cycles(parts) : 0);
 }
 
 ProductTiling hopper_tiling(const Contraction& form, const Hardware& hardware) {
   const int multiprocessors = hardware.gpu->multiprocessors;
-  const int64_t depth = gpu_depth(form, gpu::kLineBytes);
+  const int64_t depth = form.row_axes.empty() ? gpu_depth(form, gpu::kLineBytes) : box_depth(form);
   const Expr step_count = count_of(form.taps) * ceil_div(form.depth.extent, depth);
   const std::optional<int64_t> height = as_int(form.sides[0].extent);
   const std::optional<int64_t> width = as_int(form.sides[1].extent);
@@ -78,7 +95,7 @@ ProductTiling hopper_tiling(const Contraction& form, const Hardware& hardware) {
     for (int64_t columns = 32; columns <= longest && rows * columns <= most_results; columns *= 2) {
       const bool is_known = height && width && batch && as_int(step_count);
       const int64_t most_splits =
-          is_known ? multiprocessors / (ceil_div(*height, rows) * ceil_div(*width, columns)) / *batch : 1;
+          is_known ? multiprocessors / (tiles_down(form, rows) * ceil_div(*width, columns)) / *batch : 1;
       for (int64_t splits = 1; splits <= std::clamp<int64_t>(most_splits, 1, 16); ++splits) {
         const ProductTiling tiling{{rows, columns}, depth, splits};
         if (steps % splits == 0) choices.emplace(cycles_of(form, tiling, steps, multiprocessors), tiling);

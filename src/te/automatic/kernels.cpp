@@ -28,10 +28,16 @@ Block reduce_serially(const Group& group, size_t position) {
     block.push_back(make_stmt(Store{cells[i], cast(cell->dtype, start_of(reduction)[i])}, stage.span));
   }
   const std::optional<Op> op = reduction.reducer.plain_op();
-  const std::vector<Expr> joined = op ? std::vector{make(*op, {totals[0], cast(totals[0]->dtype, stage.values[0])})}
-                                      : reduction.reducer.join(totals, stage.values);
-  // Every new value is made of the old ones, before any is stored.
   Block step = define_row_values(group, position);
+  // A reducer may read a term in one branch only, and its load would then wait for the terms before it.
+  std::vector<Expr> terms = stage.values;
+  for (size_t i = 0; !op && i < terms.size(); ++i) {
+    terms[i] = make_var("term", terms[i]->dtype);
+    step.push_back(make_stmt(Let{terms[i], stage.values[i]}, stage.span));
+  }
+  const std::vector<Expr> joined = op ? std::vector{make(*op, {totals[0], cast(totals[0]->dtype, stage.values[0])})}
+                                      : reduction.reducer.join(totals, terms);
+  // Every new value is made of the old ones, before any is stored.
   Block stores;
   for (size_t i = 0; i < joined.size(); ++i) {
     const Var next = make_var("next", joined[i]->dtype);

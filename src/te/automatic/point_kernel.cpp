@@ -52,9 +52,11 @@ int64_t points_for_block(const Group& group, const Hardware& hardware) {
     const auto points = std::bit_floor(static_cast<uint64_t>(kWorkForCore / work));
     return candidate_size(std::max(static_cast<int64_t>(points), kFewestLanes), hardware);
   }
-  // A thread takes a whole vector only while every multiprocessor still gets a block.
+  // A thread takes a whole vector only while every multiprocessor still gets a block, or several if it must
+  // wait for term after term.
+  const int blocks = (group.row.empty() ? 1 : 4) * hardware.gpu->multiprocessors;
   int64_t vector = kVectorBits / widest;
-  const double most = estimated_count(group.axes) / (kThreads * hardware.gpu->multiprocessors);
+  const double most = estimated_count(group.axes) / (kThreads * blocks);
   while (vector > 1 && is_constant(group.axes) && static_cast<double>(vector) > most) vector /= 2;
   return kThreads * candidate_size(vector, hardware);
 }

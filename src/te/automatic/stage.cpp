@@ -133,7 +133,12 @@ bool is_product(const Stage& stage) {
   int operands = 0;
   for (const Expr& element : places_read(stage)) {
     if (!uses_any(element, stage.reduction->axes)) continue;
-    if (std::ranges::all_of(stage.axes, [&](const Axis& axis) { return uses(element, axis->var); })) return false;
+    // Filters of one group share their input, which takes only a quotient of their axis.
+    const Expr within_group = rewrite(element, [](const Expr& part) {
+      const bool is_group = part->op == Op::FloorDiv && part->args[0]->op == Op::Var && as_int(part->args[1]) > 1;
+      return is_group ? integer(0, part->dtype) : part;
+    });
+    if (std::ranges::all_of(stage.axes, [&](const Axis& axis) { return uses(within_group, axis->var); })) return false;
     operands += uses_any(element, stage.axes) ? 1 : 0;
   }
   return operands >= 2;
