@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+import tilewright.language as T
 from tilewright import te, topi
 
 
@@ -182,5 +183,32 @@ def test_the_tiles_of_a_convolution_are_stored_by_tma(run):
 def test_a_small_window_is_loaded_in_vectors():
     image = te.placeholder((1, 224, 224, 64), "float16")
     pooled = topi.nn.pool2d(image, (3, 3), (2, 2), (1, 1), (1, 1, 1, 1), "max", layout="NHWC")
-    kernel = tw.compile(te.create_prim_func([image, pooled]), [1], target={"kind": "cuda", "arch": "sm_90a"})
-    assert kernel.get_kernel_source().count("tw_load128(placeholder") == 9
+    lowered = tw.lower(te.create_prim_func([image, pooled]), target="cuda -arch=sm_90a")
+    assert lowered.kernel_source.count("tw_load128(placeholder") == 9
+
+
+@pytest.mark.parametrize(("height", "width", "step"), [(8, 8, 1), (16, 12, 1), (8, 8, 2)])
+def test_a_loop_that_reads_a_box_is_a_copy(run, height, width, step):
+    rows = height * width
+
+    @T.prim_func
+    def main(
+        X: T.Tensor((19, 21, 32), "float16"), W: T.Tensor((2, 32, 32), "float16"), Y: T.Tensor((19, 21, 32), "float32")
+    ):
+        with T.Kernel(T.ceildiv(21, width), T.ceildiv(19, height), threads=128) as (bx, by):
+            a, b = T.alloc_shared((rows, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            sums = T.alloc_fragment((rows, 32), "float32")
+            T.clear(sums)
+            for tap in T.Pipelined(2, num_stages=2):
+                for i, j in T.Parallel(rows, 32):
+                    a[i, j] = X[by * height + i // width - tap, (bx * width + i % width) * step, j]
+                T.copy(W[tap, :, :], b)
+                T.gemm(a, b, sums)
+            for i, j in T.Parallel(rows, 32):
+                Y[by * height + i // width, bx * width + i % width, j] = sums[i, j]
+
+    x, w = whole_numbers(19, 21, 32), whole_numbers(2, 32, 32)
+    frame = np.pad(x.astype(np.float32), [(1, 0), (0, 21 * (step - 1)), (0, 0)])[:, ::step]
+    kernel = run.compile(main, [2])
+    np.testing.assert_array_equal(run.call(kernel, x, w), frame[1:] @ w[0] + frame[:-1] @ w[1])
+    assert_multiplies_tiles(run, kernel, tma_loads=2 if step == 1 else 1)
