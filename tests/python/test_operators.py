@@ -346,7 +346,9 @@ def test_whole_tensors_negate_and_convert():
 
 
 @pytest.mark.parametrize(("reducer", "reference"), [(te.max, np.any), (te.min, np.all)])
-def test_extremes_of_booleans(reducer, reference, target):
+def test_extremes_of_booleans(reducer, reference, run):
     k = te.reduce_axis((0, 40))
     rows = np.arange(40) < np.array([[0], [7], [40]])
-    check(lambda x: te.compute((3,), lambda i: reducer(x[i, k], k)), lambda x: reference(x, 1), rows, target=target)
+    x = te.placeholder(rows.shape, "bool")
+    kernel = run.compile(te.create_prim_func([x, te.compute((3,), lambda i: reducer(x[i, k], k))]), [1])
+    np.testing.assert_array_equal(run.call(kernel, rows), reference(rows, 1), strict=True)
