@@ -39,9 +39,7 @@ CompiledFunction::CompiledFunction(Function function, Target target, Settings se
                                      : compile_variant(assuming({}), target_, settings_, goal)) {}
 
 Function CompiledFunction::assuming(const Conditions& conditions) const {
-  Function function = function_;
-  function.assumptions = host::assumptions_for(function_, signature_, conditions);
-  return function;
+  return host::variant_of(function_, signature_, conditions);
 }
 
 const Variant& CompiledFunction::variant_for(const Conditions& conditions) const {

@@ -51,7 +51,7 @@ std::string link_library(const CInterface& interface, const std::string& header,
 runtime::Artifact compile_for(const runtime::Conditions& conditions, Function function, const Target& target,
                               const Settings& settings) {
   const runtime::Signature signature = host::signature_of(function, target.memory());
-  function.assumptions = host::assumptions_for(function, signature, conditions);
+  function = host::variant_of(std::move(function), signature, conditions);
   // Both variants' symbols are in one library.
   if (conditions != runtime::Conditions{}) {
     for (Kernel& kernel : function.kernels) kernel.name += "_safe";

@@ -77,6 +77,8 @@ struct Function {
   /// Launched in order.
   std::vector<Kernel> kernels;
   Assumptions assumptions;
+  /// Its results are defined by what its inputs held before the call, even where they share memory.
+  bool is_functional = false;
 };
 
 }  // namespace tw

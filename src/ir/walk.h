@@ -37,6 +37,11 @@ std::vector<Var> defined_vars(const Stmt& stmt);
 /// Every statement at any depth, in program order, outer ones first.
 void visit(const Block& block, const std::function<void(const Stmt&)>& visitor);
 bool any_of(const Block& block, const std::function<bool(const Stmt&)>& predicate);
+/// Whether a statement at any depth is a `Kind`.
+template <class Kind>
+bool holds(const Block& block) {
+  return any_of(block, [](const Stmt& stmt) { return as<Kind>(stmt) != nullptr; });
+}
 /// Every subexpression of every statement at any depth.
 void visit_exprs(const Block& block, const ExprVisitor& visitor);
 /// The buffer of every place and region at any depth, views as themselves; one may come many times.

@@ -293,8 +293,7 @@ bool only_accumulates(const For& loop, const TileAxis& axis, const Block& outsid
 
 bool has_idle_index(const Kernel& kernel) {
   for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
-    if (is_int(kernel.grid[axis], 1) && uses(kernel.body, kernel.block_vars[axis]))
-      return any_of(kernel.body, [](const Stmt& stmt) { return as<Gemm>(stmt) != nullptr; });
+    if (is_int(kernel.grid[axis], 1) && uses(kernel.body, kernel.block_vars[axis])) return holds<Gemm>(kernel.body);
   }
   return false;
 }

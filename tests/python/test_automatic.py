@@ -287,3 +287,16 @@ def test_random_graphs(run, seed):
     func = te.create_prim_func([known[0][0], *(Y for Y, _ in outputs)])
     for result, (_, wanted) in zip(run(func, [1, 2, 3], x), outputs, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-5 * max(np.abs(v).max() for _, v in known))
+
+
+@pytest.mark.parametrize("size", [70, te.var("n")], ids=["constant", "symbolic"])
+@pytest.mark.parametrize("work", ["transpose", "square"])
+def test_a_result_may_be_written_over_its_input(run, work, size):
+    X = te.placeholder((size, size), name="X")
+    k = te.reduce_axis((0, size), "k")
+    rule = (lambda i, j: X[j, i]) if work == "transpose" else (lambda i, j: te.sum(X[i, k] * X[k, j], axis=k))
+    kernel = run.compile(te.create_prim_func([X, te.compute(X.shape, rule)]))
+    x = random(70, 70)
+    expected = x.T.copy() if work == "transpose" else x @ x
+    run.call(kernel, x, x)
+    np.testing.assert_allclose(x, expected, rtol=2e-5, atol=2e-5)

@@ -333,3 +333,14 @@ def test_a_blas_product_is_an_extern_stage():
     x, y, z = np.arange(6, dtype="f4").reshape(3, 2), np.arange(12, dtype="f4").reshape(3, 4), np.zeros((2, 4), "f4")
     tvm.build(te.create_schedule(c.op), [a, b, c])(x, y, z)
     assert_array_equal(z, x.T @ y)
+
+
+def test_a_scheduled_result_may_be_written_over_its_input(name):
+    n = te.var("n")
+    A = te.placeholder((n,), name="A")
+    B = te.compute(A.shape, lambda i: A[n - 1 - i], name="B")
+    reverse = tvm.build(schedule_for(name, B), [A, B], name)
+    values = uniform(5000)
+    array = tvm.nd.array(values, tvm.device(name.kind.name))
+    reverse(array, array)
+    assert_array_equal(array.numpy(), values[::-1])

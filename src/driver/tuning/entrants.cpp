@@ -95,8 +95,8 @@ class Preparation {
     entrant.signature = host::signature_of(candidate.function, target.memory());
     runtime::Call call(entrant.signature);
     give_arguments(call, workloads_.at(candidate.workload).arguments);
-    Function& function = functions_[index] = candidate.function;
-    function.assumptions = host::assumptions_for(function, entrant.signature, call.conditions());
+    const Function& function = functions_[index] =
+        host::variant_of(candidate.function, entrant.signature, call.conditions());
 
     Settings settings = candidate.settings;
     settings.simulator_hooks = {.print = [](std::string_view) {}, .poll = simulator_poll_};

@@ -48,9 +48,7 @@ bool updates_outer_local(const Block& body) {
 
 /// A short serial loop in each iteration, such as a sum down a column, waits for its own last step unless it runs on
 /// several vectors at once.
-bool is_bound_by_latency(const Block& body) {
-  return count_nodes(body) <= kUnrolledNodes && any_of(body, [](const Stmt& stmt) { return as<For>(stmt) != nullptr; });
-}
+bool is_bound_by_latency(const Block& body) { return count_nodes(body) <= kUnrolledNodes && holds<For>(body); }
 
 Choice choose(const Parallel& loop, const Facts& inside, const llvm::Machine& machine) {
   Choice best{.obstacle = "it has one iteration"};

@@ -34,8 +34,7 @@ Expr combine_ramps(Op op, const std::vector<Expr>& args, int lanes) {
 
 bool is_unrolled(const For& loop) {
   return (loop.kind == LoopKind::Unrolled || loop.kind == LoopKind::Vectorized) && is_int(loop.begin, 0) &&
-         as_int(loop.end).value_or(INT32_MAX) <= kMostUnrolledSteps &&
-         !any_of(loop.body, [](const Stmt& stmt) { return as<For>(stmt) != nullptr; });
+         as_int(loop.end).value_or(INT32_MAX) <= kMostUnrolledSteps && !holds<For>(loop.body);
 }
 
 class Widener {

@@ -38,7 +38,7 @@ size_t count_disjoint_roles(std::span<const Stmt> stmts) {
 bool works_then_waits(std::span<const Stmt> block) {
   const auto* next = block.size() > 1 ? as<Instruction>(block[1]) : nullptr;
   return next != nullptr && next->opcode == Opcode::WgmmaWait && as<Instruction>(block[0]) == nullptr &&
-         !any_of(Block{block[0]}, [](const Stmt& stmt) { return as<Wgmma>(stmt) != nullptr; });
+         !holds<Wgmma>(Block{block[0]});
 }
 
 class Statements {

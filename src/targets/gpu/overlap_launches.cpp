@@ -67,8 +67,7 @@ bool is_setup(const Stmt& stmt) {
 
 /// Why the kernel must not start early; empty if it may.
 std::string_view obstacle(const Kernel& kernel) {
-  if (any_of(kernel.body, [](const Stmt& stmt) { return as<GridBarrier>(stmt) != nullptr; }))
-    return "it has a grid barrier";
+  if (holds<GridBarrier>(kernel.body)) return "it has a grid barrier";
   if (!kernel.imported_source.empty()) return "it imports source";
   const bool has_producer =
       std::ranges::any_of(kernel.body, [](const Stmt& stmt) { return as<Role>(stmt) != nullptr; });

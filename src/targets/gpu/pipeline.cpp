@@ -25,8 +25,7 @@ bool suits_roles(const Lowering& lowering, const std::vector<Feed>& feeds) {
 }  // namespace
 
 void pipeline_loads(Lowering& lowering) {
-  const bool has_own_schedule =
-      any_of(lowering.kernel.body, [](const Stmt& stmt) { return as<Role>(stmt) != nullptr; });
+  const bool has_own_schedule = holds<Role>(lowering.kernel.body);
   if (lowering.plan.spare_shared_bytes <= 0 || !lowering.device.has_mma() || has_own_schedule) return;
   const std::vector<Feed> feeds = find_feeds(lowering);
   if (!suits_roles(lowering, feeds)) {

@@ -44,8 +44,7 @@ std::optional<int64_t> row_words(const Block& body) {
     return as<Gemm>(stmt) != nullptr ||
            (allocation != nullptr && allocation->buffer->scope == Scope::Local && tile_bytes(allocation->buffer) > 8);
   };
-  if (any_of(body, holds_more) || !any_of(body, [](const Stmt& stmt) { return as<Reduce>(stmt) != nullptr; }))
-    return std::nullopt;
+  if (any_of(body, holds_more) || !holds<Reduce>(body)) return std::nullopt;
   const BufferSet terms = passing_terms(body);
   int64_t largest = 0;
   const int64_t held = peak_fragment_words(body, [&](const Buffer& fragment) {

@@ -93,7 +93,7 @@ void choose_scopes(Lowering& lowering) {
                           fmt::format("fragment '{}' is kept in shared memory, because {}", fragment->name, reason));
     move_to(Scope::Shared, fragment, kernel);
   }
-  if (!any_of(kernel.body, [](const Stmt& stmt) { return as<Gemm>(stmt) != nullptr; })) return;
+  if (!holds<Gemm>(kernel.body)) return;
   for (const Buffer& tile : way_stations(lowering)) {
     lowering.context.note(
         tile->span, "layout",

@@ -15,11 +15,6 @@ constexpr int kFirstBarrier = 1;
 /// Where products outweigh scalar work by more than this, turns gain nothing on an H100.
 constexpr int64_t kMostCyclesForEachValue = 3;
 
-template <class Kind>
-bool holds(const Block& block) {
-  return any_of(block, [](const Stmt& stmt) { return as<Kind>(stmt) != nullptr; });
-}
-
 bool waits_or_frees(const Stmt& stmt) {
   return any_of(Block{stmt}, [](const Stmt& inner) {
     const auto* machine = as<Instruction>(inner);

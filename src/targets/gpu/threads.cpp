@@ -39,7 +39,7 @@ std::optional<int> threads_for_wgmma(const Lowering& lowering, int64_t words) {
       return plan.unit == Unit::Wgmma && (!whole_rows || plan.warps.columns == 1);
     });
   };
-  const bool reduces = any_of(lowering.kernel.body, [](const Stmt& stmt) { return as<Reduce>(stmt) != nullptr; });
+  const bool reduces = holds<Reduce>(lowering.kernel.body);
   for (const bool whole_rows : {true, false}) {
     // Two warpgroups come first: one multiplies while the other waits or stores. Reductions make a long chain of scalar
     // work, which only more warps can hide.

@@ -9,6 +9,7 @@
 #include "ir/walk.h"
 #include "support/error.h"
 #include "targets/host/formulas.h"
+#include "transform/snapshot_inputs.h"
 
 namespace tw::host {
 namespace {
@@ -85,7 +86,7 @@ runtime::KernelPlan kernel_plan(const Function& function, const Kernel& kernel, 
       .shared_bytes = kernel.launch.shared_bytes,
       .cluster = kernel.launch.cluster,
       .persistent = static_cast<bool>(kernel.launch.launched_blocks),
-      .cooperative = any_of(kernel.body, [](const Stmt& stmt) { return as<GridBarrier>(stmt) != nullptr; }),
+      .cooperative = holds<GridBarrier>(kernel.body),
       .starts_early = kernel.launch.starts_early,
   };
   for (const TensorMap& map : kernel.launch.tensor_maps) {
@@ -143,6 +144,11 @@ Assumptions assumptions_for(const Function& function, const runtime::Signature& 
     }
   }
   return assumptions;
+}
+
+Function variant_of(Function function, const runtime::Signature& signature, const Conditions& conditions) {
+  function.assumptions = assumptions_for(function, signature, conditions);
+  return function.is_functional && !conditions.disjoint ? snapshot_inputs(std::move(function)) : function;
 }
 
 runtime::LaunchPlan launch_plan_of(const Function& function) {

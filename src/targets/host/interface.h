@@ -14,6 +14,10 @@ namespace tw::host {
 [[nodiscard]] Assumptions assumptions_for(const Function& function, const runtime::Signature& signature,
                                           const runtime::Conditions& conditions);
 
+/// The function to compile for such calls.
+[[nodiscard]] Function variant_of(Function function, const runtime::Signature& signature,
+                                  const runtime::Conditions& conditions);
+
 /// Requires: the function is lowered.
 [[nodiscard]] runtime::LaunchPlan launch_plan_of(const Function& function);
 

@@ -21,10 +21,6 @@ constexpr int64_t kStackBudget = 64 << 10;
 
 Value pointer(std::string name) { return {{"ptr"}, std::move(name)}; }
 
-bool has_grid_barrier(const Block& block) {
-  return any_of(block, [](const Stmt& stmt) { return as<GridBarrier>(stmt) != nullptr; });
-}
-
 /// For each buffer that the block allocates, the last of its statements that may use it.
 std::map<Buffer, size_t, ByCreation> last_uses(const Block& block) {
   std::map<Buffer, size_t, ByCreation> last;
@@ -59,7 +55,7 @@ std::string attributes(const Machine& machine) {
 class BlockEmitter final : public Statements {
  public:
   BlockEmitter(Writer& out, const Machine& machine, const Function& function, const Kernel& kernel)
-      : Statements(out, machine), function_(function), kernel_(kernel), resumable_(has_grid_barrier(kernel.body)) {}
+      : Statements(out, machine), function_(function), kernel_(kernel), resumable_(holds<GridBarrier>(kernel.body)) {}
 
   void emit_body() {
     bind_inputs();
@@ -132,7 +128,7 @@ class BlockEmitter final : public Statements {
 
   void emit_block(const Block& block) override {
     const int64_t top = workspace_top_;
-    const bool outer = std::exchange(crosses_barrier_, resumable_ && has_grid_barrier(block));
+    const bool outer = std::exchange(crosses_barrier_, resumable_ && holds<GridBarrier>(block));
     const auto last = last_uses(block);
     // A loop's counter is allocated before its body is emitted, and outlives it.
     std::vector<StackSlot> outer_slots = std::exchange(just_allocated_, {});

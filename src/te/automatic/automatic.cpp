@@ -16,7 +16,7 @@ namespace {
 constexpr uint32_t kLargestEpilogue = 4096;
 
 Function declare(const std::string& name, const std::vector<Argument>& arguments) {
-  Function function{.name = name};
+  Function function{.name = name, .is_functional = true};
   std::unordered_set<Var, ExprHash> scalars;
   std::set<Buffer> tensors;
   for (const Argument& argument : arguments) {

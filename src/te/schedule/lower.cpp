@@ -140,6 +140,7 @@ LoweredSchedule lower_with_calls(const Schedule& schedule, const std::vector<Arg
   Function& function = lowered.function;
   function.name = name;
   Storages storages = declare(schedule, arguments, binds, function);
+  function.is_functional = true;
   const Plan plan = plan_of(schedule, arguments);
   check_reads(plan);
   for (const Nest& nest : plan.nests) {
