@@ -99,10 +99,6 @@ Model build(const Values& parameters, const Values& outputs, const std::map<std:
     if (!bound.contains(parameter->name)) inputs.push_back(parameter);
   }
   const std::vector<std::pair<std::string, te::Array>> given(bound.begin(), bound.end());
-  for (const auto& [name, value] : given) {
-    if (!names.contains(name))
-      throw ArgumentError(fmt::format("params has '{}', but the function has no such parameter", name));
-  }
   const std::unordered_set<Value> declared(parameters.begin(), parameters.end());
   Values results = rewrite(outputs, [&](const Value& node, Values operands) {
     if (!node->is_variable()) return with_inputs(node, std::move(operands));

@@ -180,8 +180,14 @@ def test_params_may_be_set_again_but_not_changed():
     for changed in ([2, 4], [[2, 3]]):
         with pytest.raises(tw.ArgumentError, match="'w' was given to build with another value"):
             module.set_input(w=changed)
-    with pytest.raises(tw.ArgumentError, match="params has 'v'"):
-        relay.build(net, "llvm", params={"v": params["w"]})
+
+
+def test_params_may_hold_unused_names_and_a_misspelt_one_leaves_its_input_unset():
+    net, params = relay.var("x", (2,)) * relay.var("w", (2,)), {"v": np.float32([2, 3])}
+    module = GraphModule(relay.build(net, "llvm", params=params)["default"]("cpu"))
+    module.set_input(x=[1, 2], **params)
+    with pytest.raises(tw.ArgumentError, match="'w'"):
+        module.run()
 
 
 def test_an_executor_takes_each_input_once():
