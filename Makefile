@@ -11,7 +11,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-d
 LINT_PACKAGES := clang-format-19 clang-tidy-22
 # An AArch64 machine runs its own code.
 CROSS_PACKAGES := $(if $(filter aarch64,$(shell uname -m)),,g++-aarch64-linux-gnu qemu-user)
-CPP_FILES = $(shell find include src python/bindings tests benchmarks -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src python/bindings tests benchmarks examples -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
 # The wheel is built with the same compiler, so that it finds its objects in the cache.
 export CXX
