@@ -1,0 +1,136 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <typeinfo>
+#include <vector>
+
+#include "data/tensor.hpp"
+#include "jit/jit_config.hpp"
+#include "util/status_code.hpp"
+
+namespace tilewright::jit {
+
+/// Ties an operator of your own to the plugin, or the kernel template, that a `JITWrapper` runs in its place:
+///
+///     template <>
+///     struct tilewright::jit::JITPluginFor<MyOperator<float>> {
+///       static constexpr const char* name = "my_operator_jit";
+///     };
+template <class Op>
+struct JITPluginFor {
+  static constexpr const char* name = nullptr;
+};
+
+/// The compiled form of an operator. Only `Execute` is required. Each wrapper has its own instance, and calls it from
+/// one thread at a time.
+class IJITPlugin {
+ public:
+  IJITPlugin() = default;
+  IJITPlugin(const IJITPlugin&) = delete;
+  IJITPlugin& operator=(const IJITPlugin&) = delete;
+  virtual ~IJITPlugin() = default;
+
+  /// Called once, before the first `Compile`.
+  virtual StatusCode Initialize() { return StatusCode::SUCCESS; }
+  /// Called before the first `Execute`, and again after the configuration has changed.
+  virtual StatusCode Compile(const JITConfig& /*config*/) { return StatusCode::SUCCESS; }
+  /// A failure must leave the outputs as they were, since the operator's own `Forward` runs next.
+  virtual StatusCode Execute(const std::vector<Tensor<float>>& inputs, std::vector<Tensor<float>>& outputs) = 0;
+  /// Asks for tuning again, given the latest profile.
+  virtual void Optimize(const PerformanceProfile& /*profile*/) {}
+  virtual void Cleanup() {}
+
+  virtual void SetConfig(const JITConfig& config) { state_.config = config; }
+  virtual void EnableAutoTuning(bool enable) { state_.tunes = enable; }
+  virtual std::string GetPluginName() const { return state_.name; }
+  virtual JITConfig GetConfig() const { return state_.config; }
+  virtual bool IsAutoTuningEnabled() const { return state_.tunes; }
+  /// All zero unless the plugin measures itself.
+  virtual PerformanceProfile GetPerformanceProfile() const { return {}; }
+  virtual bool IsInitialized() const { return state_.initialized; }
+  virtual bool IsCompiled() const { return state_.compiled; }
+  virtual std::string GetLastError() const { return state_.error; }
+  virtual size_t GetMemoryUsage() const { return 0; }
+
+  // How a wrapper drives the plugin. These keep the state above and let no exception out. After a failure the cause is
+  // in `GetLastErrorMessage()`.
+
+  /// `Initialize` if that is still to do, then `SetConfig` and `Compile`.
+  StatusCode Prepare(const JITConfig& config);
+  /// `Execute`, or `NOT_COMPILED` unless the latest `Prepare` succeeded.
+  StatusCode Run(const std::vector<Tensor<float>>& inputs, std::vector<Tensor<float>>& outputs);
+  /// `Cleanup`, if it was initialised.
+  void Release() noexcept;
+  /// Borrows the operator, for `GetOperator`.
+  void SetOperator(const void* op, const std::type_info& type) {
+    state_.op = op;
+    state_.op_type = &type;
+  }
+
+ protected:
+  /// Records the cause of a failure, as in `return Fail(StatusCode::SHAPE_MISMATCH, "needs a matrix")`.
+  StatusCode Fail(StatusCode code, const std::string& cause);
+
+  /// The wrapped operator, for its weights and attributes. Null if there is none of that type.
+  template <class Op>
+  const Op* GetOperator() const {
+    return state_.op_type != nullptr && *state_.op_type == typeid(Op) ? static_cast<const Op*>(state_.op) : nullptr;
+  }
+
+ private:
+  friend class PluginManager;
+
+  struct State {
+    std::string name;
+    JITConfig config;
+    std::string error;
+    const void* op = nullptr;
+    const std::type_info* op_type = nullptr;
+    bool tunes = false;
+    bool initialized = false;
+    bool compiled = false;
+  };
+
+  template <class Step>
+  StatusCode attempt(const char* step_name, StatusCode if_thrown, const Step& step);
+
+  State state_;
+};
+
+/// The plugins, by name. Any thread may use it.
+class PluginManager {
+ public:
+  using Factory = std::function<std::unique_ptr<IJITPlugin>()>;
+
+  static PluginManager& Instance();
+
+  /// Refuses an empty name, and one that is taken.
+  StatusCode RegisterPlugin(const std::string& name, Factory factory);
+  /// A new instance of the plugin of that name, or else one that runs the kernel template of that name. Null if there
+  /// is neither, with the cause in `GetLastErrorMessage()`.
+  std::unique_ptr<IJITPlugin> CreatePlugin(const std::string& name) const;
+  std::vector<std::string> GetPluginNames() const;
+
+ private:
+  PluginManager() = default;
+};
+
+using OperatorPluginManager = PluginManager;
+
+template <class Plugin>
+struct PluginRegistrar {
+  explicit PluginRegistrar(const std::string& name) {
+    (void)PluginManager::Instance().RegisterPlugin(name, [] { return std::unique_ptr<IJITPlugin>(new Plugin()); });
+  }
+};
+
+}  // namespace tilewright::jit
+
+#define TILEWRIGHT_JIT_PASTE(a, b) a##b
+#define TILEWRIGHT_JIT_REGISTRAR(number) TILEWRIGHT_JIT_PASTE(tilewright_jit_registrar_, number)
+
+/// At namespace scope: `REGISTER_JIT_PLUGIN("my_operator_jit", MyPlugin);`
+#define REGISTER_JIT_PLUGIN(name, ...) \
+  static const ::tilewright::jit::PluginRegistrar<__VA_ARGS__> TILEWRIGHT_JIT_REGISTRAR(__COUNTER__)(name)
