@@ -19,6 +19,10 @@ struct PlanOverrides {
   std::optional<int64_t> blocks_per_multiprocessor;
   /// Rows of tiles in a band of the block order.
   std::optional<int64_t> band;
+  /// The most that a thread may use, in CUDA code.
+  std::optional<int64_t> registers;
+  /// The most that a thread moves to or from global memory at once, unless one element is more.
+  std::optional<int64_t> vector_bytes;
 };
 
 struct Options {
@@ -30,6 +34,7 @@ struct Options {
   /// Leave the running sums of float8 products in the tensor cores, which keep about 14 bits of them.
   bool fast_float8_sums = false;
 
+  bool use_tensor_cores = true;
   bool use_wgmma = true;
   bool use_tma = true;
   bool specialize_warps = true;
@@ -40,6 +45,8 @@ struct Options {
   bool overlap_launches = true;
   /// Merge neighbouring blocks and loop steps where the program cannot tell.
   bool widen_tiles = true;
+  /// If off, GPU code unrolls only the loops that index registers.
+  bool unroll_loops = true;
   PlanOverrides plan;
   /// Run the verifier after each pass.
   bool verify = false;
