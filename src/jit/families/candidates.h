@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "driver/settings.h"
+#include "driver/target.h"
+#include "jit/jit_config.hpp"
+#include "te/tensor.h"
+
+namespace tw::jit {
+
+/// Throws an `ArgumentError` that names the field, for a value that is out of range or that contradicts another.
+void validate(const tilewright::jit::JITConfig& config);
+
+/// One way to compile a computation.
+struct KernelCandidate {
+  /// Such as "block 64, tile 32". Candidates of one list differ in it.
+  std::string label;
+  driver::Settings settings;
+  /// Schedules the computation, and gives a function at `Level::Tile`. Any thread may call it.
+  std::function<Function()> make_function;
+};
+
+/// Gives the arguments of a computation, as `te::schedule_automatically` takes them.
+using Definition = std::function<std::vector<te::Argument>()>;
+
+/// Never empty. The first is what runs untuned. Nothing is defined or scheduled until a function is asked for, so the
+/// list depends only on the configurations and the target, and some candidates may turn out to have the same code.
+/// Validates `config`. Of `global`, only `enable_tensor_core`, `enable_tma` and `enable_debug` matter.
+[[nodiscard]] std::vector<KernelCandidate> candidates_for(const std::string& name, const Definition& definition,
+                                                          const tilewright::jit::JITConfig& config,
+                                                          const tilewright::jit::GlobalJITConfig& global,
+                                                          const driver::Target& target);
+
+}  // namespace tw::jit
