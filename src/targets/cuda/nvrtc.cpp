@@ -54,6 +54,8 @@ struct Nvrtc {
   TW_IMPORT(library, nvrtcGetProgramLog);
   TW_IMPORT(library, nvrtcGetCUBINSize);
   TW_IMPORT(library, nvrtcGetCUBIN);
+  TW_IMPORT(library, nvrtcGetPTXSize);
+  TW_IMPORT(library, nvrtcGetPTX);
 
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) throw DeviceError(fmt::format("NVRTC failed: {}", nvrtcGetErrorString(result)));
@@ -183,7 +185,9 @@ Cubin compile_cubin(const std::string& source, const NvrtcRequest& request) {
     refuse({}, "the CUDA compiler refused the kernel; check its imported source, extern calls and flags:\n{}", log);
   }
   if (result != NVRTC_SUCCESS) internal_error(fmt::format("{}:\n{}", nvrtc.nvrtcGetErrorString(result), log));
-  return {nvrtc.fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), parse_assembler_log(log)};
+  std::string ptx = request.keeps_ptx ? nvrtc.fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX) : "";
+  std::erase(ptx, '\0');
+  return {nvrtc.fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), parse_assembler_log(log), std::move(ptx)};
 }
 
 }  // namespace tw::cuda

@@ -25,6 +25,8 @@ struct AssemblerReport {
 struct Cubin {
   std::string code;
   AssemblerReport report;
+  /// Empty unless it was asked for.
+  std::string ptx;
 };
 
 struct NvrtcRequest {
@@ -35,6 +37,7 @@ struct NvrtcRequest {
   std::vector<std::string> flags;
   /// Folders that may hold `lib/libnvrtc.so.13` and `include/`, to try before the system's toolkit.
   std::vector<std::string> toolkits;
+  bool keeps_ptx = false;
 };
 
 /// Needs no GPU. NVRTC is loaded on first use; where it is missing this throws a `DeviceError`.
