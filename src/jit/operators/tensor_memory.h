@@ -1,0 +1,24 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include "data/tensor.hpp"
+#include "support/dtype.h"
+
+// Public tensors, as the runtime sees them.
+
+namespace tw::jit {
+
+using tilewright::jit::ElementType;
+using tilewright::jit::TensorBase;
+
+/// Fails with UNSUPPORTED_TYPE for `Other`.
+[[nodiscard]] DType dtype_of(ElementType type);
+[[nodiscard]] inline DLDevice device_of(const TensorBase& tensor) {
+  return tensor.device() < 0 ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, tensor.device()};
+}
+
+/// Copies within a device or between it and the host, in the order of a `CUstream`. On a GPU the two must not overlap.
+void copy_bytes(DLDevice device, void* destination, const void* source, size_t size, void* stream = nullptr);
+
+}  // namespace tw::jit
