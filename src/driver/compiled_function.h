@@ -19,6 +19,8 @@ class CompiledFunction {
   [[nodiscard]] const Function& function() const { return function_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Variant& best() const { return best_; }
+  /// Compiles it if no call has needed it yet. It lasts as long as this does.
+  [[nodiscard]] const Variant& variant_for(const runtime::Conditions& conditions) const;
 
   /// Requires: the call is finished. `stream` is a `CUstream`, which only CUDA code uses.
   void launch(runtime::Call& call, void* stream) const;
@@ -44,7 +46,6 @@ class CompiledFunction {
   };
 
   [[nodiscard]] Function assuming(const runtime::Conditions& conditions) const;
-  [[nodiscard]] const Variant& variant_for(const runtime::Conditions& conditions) const;
   [[nodiscard]] std::string describe(const runtime::Conditions& conditions, const Variant& variant) const;
 
   Function function_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <utility>
 
 #include "runtime/cuda_device.h"
 #include "runtime/cuda_driver.h"
@@ -116,7 +117,7 @@ struct LoadedKernel {
 };
 
 /// An artifact's code on one device. Requires, to be made: that device's context is current.
-/// The code is never unloaded, since a captured graph may launch it after the kernel object has gone.
+/// The code stays unless it is told to go, since a captured graph may launch it after the kernel object has gone.
 class Module {
  public:
   Module(const CudaArtifact& artifact, int ordinal) {
@@ -128,6 +129,14 @@ class Module {
   }
 
   [[nodiscard]] const LoadedKernel& kernel(size_t index) const { return kernels_[index]; }
+
+  /// Requires: the device's context is current.
+  void unload() const {
+    TW_IMPORT(driver_.library, cuCtxSynchronize);
+    TW_IMPORT(driver_.library, cuModuleUnload);
+    driver_.check(cuCtxSynchronize(), "running a kernel");
+    driver_.check(cuModuleUnload(module_), "unloading code");
+  }
 
  private:
   [[nodiscard]] LoadedKernel prepare(const KernelPlan& kernel, const CudaDevice& device) const {
@@ -204,6 +213,14 @@ class CudaExecutable final : public Executable {
     }
   }
 
+  void unload() const {
+    for (int ordinal = 0; ordinal < kMaxCudaDevices; ++ordinal) {
+      if (!loaded_[ordinal].exchange(false)) continue;
+      const ContextScope scope(primary_context(ordinal));
+      std::exchange(modules_[ordinal], nullptr)->unload();
+    }
+  }
+
  private:
   /// Encodes the tensor maps, which come first. The driver reads each scalar from the low bytes of its slot.
   static void** point_to_arguments(const KernelPlan& kernel, std::span<uint64_t> slots, Call& call) {
@@ -237,6 +254,10 @@ class CudaExecutable final : public Executable {
 
 std::unique_ptr<Executable> load_cuda_code(CudaArtifact artifact) {
   return std::make_unique<CudaExecutable>(std::move(artifact));
+}
+
+void unload_cuda_code(const Executable& executable) {
+  if (const auto* code = dynamic_cast<const CudaExecutable*>(&executable)) code->unload();
 }
 
 }  // namespace tw::runtime

@@ -17,4 +17,8 @@ struct CudaArtifact {
 /// Needs no driver yet: the code is loaded onto each device at its first launch there.
 std::unique_ptr<Executable> load_cuda_code(CudaArtifact artifact);
 
+/// Waits for the devices that hold the code, and takes it off them, which destroying it does not do. Does nothing to
+/// other code. Requires: no thread is launching it, and no captured graph holds it.
+void unload_cuda_code(const Executable& executable);
+
 }  // namespace tw::runtime

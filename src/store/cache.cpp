@@ -152,7 +152,7 @@ std::vector<Entry> read_bundle(const std::string& path) {
     check_bundle_head(file.read(0, kHeadBytes));
     return decode_bundle(file.read_all());
   } catch (const StorageError& error) {
-    throw StorageError(fmt::format("cannot import '{}' as a cache: {}", path, error.what()));
+    throw DamagedBundle(fmt::format("cannot import '{}' as a cache: {}", path, error.what()));
   }
 }
 

@@ -53,6 +53,12 @@ struct CacheSettings {
 /// A change of folder also empties the memory.
 void configure_cache(CacheSettings settings);
 
+/// A file that should hold an exported cache exists, but holds none, or a damaged one.
+class DamagedBundle : public StorageError {
+ public:
+  using StorageError::StorageError;
+};
+
 // These work whether the cache is on or off, and report a failure as a `StorageError`.
 
 [[nodiscard]] Usage cache_usage();

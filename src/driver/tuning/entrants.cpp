@@ -86,6 +86,10 @@ class Preparation {
     return indices;
   }
 
+  [[nodiscard]] Variant compile(const std::function<Variant()>& step) const {
+    return sweep_.run_compile ? sweep_.run_compile(step) : step();
+  }
+
   /// Makes the variant that a call with the workload's sizes would run. On the CPU that includes its machine code.
   void lower(size_t index) {
     const Candidate& candidate = sweep_.candidates[index];
@@ -100,14 +104,17 @@ class Preparation {
 
     Settings settings = candidate.settings;
     settings.simulator_hooks = {.print = [](std::string_view) {}, .poll = simulator_poll_};
-    entrant.variant = target.kind == Target::Kind::Cuda ? compile_variant(function, target, settings, Goal::Source)
-                                                        : cached_variant(function, entrant.signature, target, settings);
+    entrant.variant = compile([&] {
+      return target.kind == Target::Kind::Cuda ? compile_variant(function, target, settings, Goal::Source)
+                                               : cached_variant(function, entrant.signature, target, settings);
+    });
   }
 
   void assemble(size_t index) {
     Entrant& entrant = entrants_[index];
-    entrant.variant =
-        cached_variant(functions_[index], entrant.signature, sweep_.target, sweep_.candidates[index].settings);
+    entrant.variant = compile([&] {
+      return cached_variant(functions_[index], entrant.signature, sweep_.target, sweep_.candidates[index].settings);
+    });
   }
 
   void set_twins_aside() {

@@ -249,7 +249,8 @@ Tuning tune(const Sweep& sweep) {
   sweep.options.check();
   sweep.target.require_runtime();
   const std::optional<store::Key> key = key_of(sweep);
-  if (auto stored = key ? recall(*key, sweep.candidates.size()) : std::nullopt) return *std::move(stored);
+  if (auto stored = key && !sweep.afresh ? recall(*key, sweep.candidates.size()) : std::nullopt)
+    return *std::move(stored);
   Tuning tuning = Contest(sweep).run();
   if (key) store::put(*key, encode_message(tuning));
   return tuning;

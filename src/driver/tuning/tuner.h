@@ -4,6 +4,7 @@
 
 #include "driver/settings.h"
 #include "driver/tuning/judge.h"
+#include "driver/variant.h"
 
 namespace tw::driver {
 
@@ -55,6 +56,10 @@ struct Sweep {
   std::function<void(const std::string& setup, const std::vector<std::string>& batches,
                      const std::function<void(const std::string&)>& deliver)>
       spread;
+  /// Runs each lowering and compile, so that a caller can limit and count them. Several threads call it at once.
+  std::function<Variant(const std::function<Variant()>& step)> run_compile;
+  /// Measures even if a choice is stored, and replaces that.
+  bool afresh = false;
 };
 
 struct Trial {
