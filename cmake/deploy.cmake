@@ -14,6 +14,9 @@ foreach(header kernel_abi.h registry.h)
   configure_file(include/tilewright/${header} ${package}/include/tilewright/${header} COPYONLY)
   install(FILES include/tilewright/${header} DESTINATION tilewright/include/tilewright)
 endforeach()
+# registry.h passes DLPack's tensors, and a user's machine need not have that header.
+configure_file(${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h ${package}/include/dlpack/dlpack.h COPYONLY)
+install(FILES ${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h DESTINATION tilewright/include/dlpack)
 set_source_files_properties(src/te/module/packed.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 
 include(CMakePackageConfigHelpers)
