@@ -6,8 +6,9 @@
 
 #include "driver/settings.h"
 #include "driver/target.h"
+#include "ir/function.h"
 #include "jit/jit_config.hpp"
-#include "te/tensor.h"
+#include "te/automatic/hardware.h"
 
 namespace tw::jit {
 
@@ -23,13 +24,13 @@ struct KernelCandidate {
   std::function<Function()> make_function;
 };
 
-/// Gives the arguments of a computation, as `te::schedule_automatically` takes them.
-using Definition = std::function<std::vector<te::Argument>()>;
+/// Gives a computation under `te::schedule_automatically`, as `function_of` does for a problem.
+using Scheduler = std::function<Function(const te::Hardware&)>;
 
-/// Never empty. The first is what runs untuned. Nothing is defined or scheduled until a function is asked for, so the
+/// Never empty. The first is what runs untuned. Nothing is scheduled until a function is asked for, so the
 /// list depends only on the configurations and the target, and some candidates may turn out to have the same code.
 /// Validates `config`. Of `global`, only `enable_tensor_core`, `enable_tma` and `enable_debug` matter.
-[[nodiscard]] std::vector<KernelCandidate> candidates_for(const std::string& name, const Definition& definition,
+[[nodiscard]] std::vector<KernelCandidate> candidates_for(const Scheduler& scheduler,
                                                           const tilewright::jit::JITConfig& config,
                                                           const tilewright::jit::GlobalJITConfig& global,
                                                           const driver::Target& target);
