@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/arithmetic.h"
 #include "targets/cuda/expressions.h"
 #include "targets/cuda/instructions.h"
 #include "targets/cuda/memory.h"
 #include "targets/cuda/statements.h"
+#include "targets/gpu/threads.h"
 
 namespace tw::cuda {
 namespace {
@@ -24,7 +26,16 @@ std::string declaration(Writer& writer, const Buffer& tensor) {
                      writer.names.of(tensor));
 }
 
-std::string signature(Writer& writer) {
+/// CUDA takes either bounds or a count of registers, so this is whichever allows fewer.
+std::string register_limit(const Kernel& kernel, std::optional<int64_t> registers) {
+  const int blocks = kernel.launch.blocks_per_multiprocessor;
+  // Registers are given out to whole groups of four warps, in eights.
+  const int64_t most = gpu::kRegisterFile / round_up(int64_t{kernel.threads} * blocks, gpu::kWarpGroup) / 8 * 8;
+  if (registers && *registers <= most) return fmt::format("__maxnreg__({})", *registers);
+  return fmt::format("__launch_bounds__({}, {})", kernel.threads, blocks);
+}
+
+std::string signature(Writer& writer, const Options& options) {
   const Kernel& kernel = writer.kernel;
   std::string parameters;
   const auto add = [&](const std::string& parameter) {
@@ -40,8 +51,8 @@ std::string signature(Writer& writer) {
   for (const Var& symbol : writer.function.symbols) add(declaration(writer, symbol));
   const std::string cluster =
       kernel.launch.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.launch.cluster) : "";
-  return fmt::format("extern \"C\" __global__ void __launch_bounds__({}, {}){} {}({})", kernel.threads,
-                     kernel.launch.blocks_per_multiprocessor, cluster, kernel.name, parameters);
+  return fmt::format("extern \"C\" __global__ void {}{} {}({})", register_limit(kernel, options.plan.registers),
+                     cluster, kernel.name, parameters);
 }
 
 void write_indices(Writer& writer) {
@@ -71,9 +82,9 @@ void write_prologue(Writer& writer) {
   }
 }
 
-std::string emit_kernel(Unit& unit, const Function& function, const Kernel& kernel) {
+std::string emit_kernel(Unit& unit, const Function& function, const Kernel& kernel, const Options& options) {
   Writer writer(unit, function, kernel);
-  const std::string head = signature(writer);
+  const std::string head = signature(writer, options);
   write_indices(writer);
   const std::string indices = std::exchange(writer.text, "");
   write_body(writer);
@@ -99,7 +110,7 @@ std::string emit(const Function& function, const gpu::Device& device, const Opti
   std::string kernels;
   bool has_tensor_maps = false;
   for (const Kernel& kernel : function.kernels) {
-    kernels += emit_kernel(unit, function, kernel);
+    kernels += emit_kernel(unit, function, kernel, options);
     has_tensor_maps = has_tensor_maps || !kernel.launch.tensor_maps.empty();
   }
   // The namespace keeps the aliases apart from the user's own.

@@ -14,11 +14,10 @@
 #include "targets/cuda/memory.h"
 #include "targets/cuda/vectors.h"
 #include "targets/gpu/print_call.h"
+#include "targets/gpu/threads.h"
 
 namespace tw::cuda {
 namespace {
-
-constexpr int kRegisterFile = 65536;
 
 /// How many statements from the start are roles that share no thread.
 size_t count_disjoint_roles(std::span<const Stmt> stmts) {
@@ -96,7 +95,7 @@ class Statements {
   void write_register_change(const Role& role) {
     if (role.registers == 0 || !out_.unit.device().is_hopper()) return;
     const int resident_threads = out_.kernel.threads * out_.kernel.launch.blocks_per_multiprocessor;
-    const int at_launch = std::min(kRegisterFile / resident_threads / 8 * 8, 256);
+    const int at_launch = std::min(gpu::kRegisterFile / resident_threads / 8 * 8, 256);
     ++out_.depth;
     out_.ptx(
         fmt::format("setmaxnreg.{}.sync.aligned.u32 {}", role.registers > at_launch ? "inc" : "dec", role.registers));

@@ -91,12 +91,19 @@ Coverage coverage_of(const Expr& condition, const Var& lane, const Expr& first, 
   return result;
 }
 
+/// In bits.
+int64_t widest_access(const Lowering& lowering, const Buffer& buffer) {
+  const std::optional<int64_t> bytes = lowering.context.options.plan.vector_bytes;
+  return bytes && buffer->scope == Scope::Global ? 8 * *bytes : kVectorBits;
+}
+
 /// Whether whole vectors of `place` can be cut out of aligned ones. That also reads their neighbours, which therefore
 /// nothing may write.
 bool can_shift(const Lowering& lowering, const Expr& place, const Group& group, Facts facts) {
   const int64_t width = kVectorBits / bits(place->buffer->dtype);
-  if (width > 16 || group.lanes % width != 0 || !starts_aligned(lowering.function, place->buffer) ||
-      place->buffer->dtype == DType::Bool || !run_start(place, group.lane, group.lanes, width, facts)) {
+  if (width > 16 || widest_access(lowering, place->buffer) < kVectorBits || group.lanes % width != 0 ||
+      !starts_aligned(lowering.function, place->buffer) || place->buffer->dtype == DType::Bool ||
+      !run_start(place, group.lane, group.lanes, width, facts)) {
     return false;
   }
   const Effects effects = effects_of(lowering.kernel.body);
@@ -113,10 +120,11 @@ bool starts_aligned(const Function& function, const Buffer& buffer) {
          std::count(function.parameters.begin(), function.parameters.end(), Parameter(owner)) != 0;
 }
 
-int64_t vector_width(const Function& function, const Expr& place, const Group& group, const Facts& facts) {
-  if (!starts_aligned(function, place->buffer)) return 1;
+int64_t vector_width(const Lowering& lowering, const Expr& place, const Group& group, const Facts& facts) {
+  if (!starts_aligned(lowering.function, place->buffer)) return 1;
   const int64_t element_bits = bits(place->buffer->dtype);
   for (int64_t width = kVectorBits / element_bits; width > 1 && width * element_bits >= 16; width /= 2) {
+    if (width * element_bits > widest_access(lowering, place->buffer)) continue;
     if (group.lanes % width == 0 && is_contiguous(place, group.lane, group.lanes, width, facts)) return width;
   }
   return 1;
@@ -124,7 +132,6 @@ int64_t vector_width(const Function& function, const Expr& place, const Group& g
 
 std::optional<Block> vector_move(const Lowering& lowering, const Expr& access, const Buffer& registers,
                                  const Group& group, const Facts& facts, const Span& span) {
-  const Function& function = lowering.function;
   const Expr& memory = place_of(access);
   const bool loads = access->op == Op::Load;
   if (loads && uses(access->args[1], group.lane)) return std::nullopt;
@@ -134,7 +141,7 @@ std::optional<Block> vector_move(const Lowering& lowering, const Expr& access, c
     return loads ? store(here, load(there, access->args[1]), span)
                  : store(there, cast(memory->buffer->dtype, load(here)), span);
   };
-  const int64_t even = vector_width(function, memory, group, facts);
+  const int64_t even = vector_width(lowering, memory, group, facts);
   const int64_t widest = kVectorBits / bits(memory->buffer->dtype);
   if (memory->buffer->scope == Scope::Global && !mask_of(memory)->reads_memory && 4 * even <= widest) {
     // A ragged edge, such as the end of a vector of odd length, needs narrow accesses only in the run that it cuts.
@@ -152,7 +159,7 @@ std::optional<Block> vector_move(const Lowering& lowering, const Expr& access, c
       const Stmt cut = make_stmt(If{mask.somewhere, {narrow}, none}, span);
       return make_stmt(If{both(mask.throughout, fits), wide, {cut}}, span);
     };
-    if (const int64_t width = vector_width(function, unmasked, group, facts); width >= 4 * even) {
+    if (const int64_t width = vector_width(lowering, unmasked, group, facts); width >= 4 * even) {
       return for_each_run(group, width, span, [&](const Expr& first) {
         return wide_or_narrow(first, width, boolean(true), {move(unmasked, first, width)});
       });
@@ -174,7 +181,7 @@ std::optional<Block> vector_move(const Lowering& lowering, const Expr& access, c
   return for_each_run(group, even, span, [&](const Expr& first) { return move(memory, first, even); });
 }
 
-std::optional<Block> asynchronous_move(const Function& function, const Stmt& stmt, const Group& group,
+std::optional<Block> asynchronous_move(const Lowering& lowering, const Stmt& stmt, const Group& group,
                                        const Facts& facts) {
   const auto* write = as<Store>(stmt);
   if (write == nullptr || write->place->buffer->scope != Scope::Shared || !is_true(mask_of(write->place)))
@@ -191,7 +198,7 @@ std::optional<Block> asynchronous_move(const Function& function, const Stmt& stm
     return std::nullopt;
   const Expr source = place(value->args[0]->buffer, indices_of(value->args[0]), both(wanted, mask_of(value->args[0])));
   const int64_t width =
-      std::min(vector_width(function, write->place, group, facts), vector_width(function, source, group, facts));
+      std::min(vector_width(lowering, write->place, group, facts), vector_width(lowering, source, group, facts));
   const int64_t size = width * bits(value->dtype) / 8;
   if (size < 4) return std::nullopt;
   return for_each_run(group, width, stmt->span, [&](const Expr& first) {

@@ -18,14 +18,14 @@ struct Group {
 bool starts_aligned(const Function& function, const Buffer& buffer);
 
 /// How many consecutive lanes of `place` one aligned access of at most 16 bytes, under one mask, can cover.
-int64_t vector_width(const Function& function, const Expr& place, const Group& group, const Facts& facts);
+int64_t vector_width(const Lowering& lowering, const Expr& place, const Group& group, const Facts& facts);
 
 /// A `GroupMover` for vector loads and stores.
 std::optional<Block> vector_move(const Lowering& lowering, const Expr& access, const Buffer& registers,
                                  const Group& group, const Facts& facts, const Span& span);
 
 /// cp.async for a store of a plain global load to shared memory; nothing if it does not apply.
-std::optional<Block> asynchronous_move(const Function& function, const Stmt& stmt, const Group& group,
+std::optional<Block> asynchronous_move(const Lowering& lowering, const Stmt& stmt, const Group& group,
                                        const Facts& facts);
 
 /// ldmatrix and stmatrix, for loops whose layout gives each warp blocks of 8 rows by 16 bytes.

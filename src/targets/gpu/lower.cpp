@@ -90,6 +90,7 @@ constexpr Pass kThreadPasses[] = {
     {"pair-halves", pair_halves, Level::Thread},
     {"take-turns", take_turns, Level::Thread},
     {"overlap-launches", overlap_launches, Level::Thread},
+    {"keep-loops-rolled", keep_loops_rolled, Level::Thread},
 };
 
 void run(std::span<const Pass> passes, Lowering& lowering) {

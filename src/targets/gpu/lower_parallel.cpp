@@ -196,7 +196,7 @@ class IterationLowering {
   Block lower_lanes(const Block& body, const Facts& facts) {
     if (body.empty()) return {};
     if (body.size() == 1 && crew_.lowering.plan.asynchronous_loops.contains(loop_.vars[0])) {
-      if (std::optional<Block> move = asynchronous_move(function_, body[0], group_, facts)) return *move;
+      if (std::optional<Block> move = asynchronous_move(crew_.lowering, body[0], group_, facts)) return *move;
     }
     if (group_.lanes == 1)
       return {make_stmt(For{group_.lane, integer(0), integer(1), body, LoopKind::Unrolled}, span_)};

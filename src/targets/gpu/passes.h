@@ -95,5 +95,7 @@ void take_turns(Lowering& lowering);
 
 /// Lets the kernel start, and set itself up, while the one before it on the stream drains.
 void overlap_launches(Lowering& lowering);
+/// Unless `Options::unroll_loops`, forbids unrolling to every loop that can run without it.
+void keep_loops_rolled(Lowering& lowering);
 
 }  // namespace tw::gpu

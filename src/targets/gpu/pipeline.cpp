@@ -18,8 +18,10 @@ bool suits_roles(const Lowering& lowering, const std::vector<Feed>& feeds) {
   });
   const bool loads_in_loop =
       std::any_of(feeds.begin(), feeds.end(), [](const Feed& feed) { return feed.episodes.front().loop != nullptr; });
-  return lowering.context.options.specialize_warps && has_wgmma && loads_in_loop && kernel.threads <= kMostConsumers &&
-         !residency_observer(lowering.function, kernel);
+  const Options& options = lowering.context.options;
+  // Roles trade registers, so that consumers have more than any limit on a launch says.
+  return options.specialize_warps && !options.plan.registers && has_wgmma && loads_in_loop &&
+         kernel.threads <= kMostConsumers && !residency_observer(lowering.function, kernel);
 }
 
 }  // namespace

@@ -220,9 +220,10 @@ void split_floats(Lowering& lowering) {
     const std::optional<Summation> summation = roomiest_split(lowering, product, facts);
     if (!summation) continue;
     adopt(lowering, product, facts, *summation);
+    const Gemm& gemm = *as<Gemm>(product);
     lowering.context.note(product->span, "gemm",
-                          fmt::format("float32 is split into three TF32 products, in pieces of {}x{}",
-                                      summation->piece[0], summation->piece[1]));
+                          fmt::format("{}x{}x{} of float32 is split into three TF32 products, in pieces of {}x{}",
+                                      gemm.m(), gemm.n(), gemm.k(), summation->piece[0], summation->piece[1]));
   }
   lowering.plan.may_split_floats = false;
 }

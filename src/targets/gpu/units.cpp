@@ -14,6 +14,8 @@
 namespace tw::gpu {
 namespace {
 
+constexpr std::string_view kTensorCoresOff = "tensor cores are switched off";
+
 /// A product like those that splitting leaves: the left operand is in registers, and the right one has K last.
 Gemm once_split(const Gemm& gemm) {
   const int64_t depth = k_step(DType::TF32);
@@ -40,6 +42,7 @@ int wgmma_swizzle(const Region& operand, bool k_major, int64_t mn_extent, const 
 
 std::string obstacle_to_splitting(const Lowering& lowering, const Gemm& gemm) {
   const int capability = lowering.device.capability;
+  if (!lowering.context.options.use_tensor_cores) return std::string(kTensorCoresOff);
   if (!lowering.context.options.split_float32) return "splitting float32 is switched off";
   // Elsewhere TF32 is at most twice as fast as float32.
   if (capability != 80 && capability != 90 && capability / 10 != 10)
@@ -81,6 +84,7 @@ UnitChoice UnitChooser::choose(const Gemm& gemm, const Facts& facts, int threads
 std::string UnitChooser::obstacle_to_mma(const Gemm& gemm, int threads) const {
   const DType dtype = gemm.a.buffer->dtype;
   if (device_.is_general()) return "this target does not use tensor cores";
+  if (!options_.use_tensor_cores) return std::string(kTensorCoresOff);
   if (!device_.has_mma()) return "tensor cores are used from sm_80 on";
   if (threads % kWarp != 0) return fmt::format("{} threads are not whole warps", threads);
   const bool is_cut = dtype == DType::TF32 || (dtype == DType::F32 && options_.tf32);

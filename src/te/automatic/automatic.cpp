@@ -1,6 +1,7 @@
 #include "te/automatic/automatic.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <unordered_set>
 
@@ -78,13 +79,19 @@ void add_kernel(Function& function, std::string_view kind, Kernel kernel) {
   function.kernels.push_back(std::move(kernel));
 }
 
+bool shares_rows(const Group& group, const ScheduleOverrides& overrides) {
+  if (!overrides.shares_rows) return group.suits_rows;
+  const auto is_able = [](const Member& member) { return !member.stage.reduction || allows_rows(member.stage); };
+  return *overrides.shares_rows && allows_rows(group.first()) && std::ranges::all_of(group.members, is_able);
+}
+
 void add_group(Function& function, const Group& group, const Hardware& hardware) {
   if (const std::optional<FusedSum> sum = as_sum(group); sum && add_contraction(function, *sum, hardware)) return;
-  if (group.suits_rows) {
-    add_kernel(function, "rows", row_kernel(merge_axes(group), hardware));
-  } else {
-    add_kernel(function, "points", point_kernel(merge_axes(group), hardware));
-  }
+  const bool by_rows = shares_rows(group, hardware.overrides);
+  Kernel kernel = (by_rows ? row_kernel : point_kernel)(merge_axes(group), hardware);
+  if (const std::optional<int64_t> block = hardware.overrides.block; block && hardware.gpu)
+    kernel.threads = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(*block, gpu::kWarp))));
+  add_kernel(function, by_rows ? "rows" : "points", std::move(kernel));
 }
 
 void add_step(Function& function, const Step& step, const Hardware& hardware) {

@@ -144,7 +144,7 @@ class ProductWriter {
   /// On Hopper one warpgroup loads for the whole block. It cannot keep up with the products by single elements.
   [[nodiscard]] bool is_worth_staging(size_t side) const {
     constexpr double kMostBytes = 1 << 30;
-    if (!hardware_.gpu || !hardware_.gpu->is_hopper() || form_.operand() == DType::F64) return false;
+    if (!hardware_.has_wgmma() || form_.operand() == DType::F64) return false;
     const bool is_one_step = form_.taps.empty() && as_int(form_.depth.extent).value_or(kMaxDimension) <= tiling_.depth;
     const FactorShape shape = shape_of(form_, side);
     auto size = static_cast<double>(bytes(form_.operand()));
@@ -279,11 +279,14 @@ class ProductWriter {
 }  // namespace
 
 bool add_contraction(Function& function, const FusedSum& sum, const Hardware& hardware) {
+  if (!hardware.overrides.stages_operands) return false;
   std::optional<Contraction> form = as_contraction(sum);
   if (!form) return false;
   if (!hardware.gpu) split_panels(*form);
-  const bool has_tma = hardware.gpu && hardware.gpu->is_hopper() && form->operand() != DType::F64;
-  const std::optional<BoxedContraction> boxed = has_tma ? with_boxed_rows(sum, *form) : std::nullopt;
+  const bool has_tma = hardware.has_wgmma() && form->operand() != DType::F64;
+  // Only some sizes of tile are boxes.
+  const std::optional<BoxedContraction> boxed =
+      has_tma && !hardware.overrides.sizes_tiles() ? with_boxed_rows(sum, *form) : std::nullopt;
   ProductWriter(function, sum, boxed ? boxed->form : *form, hardware).write(boxed ? boxed->gathering : std::nullopt);
   return true;
 }

@@ -105,17 +105,43 @@ ProductTiling hopper_tiling(const Contraction& form, const Hardware& hardware) {
   return std::next(choices.begin(), std::min<ptrdiff_t>(hardware.candidate, std::ssize(choices) - 1))->second;
 }
 
-}  // namespace
+/// Whether tensor cores take the operands as they are.
+bool has_narrow_products(const Contraction& form, const Hardware& hardware) {
+  return bytes(form.operand()) < 4 && hardware.gpu->has_mma() && hardware.overrides.has_tensor_cores;
+}
 
-ProductTiling choose_tiling(const Contraction& form, const Hardware& hardware) {
+ProductTiling own_tiling(const Contraction& form, const Hardware& hardware) {
   if (!hardware.gpu) return cpu_tiling(form);
-  if (hardware.gpu->is_hopper() && form.operand() != DType::F64) return hopper_tiling(form, hardware);
-  const int64_t longest = bytes(form.operand()) < 4 && hardware.gpu->has_mma() ? 128 : 64;
+  if (hardware.has_wgmma() && form.operand() != DType::F64) return hopper_tiling(form, hardware);
+  const int64_t longest = has_narrow_products(form, hardware) ? 128 : 64;
   ProductTiling tiling{{longest, longest}, gpu_depth(form, gpu::kLineBytes / 2)};
   for (size_t side = 0; side < 2; ++side) {
     while (tiling.sides[side] > 16 && tiling.sides[side] / 2 >= size_of(form.sides[side].extent))
       tiling.sides[side] /= 2;
   }
+  return tiling;
+}
+
+}  // namespace
+
+ProductTiling choose_tiling(const Contraction& form, const Hardware& hardware) {
+  const ScheduleOverrides& overrides = hardware.overrides;
+  const ProductTiling own = own_tiling(form, hardware);
+  if (!overrides.sizes_tiles()) return own;
+  ProductTiling tiling{own.sides, overrides.depth.value_or(own.depth),
+                       overrides.depth || overrides.block ? 1 : own.splits};
+  auto& [rows, columns] = tiling.sides;
+  if (overrides.block) rows = columns = *overrides.block;
+
+  // Sizes that registers or shared memory cannot hold are halved.
+  int64_t most_results = 256 * 256;
+  if (hardware.gpu) most_results = has_narrow_products(form, hardware) ? 256 * 128 : 128 * 128;
+  most_results = std::min(most_results, overrides.most_results.value_or(most_results));
+  while (rows * columns > most_results) (rows > columns ? rows : columns) /= 2;
+  // float32 needs as much again for the parts that it is split into.
+  while (hardware.gpu && overrides.depth &&
+         3 * bytes(form.operand(), (rows + columns) * tiling.depth) > hardware.gpu->shared_bytes)
+    tiling.depth /= 2;
   return tiling;
 }
 

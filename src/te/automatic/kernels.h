@@ -14,7 +14,7 @@ Group merge_axes(Group group);
 
 /// Each point of the group's axes goes to one thread or lane, which loops over the row.
 Kernel point_kernel(const Group& group, const Hardware& hardware);
-/// A block holds whole rows in fragments, or walks them in pieces. Requires: `group.suits_rows`.
+/// A block holds whole rows in fragments, or walks them in pieces. Requires: each reduction `allows_rows`.
 Kernel row_kernel(const Group& group, const Hardware& hardware);
 /// Blocks share the dimensions along which the recurrence is independent, and each loops over time.
 Kernel sweep_kernel(const Sweep& sweep, const Hardware& hardware);

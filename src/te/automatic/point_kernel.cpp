@@ -87,7 +87,8 @@ Tiling choose_tiling(const Group& group, const Phases& phases, const Axis& trans
 
 Kernel point_kernel(const Group& group, const Hardware& hardware) {
   const Span& span = group.first().span;
-  const auto [transposed_load, transposed_axis] = find_transposed(group);
+  const auto [transposed_load, transposed_axis] =
+      hardware.overrides.stages_operands ? find_transposed(group) : std::pair<Expr, Axis>();
   const Phases phases(group, !hardware.gpu && !transposed_axis);
   const Tiling tiling = choose_tiling(group, phases, transposed_axis, hardware);
   const Expr height = count_of(tiling.down);

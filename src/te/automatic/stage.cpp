@@ -144,11 +144,15 @@ bool is_product(const Stage& stage) {
   return operands >= 2;
 }
 
+bool allows_rows(const Stage& stage) {
+  return stage.reduction && !stage.reduction->axes.empty() && combiner_of(stage.reduction->reducer) &&
+         is_rectangular(stage) && bits(stage.values[0]->dtype) >= 16;
+}
+
 bool suits_rows(const Stage& stage) {
-  if (!stage.reduction || !combiner_of(stage.reduction->reducer) || !is_rectangular(stage)) return false;
+  if (!allows_rows(stage)) return false;
   const std::vector<Axis>& row = stage.reduction->axes;
-  const DType dtype = stage.values[0]->dtype;
-  if (estimated_count(row) < kShortestRun || bits(dtype) < 16) return false;
+  if (estimated_count(row) < kShortestRun) return false;
   if (estimated_count(stage.axes) < kShortestRun) return true;
   // The largest operand decides.
   double largest = 0;

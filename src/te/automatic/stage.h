@@ -38,8 +38,9 @@ bool is_constant(const std::vector<Axis>& axes);
 bool is_rectangular(const Stage& stage);
 /// Whether it is a sum in which every operand serves several elements, as in a matrix product.
 bool is_product(const Stage& stage);
-/// Whether `Reduce` can do its reduction, and neighbouring threads or lanes had better share one element's terms than
-/// take an element each.
+/// Whether `Reduce` can do its reduction.
+bool allows_rows(const Stage& stage);
+/// Whether it can, and neighbouring threads or lanes had better share one element's terms than take an element each.
 bool suits_rows(const Stage& stage);
 
 /// The number of elements, with a typical value for each symbolic size.
