@@ -131,6 +131,8 @@ struct ProblemWork {
 /// For messages: the form's name and the sizes.
 [[nodiscard]] std::string describe(const ProblemKey& key);
 
+/// Whether the operators of a kind take inputs of that type.
+[[nodiscard]] bool has_kernels(Kind kind, DType dtype);
 /// The form whose general kernel runs problems of `form`.
 [[nodiscard]] Form general_form(Form form);
 /// Each result of `general_form` for what the operators accept.

@@ -126,9 +126,13 @@ Tensor softmax_or_log(const std::string& name, const Tensor& x, int64_t axis, bo
 
 Expr average(const Expr& total, const Rows& rows) { return make(Op::Div, {total, cast(total->dtype, rows.length())}); }
 
-Expr inverse_deviation(std::string_view op, const Expr& variance, double epsilon) {
+Expr checked_epsilon(std::string_view op, double epsilon) {
   if (!(epsilon >= 0)) reject(op, "epsilon must be at least 0, but is {}", epsilon);
-  return make(Op::Rsqrt, {variance + real(epsilon, variance->dtype)});
+  return real(epsilon, DType::F64);
+}
+
+Expr inverse_deviation(const Expr& variance, const Expr& epsilon) {
+  return make(Op::Rsqrt, {variance + cast(variance->dtype, epsilon)});
 }
 
 }  // namespace
@@ -162,6 +166,11 @@ Tensor log_softmax(const Tensor& x, int64_t axis) { return softmax_or_log("log_s
 
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
                   const std::vector<int64_t>& axes, double epsilon) {
+  return variable_layer_norm(x, scale, shift, axes, checked_epsilon("layer_norm", epsilon));
+}
+
+Tensor variable_layer_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
+                           const std::vector<int64_t>& axes, const Expr& epsilon) {
   const std::string name = "layer_norm";
   require_float(name, x);
   const Rows rows(name, x, {axes});
@@ -176,7 +185,7 @@ Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& scale, const std
   const Tensor squares =
       rows.sum(name + "_squares", wide, [&](const Indices& at) { return centred(at) * centred(at); });
   const Tensor factors = compute(name + "_factor", rows.shape(), [&](const Indices& row) {
-    return inverse_deviation(name, average(squares(row), rows), epsilon);
+    return inverse_deviation(average(squares(row), rows), epsilon);
   });
   return compute(name, x.shape(), [&](const Indices& at) {
     Expr value = centred(at) * factors(rows.row_of(at));
@@ -197,7 +206,7 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& scale, const std
   }
   const DType wide = sum_type(x.dtype());
   const Tensor factors = compute(name + "_factor", channels, [&](const Indices& channel) {
-    const Expr factor = inverse_deviation(name, cast(wide, variance(channel)), epsilon);
+    const Expr factor = inverse_deviation(cast(wide, variance(channel)), checked_epsilon(name, epsilon));
     return scale ? factor * cast(wide, (*scale)(channel)) : factor;
   });
   return compute(name, x.shape(), [&](const Indices& at) {

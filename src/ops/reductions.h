@@ -35,6 +35,9 @@ Tensor log_softmax(const Tensor& x, int64_t axis = -1);
 /// `scale` and `shift` have the sizes of `axes`, in the order of the dimensions of `x`.
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
                   const std::vector<int64_t>& axes, double epsilon = 1e-5);
+/// The same, with an epsilon that may be a variable, and is not checked.
+Tensor variable_layer_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
+                           const std::vector<int64_t>& axes, const Expr& epsilon);
 /// For inference. The other tensors have one value for each index along `axis`.
 Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& scale, const std::optional<Tensor>& shift,
                   const Tensor& mean, const Tensor& variance, int64_t axis = 1, double epsilon = 1e-5);
