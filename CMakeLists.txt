@@ -4,6 +4,7 @@ project(tilewright VERSION 0.1.0 LANGUAGES C CXX)
 option(TILEWRIGHT_PYTHON "Build the Python extension" ON)
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
 option(TILEWRIGHT_UNITY "Compile each folder as one unit, which takes a fifth of the time from cold" ON)
+set(TILEWRIGHT_SANITIZERS "" CACHE STRING "For -fsanitize, such as thread. The libraries then stay in the build folder")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,7 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Libraries find each other in the Python package's folder, whether that is installed or in the source tree.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
-if(SKBUILD)
+if(SKBUILD OR TILEWRIGHT_SANITIZERS)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 else()
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tilewright)
@@ -24,6 +25,11 @@ endif()
 
 # The cache's keys tell builds of the compiler apart by this hash.
 add_link_options(LINKER:--build-id=sha1)
+
+if(TILEWRIGHT_SANITIZERS)
+  add_compile_options(-fsanitize=${TILEWRIGHT_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TILEWRIGHT_SANITIZERS})
+endif()
 
 find_package(fmt 9 REQUIRED)
 find_package(Threads REQUIRED)
@@ -94,7 +100,8 @@ if(TILEWRIGHT_TESTS)
     include(cmake/tests.cmake)
 endif()
 
-foreach(target tilewright tilewright_jit tilewright_runtime tilewright_llvm tilewright_llvm_cross _core)
+foreach(target tilewright tilewright_runtime tilewright_llvm tilewright_llvm_cross _core
+    tilewright_jit tilewright_jit_definitions tilewright-generate)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEWRIGHT_UNITY} UNITY_BUILD_MODE GROUP
       UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")

@@ -4,7 +4,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/release
 JOBS ?= $(shell nproc)
+SANITIZERS ?= address,undefined
 
+COMMA := ,
+SANITIZED := build/$(subst $(COMMA),-,$(SANITIZERS))
 BIN := $(abspath $(VENV))/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libdlpack-dev libb2-dev \
 	llvm-19-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev
@@ -17,10 +20,10 @@ CPP_FILES = $(shell find include src python/bindings tests benchmarks examples -
 export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 
-.PHONY: build aarch64 demo test memcheck lint format bench wheel clean build-packages lint-packages gpu-packages
+.PHONY: build aarch64 demo test sanitize memcheck lint format bench wheel clean build-packages lint-packages gpu-packages
 
 build: $(BUILD)/build.ninja
-	cmake --build $(BUILD) --parallel $(JOBS) --target _core
+	cmake --build $(BUILD) --parallel $(JOBS) --target _core tilewright_jit
 
 # CMake looks for the cross compiler again, now that it is there.
 aarch64: build
@@ -37,6 +40,15 @@ test: build aarch64 gpu-packages
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
+
+# TESTS is a pattern for the programs' names. Only those are built.
+SANITIZED_TESTS = $(shell basename -s .cpp tests/cpp/*_test.cpp | grep -E '$(TESTS)')
+sanitize: $(VENV)/installed
+	cmake -S . -B $(SANITIZED) -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1' -DTILEWRIGHT_TESTS=ON \
+		-DTILEWRIGHT_SANITIZERS=$(SANITIZERS) -DTILEWRIGHT_PYTHON=OFF -DAARCH64_CXX=OFF -DPython_EXECUTABLE=$(BIN)/python \
+		$(if $(shell nvidia-smi -L 2>/dev/null),,-DTILEWRIGHT_GENERAL_GPUS=)
+	cmake --build $(SANITIZED) --parallel $(JOBS) --target $(SANITIZED_TESTS)
+	ctest --test-dir $(SANITIZED) --parallel $(JOBS) --output-on-failure --tests-regex '$(or $(TESTS),.)'
 
 # compute-sanitizer comes with the CUDA toolkit. Pooled memory would hide overruns from it. The tuner's tests fault on
 # purpose, and the others left out launch no kernel, or spend their time in other libraries or in a million calls.
@@ -70,7 +82,7 @@ wheel: $(VENV)/installed
 	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
 
 clean:
-	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker _core aarch64 include cmake/*Version.cmake)
+	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker build-toolkit _core aarch64 include cmake/*Version.cmake)
 
 $(BUILD)/build.ninja: | $(VENV)/installed
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python

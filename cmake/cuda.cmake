@@ -12,3 +12,7 @@ foreach(header cuda nvrtc cupti_activity)
   target_include_directories(cuda_headers SYSTEM INTERFACE ${${header}_folder})
 endforeach()
 cmake_path(GET nvrtc_folder PARENT_PATH build_toolkit)
+
+# Programs with no Python find NVRTC through this, since a source tree does not lie beside NVIDIA's packages.
+file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+file(CREATE_LINK ${build_toolkit} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/build-toolkit SYMBOLIC)

@@ -1,4 +1,4 @@
-# What exporting needs, beside the libraries: the runtime as an archive, the C types, and the CMake package's version.
+# What exporting needs, beside the libraries: the runtime as an archive, the public headers, and the CMake package's version.
 set(package ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 # Not a unity build: a library takes the entry of a kernel or that of a model, and cannot link both.
@@ -10,9 +10,11 @@ set_target_properties(tilewright_deploy PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${pa
 add_dependencies(tilewright tilewright_deploy)
 install(TARGETS tilewright_deploy ARCHIVE DESTINATION tilewright)
 
-foreach(header kernel_abi.h registry.h)
-  configure_file(include/tilewright/${header} ${package}/include/tilewright/${header} COPYONLY)
-  install(FILES include/tilewright/${header} DESTINATION tilewright/include/tilewright)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} include/*.h include/*.hpp)
+foreach(header IN LISTS headers)
+  configure_file(${header} ${package}/${header} COPYONLY)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION tilewright/${folder})
 endforeach()
 # registry.h passes DLPack's tensors, and a user's machine need not have that header.
 configure_file(${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h ${package}/include/dlpack/dlpack.h COPYONLY)

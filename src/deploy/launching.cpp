@@ -1,13 +1,8 @@
 #include "deploy/launching.h"
 
-#include <sys/auxv.h>
-
 #include <cstring>
 
-#include "runtime/arm_features.h"
-#include "runtime/artifact.h"
-#include "runtime/cuda_launcher.h"
-#include "runtime/host_launcher.h"
+#include "runtime/linked_code.h"
 #include "support/error.h"
 
 // The generated source defines these. Each function has a variant for the best conditions, then one for any.
@@ -30,25 +25,6 @@ static_assert(sizeof(TilewrightTensor) == sizeof(DLTensor) &&
 
 /// More than any kernel's tensors have. It stops a stray rank before the shape is read.
 constexpr int kMaxRank = 64;
-
-bool processor_runs([[maybe_unused]] const std::string& architecture) {
-#ifdef __x86_64__
-  const bool v2 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
-  const bool v3 =
-      v2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
-  const bool v4 = v3 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd") &&
-                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (architecture == "x86-64-v2") return v2;
-  if (architecture == "x86-64-v3") return v3;
-  if (architecture == "x86-64-v4") return v4;
-#elif defined(__aarch64__)
-  for (const auto& [name, bit] : runtime::kArmFeatures) {
-    const bool is_present = (getauxval(bit < 64 ? AT_HWCAP : AT_HWCAP2) >> (bit % 64) & 1) != 0;
-    if (!is_present && (architecture + ",").find(fmt::format("+{},", name)) != std::string::npos) return false;
-  }
-#endif
-  return true;
-}
 
 void give_scalar(Call& call, size_t parameter, const void* value) {
   const DType dtype = call.signature().parameters[parameter].dtype;
@@ -98,23 +74,11 @@ std::vector<ExportedFunction> load_functions() {
   std::vector<ExportedFunction> functions(tilewright_function_count);
   const runtime::HostEntry* entry = tilewright_host_entries;
   for (size_t index = 0; index < 2 * functions.size(); ++index) {
-    runtime::Artifact artifact =
+    const runtime::Artifact artifact =
         runtime::decode_artifact({tilewright_artifacts[index], tilewright_artifact_sizes[index]});
-    auto& [signature, variants] = functions[index / 2];
-    signature = std::move(artifact.signature);
-    if (signature.memory == runtime::Memory::Cuda) {
-      variants[index % 2] =
-          runtime::load_cuda_code({std::move(artifact.plan), std::move(artifact.code), artifact.architecture});
-      continue;
-    }
-    if (!processor_runs(artifact.architecture)) {
-      throw DeviceError(fmt::format("{} was exported for {}, which this CPU cannot run; export it with a lower arch",
-                                    signature.name, artifact.architecture));
-    }
-    std::vector<runtime::HostKernel> kernels;
-    kernels.reserve(artifact.host_symbols.size());
-    for (const runtime::HostSymbol& symbol : artifact.host_symbols) kernels.push_back(symbol.at(*entry++));
-    variants[index % 2] = runtime::load_host_code(std::move(artifact.plan), std::move(kernels), nullptr);
+    functions[index / 2].signature = artifact.signature;
+    functions[index / 2].variants[index % 2] = runtime::load_linked_code(artifact, entry);
+    entry += artifact.host_symbols.size();
   }
   return functions;
 }

@@ -57,26 +57,25 @@ std::string prototype(const CInterface& interface) {
                      parameters.empty() ? "void" : join(parameters, ", ", std::identity()));
 }
 
-std::string embedded_artifacts(const CInterface& interface) {
+std::string embedded_artifacts(const std::vector<runtime::Artifact>& variants) {
   std::vector<std::string> encoded;
-  for (runtime::Artifact artifact : interface.variants) {
-    if (!is_cuda(interface)) artifact.code.clear();
+  for (runtime::Artifact artifact : variants) {
+    if (artifact.signature.memory == runtime::Memory::Host) artifact.code.clear();
     artifact.source.clear();
     encoded.push_back(encode(artifact));
   }
   return fmt::format(
-      "const uint64_t tilewright_function_count = {};\n"
       "const char* const tilewright_artifacts[] = {{{}}};\n"
       "const uint64_t tilewright_artifact_sizes[] = {{{}}};\n",
-      encoded.size() / 2, join(encoded, ",\n", string_literal),
+      join(encoded, ",\n", string_literal),
       join(encoded, ", ", [](const std::string& bytes) { return std::to_string(bytes.size()); }));
 }
 
-std::string host_entries(const CInterface& interface) {
+std::string host_entries(const std::vector<runtime::Artifact>& variants) {
   std::string declarations;
   std::string table;
   int count = 0;
-  for (const runtime::Artifact& artifact : interface.variants) {
+  for (const runtime::Artifact& artifact : variants) {
     for (const runtime::HostSymbol& symbol : artifact.host_symbols) {
       declarations += fmt::format("void entry{}(void) __asm__({});\n", count, string_literal(symbol.name));
       table += fmt::format("entry{}, ", count++);
@@ -107,6 +106,10 @@ std::string string_literal(std::string_view bytes) {
     text += fmt::format("\\{:o}", static_cast<uint8_t>(bytes[index]));
   }
   return text + "\"";
+}
+
+std::string c_tables(const std::vector<runtime::Artifact>& variants) {
+  return embedded_artifacts(variants) + host_entries(variants);
 }
 
 std::string c_declarations(const CInterface& interface) {
@@ -143,7 +146,8 @@ std::string c_definitions(const CInterface& interface) {
   return fmt::format(R"(
 TilewrightStatus {}(const void* const* arguments, void* stream);
 const char* tilewright_exported_error(void);
-{}{}
+const uint64_t tilewright_function_count = {};
+{}
 {} {{
   const void* const arguments[] = {{{}0}};
   return {}(arguments, {});
@@ -151,8 +155,8 @@ const char* tilewright_exported_error(void);
 
 const char* {}_error(void) {{ return tilewright_exported_error(); }}
 )",
-                     launch, embedded_artifacts(interface), host_entries(interface), prototype(interface), arguments,
-                     launch, is_cuda(interface) ? "stream" : "0", interface.name);
+                     launch, interface.variants.size() / 2, c_tables(interface.variants), prototype(interface),
+                     arguments, launch, is_cuda(interface) ? "stream" : "0", interface.name);
 }
 
 }  // namespace tw::driver

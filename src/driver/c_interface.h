@@ -26,6 +26,10 @@ struct CInterface {
 /// The bytes in quotes, for C. Up to 1,024 are on one line, which an assembler reads too.
 [[nodiscard]] std::string string_literal(std::string_view bytes);
 
+/// Defines `tilewright_artifacts` and `tilewright_artifact_sizes`, with an item for each variant, and
+/// `tilewright_host_entries`, with those of each variant in turn. The CPU's object files are linked beside them.
+[[nodiscard]] std::string c_tables(const std::vector<runtime::Artifact>& variants);
+
 /// What follows tilewright/kernel_abi.h in the header.
 [[nodiscard]] std::string c_declarations(const CInterface& interface);
 /// What follows the header in the library's source. The CPU's object files are linked beside it.

@@ -48,17 +48,6 @@ std::string link_library(const CInterface& interface, const std::string& header,
   return File(work / "library.so", O_RDONLY).read_all();
 }
 
-runtime::Artifact compile_for(const runtime::Conditions& conditions, Function function, const Target& target,
-                              const Settings& settings) {
-  const runtime::Signature signature = host::signature_of(function, target.memory());
-  function = host::variant_of(std::move(function), signature, conditions);
-  // Both variants' symbols are in one library.
-  if (conditions != runtime::Conditions{}) {
-    for (Kernel& kernel : function.kernels) kernel.name += "_safe";
-  }
-  return artifact_of(cached_variant(function, signature, target, settings), signature, target);
-}
-
 /// A name for the machine that the library can check for, and that its user can look up: a level of x86, or an Arm
 /// processor with its features spelt out.
 std::string checkable_arch(std::string arch, const llvm::Machine& machine) {
@@ -102,6 +91,17 @@ void write_files(const CInterface& interface, const ExportedFiles& files, const 
 
 }  // namespace
 
+runtime::Artifact variant_to_link(const runtime::Conditions& conditions, Function function, const Target& target,
+                                  const Settings& settings) {
+  const runtime::Signature signature = host::signature_of(function, target.memory());
+  function = host::variant_of(std::move(function), signature, conditions);
+  // Both variants' symbols are in one library.
+  if (conditions != runtime::Conditions{}) {
+    for (Kernel& kernel : function.kernels) kernel.name += "_safe";
+  }
+  return artifact_of(cached_variant(function, signature, target, settings), signature, target);
+}
+
 std::array<runtime::Artifact, 2> portable_variants(const Function& function, Target target, const Settings& settings) {
   if (target.kind == Target::Kind::Simulator) {
     refuse({}, R"(a simulated kernel cannot be exported; compile it with target="cpu" or "cuda")");
@@ -111,7 +111,7 @@ std::array<runtime::Artifact, 2> portable_variants(const Function& function, Tar
     target.architecture = checkable_arch(target.architecture, llvm::Machine::named(target.architecture));
   }
   constexpr runtime::Conditions kAny{.aligned = false, .disjoint = false, .ragged_symbols = ~uint64_t{0}};
-  return {compile_for({}, function, target, settings), compile_for(kAny, function, target, settings)};
+  return {variant_to_link({}, function, target, settings), variant_to_link(kAny, function, target, settings)};
 }
 
 ExportedFiles export_library(const Function& function, const Target& target, const Settings& settings,

@@ -27,6 +27,11 @@ struct ExportedFiles {
   std::filesystem::path header;
 };
 
+/// One variant. Unless its conditions are the best, its kernels' names get a suffix.
+/// Requires: the function is at `Level::Tile`, and a CPU target is one that `runtime::processor_runs` can check for.
+[[nodiscard]] runtime::Artifact variant_to_link(const runtime::Conditions& conditions, Function function,
+                                                const Target& target, const Settings& settings);
+
 /// The variant for the best conditions and one that assumes nothing, for a machine that they name in full.
 /// Requires: the function is at `Level::Tile`.
 [[nodiscard]] std::array<runtime::Artifact, 2> portable_variants(const Function& function, Target target,

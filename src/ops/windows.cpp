@@ -279,6 +279,20 @@ Tensor conv2d_transpose(const Tensor& x, const Tensor& kernel, const std::option
   return conv2d(spread, flipped, bias, {{{1}, {0}, window.dilation, window.layout}, groups, "HWIO", convolution.dtype});
 }
 
+Tensor unfold(const Tensor& x, const VariableWindow& window) {
+  require_rank("unfold", x, 4);
+  const Shape shape{x.shape()[0], x.shape()[1], window.size[0], window.size[1], window.counts[0], window.counts[1]};
+  return compute("unfold", shape, [&](const Indices& at) {
+    Indices source{at[0], at[1]};
+    Expr inside = boolean(true);
+    for (size_t d = 0; d < 2; ++d) {
+      source.push_back(at[4 + d] * window.strides[d] + at[2 + d] - window.padding[d]);
+      inside = both(inside, both(le(0, source.back()), lt(source.back(), x.shape()[2 + d])));
+    }
+    return select(inside, x(source), cast(x.dtype(), integer(0)));
+  });
+}
+
 Tensor max_pool2d(const Tensor& x, const Pool& pool) {
   return Pooling("max_pool2d", x, pool).fold("max_pool2d", strict_extreme(Op::Max, x.dtype()));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,19 @@ Tensor conv2d(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>
 /// I is all the input channels, and its O the output channels of one group. Its height and width must be constants.
 Tensor conv2d_transpose(const Tensor& x, const Tensor& kernel, const std::optional<Tensor>& bias,
                         const Convolution& convolution, const std::vector<int64_t>& output_padding);
+
+/// Windows whose measures may all come with the call. Each pair is vertical, then horizontal.
+struct VariableWindow {
+  std::array<Expr, 2> size;
+  std::array<Expr, 2> strides;
+  /// At the top and the left.
+  std::array<Expr, 2> padding;
+  std::array<Expr, 2> counts;
+};
+
+/// The windows of NCHW images, as (N, C, row in window, column in window, window's row, window's column), with zeros
+/// outside the image. A convolution is a matrix product with this, and a pool reduces it.
+Tensor unfold(const Tensor& x, const VariableWindow& window);
 
 struct Pool {
   std::vector<int64_t> size = {1};

@@ -1,12 +1,21 @@
-# find_package(Tilewright) gives tilewright_add_kernel. docs/deployment.md describes it.
+# find_package(Tilewright) gives Tilewright::jit and tilewright_add_kernel. docs/deployment.md describes them.
 if(CMAKE_VERSION VERSION_LESS 3.25)
   message(FATAL_ERROR "Tilewright's package needs CMake 3.25 or newer")
 endif()
 cmake_policy(VERSION 3.25)
 
-# The interpreter of the environment that this file is installed in, as PREFIX/lib/pythonX.Y/site-packages/tilewright.
-find_program(Tilewright_PYTHON NAMES python3 HINTS "${CMAKE_CURRENT_LIST_DIR}/../../../../../bin" REQUIRED
-  DOC "A Python that can import Tilewright")
+# The library finds all else that it needs in its own folder, which CMake puts on a program's run path.
+block()
+  cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH package)
+  if(NOT TARGET Tilewright::jit)
+    add_library(Tilewright::jit SHARED IMPORTED)
+    set_target_properties(Tilewright::jit PROPERTIES
+      IMPORTED_LOCATION "${package}/libtilewright_jit.so"
+      IMPORTED_SONAME libtilewright_jit.so
+      INTERFACE_INCLUDE_DIRECTORIES "${package}/include/tilewright"
+      INTERFACE_COMPILE_FEATURES cxx_std_17)
+  endif()
+endblock()
 
 function(tilewright_add_kernel name)
   cmake_parse_arguments(PARSE_ARGV 1 kernel "" "SCRIPT;KERNEL;TARGET" "ARGUMENTS;CONFIGS;DEPENDS")
@@ -20,6 +29,9 @@ function(tilewright_add_kernel name)
   cmake_path(ABSOLUTE_PATH kernel_SCRIPT)
   cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH package)
   cmake_path(GET package PARENT_PATH site)
+  # The interpreter of the environment that the package is installed in, as PREFIX/lib/pythonX.Y/site-packages.
+  find_program(Tilewright_PYTHON NAMES python3 HINTS "${site}/../../../bin" REQUIRED
+    DOC "A Python that can import Tilewright")
 
   set(options "${kernel_CONFIGS}")
   list(TRANSFORM options PREPEND "--config=")

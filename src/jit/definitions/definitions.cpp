@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/scalars.h"
 #include "ir/walk.h"
 #include "ops/elementwise.h"
 #include "ops/products.h"

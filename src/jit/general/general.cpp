@@ -1,9 +1,140 @@
 #include "jit/general/general.h"
 
-#include <stdexcept>
+#include <algorithm>
+#include <utility>
+
+#include "runtime/stream_memory.h"
 
 namespace tw::jit {
+namespace {
 
-void run_general(const Problem& /*problem*/) { throw std::runtime_error("the library holds no general kernel"); }
+/// Memory for the length of one problem's work on the default stream.
+class StepMemory {
+ public:
+  StepMemory(DLDevice device, int64_t size) {
+    if (device.device_type == kDLCPU) {
+      host_ = std::make_unique_for_overwrite<std::byte[]>(size);
+    } else {
+      scope_.emplace(runtime::primary_context(device.device_id));
+      device_.emplace(size, device.device_id, nullptr);
+    }
+  }
+
+  [[nodiscard]] void* address() const { return device_ ? reinterpret_cast<void*>(device_->address()) : host_.get(); }
+
+ private:
+  std::unique_ptr<std::byte[]> host_;
+  std::optional<runtime::ContextScope> scope_;
+  std::optional<runtime::StreamMemory> device_;
+};
+
+struct StepTensor {
+  void* address;
+  std::initializer_list<int64_t> shape;
+};
+
+class GeneralRun {
+ public:
+  GeneralRun(GeneralKernels& kernels, DLDevice device) : kernels_(kernels), device_(device) {}
+
+  void whole(const Problem& problem) const {
+    const GeneralKernel& kernel = kernels_(last_step(problem.key.form), device_);
+    runtime::Call call(kernel.signature);
+    bind(problem, call);
+    kernel.launch(call);
+  }
+
+  void product(Problem problem) const {
+    const OperandTypes operands = operands_of(problem.key);
+    std::array<std::optional<StepMemory>, 2> turned;
+    for (size_t side = 0; side < 2; ++side) {
+      Form& form = problem.key.form;
+      if (!std::exchange(side == 0 ? form.transpose_a : form.transpose_b, false)) continue;
+      const OperandType& stored = operands.types[side];
+      const auto [batch, rows, columns, unused] = stored.extents;
+      void* const copy = turned[side].emplace(device_, stored.size_in_bytes()).address();
+      step(moving_step(Step::Transpose, form.dtype), {problem.operands[side], {batch, rows, columns}},
+           {copy, {batch, columns, rows}}, {});
+      problem.operands[side] = copy;
+    }
+    whole(problem);
+  }
+
+  void pool(const Problem& problem) const {
+    const OperandTypes operands = operands_of(problem.key);
+    const auto& x = operands.types[0].extents;
+    const auto& y = operands.result().extents;
+    step(last_step(problem.key.form), {problem.operands[0], {x[0], x[1], x[2], x[3]}},
+         {problem.operands[1], {y[0], y[1], y[2], y[3]}}, std::span(problem.key.sizes).subspan(kWindowSizeAt, 4));
+  }
+
+  /// The product of the weight and the images' windows, added to the bias.
+  void convolution(const Problem& problem) const {
+    constexpr int64_t kUnfoldedBytes = 64 << 20;
+    const DType dtype = problem.key.form.dtype;
+    const OperandTypes operands = operands_of(problem.key);
+    const auto [batch, channels, height, width] = operands.types[0].extents;
+    const auto [filters, depth, window_height, window_width] = operands.types[1].extents;
+    const int64_t down = operands.result().extents[2];
+    const int64_t across = operands.result().extents[3];
+    const int64_t terms = depth * window_height * window_width;
+    const int64_t pixels = down * across;
+    const auto at_image = [&](size_t operand, int64_t image) {
+      return static_cast<char*>(problem.operands[operand]) + operands.types[operand].size_in_bytes() / batch * image;
+    };
+
+    step(moving_step(Step::Spread, dtype), {problem.operands[2], {filters, 1}},
+         {problem.operands[3], {batch, filters, pixels}}, {});
+    const int64_t together = std::clamp<int64_t>(kUnfoldedBytes / bytes(dtype, terms) / pixels, 1, batch);
+    const StepMemory windows(device_, together * bytes(dtype, terms) * pixels);
+    for (int64_t first = 0; first < batch; first += together) {
+      const int64_t images = std::min(together, batch - first);
+      step(moving_step(Step::Unfold, dtype), {at_image(0, first), {images, channels, height, width}},
+           {windows.address(), {images, channels, window_height, window_width, down, across}},
+           std::span(problem.key.sizes).subspan(kStrideAt, 4));
+      whole({.key = {{.kind = Kind::Gemm, .dtype = dtype, .accumulates = true}, {filters, pixels, terms, 1, images}},
+             .device = device_,
+             .operands = {problem.operands[1], windows.address(), at_image(3, first)},
+             .beta = 1});
+    }
+  }
+
+ private:
+  void step(const GeneralId& id, const StepTensor& x, const StepTensor& y, std::span<const int64_t> scalars) const {
+    const GeneralKernel& kernel = kernels_(id, device_);
+    runtime::Call call(kernel.signature);
+    size_t parameter = 0;
+    for (const StepTensor* tensor : {&x, &y}) {
+      call.set_tensor(parameter++, {.data = tensor->address,
+                                    .device = device_,
+                                    .ndim = static_cast<int>(tensor->shape.size()),
+                                    .dtype = runtime::to_dlpack(id.form.dtype),
+                                    .shape = const_cast<int64_t*>(tensor->shape.begin())});
+    }
+    for (const int64_t scalar : scalars) call.set_scalar(parameter++, scalar);
+    call.finish();
+    kernel.launch(call);
+  }
+
+  GeneralKernels& kernels_;
+  DLDevice device_;
+};
+
+}  // namespace
+
+void run_general(const Problem& problem, GeneralKernels& kernels) {
+  const GeneralRun run(kernels, problem.device);
+  switch (problem.key.form.kind) {
+    case Kind::Gemm:
+      return run.product(problem);
+    case Kind::Convolution:
+      return run.convolution(problem);
+    case Kind::MaxPool:
+    case Kind::AveragePool:
+      return run.pool(problem);
+    default:
+      return run.whole(problem);
+  }
+}
 
 }  // namespace tw::jit

@@ -1,11 +1,13 @@
 // The general kernels: each operator compiled once, during the build, for every size.
 #pragma once
 
+#include "jit/general/general_kernel.h"
+
 namespace tw::jit {
 
-struct Problem;
+using GeneralKernels = const GeneralKernel&(const GeneralId& id, DLDevice device);
 
-/// Runs `problem` with no compiler, from any thread. Throws if the library holds no kernel for it.
-void run_general(const Problem& problem);
+/// Runs `problem` with no compiler, from any thread. Throws if there is no kernel for it.
+void run_general(const Problem& problem, GeneralKernels& kernels = embedded_kernel);
 
 }  // namespace tw::jit

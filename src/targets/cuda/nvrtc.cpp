@@ -23,6 +23,11 @@ constexpr std::string_view kMissing =
 
 /// The first folder of a toolkit that holds `file`.
 std::optional<fs::path> find_in_toolkits(std::vector<std::string> toolkits, std::string_view file) {
+  // A program with no Python has no module path to offer, but NVIDIA's packages may be installed beside ours.
+  // In a source tree, the build leaves a link to them.
+  static const fs::path package = fs::absolute(file_holding(reinterpret_cast<void*>(&nvrtc_path))).parent_path();
+  toolkits.push_back(package.parent_path() / "nvidia/cu13");
+  toolkits.push_back(package / "build-toolkit");
   if (const char* home = std::getenv("CUDA_HOME")) toolkits.emplace_back(home);
   toolkits.emplace_back("/usr/local/cuda");
   for (const fs::path toolkit : toolkits) {
@@ -185,6 +190,8 @@ Cubin compile_cubin(const std::string& source, const NvrtcRequest& request) {
     refuse({}, "the CUDA compiler refused the kernel; check its imported source, extern calls and flags:\n{}", log);
   }
   if (result != NVRTC_SUCCESS) internal_error(fmt::format("{}:\n{}", nvrtc.nvrtcGetErrorString(result), log));
+  if (request.architecture.starts_with("compute_"))
+    return {nvrtc.fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)};
   std::string ptx = request.keeps_ptx ? nvrtc.fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX) : "";
   std::erase(ptx, '\0');
   return {nvrtc.fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), parse_assembler_log(log), std::move(ptx)};

@@ -30,7 +30,7 @@ struct Cubin {
 };
 
 struct NvrtcRequest {
-  /// Such as "sm_90a".
+  /// Such as "sm_90a". A virtual one, such as "compute_80", gives PTX in place of a cubin.
   std::string architecture;
   /// The source holds the user's own code, so it may include the toolkit's headers, and its errors are the user's.
   bool has_user_code = false;

@@ -1,0 +1,126 @@
+#include "jit/definitions/catalogue.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ir/walk.h"
+#include "jit/definitions/definitions.h"
+#include "ops/movement.h"
+#include "ops/reductions.h"
+#include "ops/windows.h"
+#include "te/automatic/automatic.h"
+
+namespace tw::jit {
+namespace {
+
+bool is_pool(Kind kind) { return kind == Kind::MaxPool || kind == Kind::AveragePool; }
+
+std::array<Expr, 2> variable_pair(const std::string& name) { return {make_var(name + "_y"), make_var(name + "_x")}; }
+
+std::vector<te::Argument> pool_arguments(const Form& form) {
+  const te::Tensor x =
+      te::placeholder({"x"}, {{integer(1), make_var("planes"), make_var("height"), make_var("width")}, form.dtype});
+  const ops::VariableWindow window{
+      variable_pair("size"), variable_pair("stride"), {integer(0), integer(0)}, variable_pair("count")};
+  const te::Tensor windows = ops::unfold(x, window);
+  const ops::Over taps{std::vector<int64_t>{2, 3}};
+  const te::Tensor y = form.kind == Kind::MaxPool ? ops::max(windows, taps) : ops::mean(windows, taps);
+  return {x, y, window.size[0], window.size[1], window.strides[0], window.strides[1]};
+}
+
+std::vector<te::Argument> step_arguments(Step step, DType dtype) {
+  const Var batch = make_var("batch");
+  const Var rows = make_var("rows");
+  const Var columns = make_var("columns");
+  if (step == Step::Transpose) {
+    const te::Tensor x = te::placeholder({"x"}, {{batch, rows, columns}, dtype});
+    return {x, ops::transpose(x, std::vector<int64_t>{0, 2, 1})};
+  }
+  if (step == Step::Spread) {
+    const te::Tensor bias = te::placeholder({"bias"}, {{rows, integer(1)}, dtype});
+    return {bias, ops::broadcast_to(bias, {batch, rows, columns})};
+  }
+  const te::Tensor x = te::placeholder({"x"}, {{batch, make_var("channels"), rows, columns}, dtype});
+  const ops::VariableWindow window{variable_pair("size"), variable_pair("stride"), variable_pair("padding"),
+                                   variable_pair("count")};
+  return {x, ops::unfold(x, window), window.strides[0], window.strides[1], window.padding[0], window.padding[1]};
+}
+
+Function scheduled_step(const GeneralId& id, const te::Hardware& hardware) {
+  if (id.step != Step::Whole) {
+    constexpr const char* kNames[] = {"", "transpose", "unfold", "spread"};
+    const std::string name = fmt::format("{}_{}", kNames[static_cast<int>(id.step)], name_of(id.form.dtype));
+    return te::schedule_automatically(name, step_arguments(id.step, id.form.dtype), hardware);
+  }
+  if (is_pool(id.form.kind)) return te::schedule_automatically(name_of(id.form), pool_arguments(id.form), hardware);
+  return function_of({id.form}, Sizes::Symbolic, hardware);
+}
+
+/// CUDA allows only the first extent of a grid to be long, and here any may be.
+void flatten_grid(Kernel& kernel) {
+  if (kernel.grid.size() == 1) return;
+  const Var block = make_var("block");
+  Substitution places;
+  Expr rest = block;
+  Expr count = integer(1);
+  for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
+    places[kernel.block_vars[axis]] = axis + 1 == kernel.grid.size() ? rest : rest % kernel.grid[axis];
+    rest = rest / kernel.grid[axis];
+    count = count * kernel.grid[axis];
+  }
+  Block body;
+  for (const Var& var : kernel.block_vars) body.push_back(make_stmt(Let{var, places.at(var)}, kernel.span));
+  append(body, kernel.body);
+  kernel.body = std::move(body);
+  kernel.grid = {count};
+  kernel.block_vars = {block};
+}
+
+std::vector<GeneralId> list_catalogue() {
+  std::vector<GeneralId> ids;
+  const auto add = [&](const GeneralId& id) {
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  };
+  for (const Form& form : general_forms()) {
+    add(last_step(form));
+    if (form.kind == Kind::Gemm) add(moving_step(Step::Transpose, form.dtype));
+    if (form.kind != Kind::Convolution) continue;
+    add(moving_step(Step::Unfold, form.dtype));
+    add(moving_step(Step::Spread, form.dtype));
+  }
+  return ids;
+}
+
+}  // namespace
+
+GeneralId moving_step(Step step, DType dtype) {
+  const int size = bits(dtype);
+  return {step, {.dtype = size == 8 ? DType::I8 : size == 16 ? DType::I16 : size == 32 ? DType::I32 : DType::I64}};
+}
+
+GeneralId last_step(const Form& form) {
+  const bool is_product = form.kind == Kind::Gemm || form.kind == Kind::Convolution;
+  return {Step::Whole, general_form(is_product ? Form{Kind::Gemm, form.dtype} : form)};
+}
+
+const std::vector<GeneralId>& general_catalogue() {
+  // Never destroyed, so that a call is safe while the process ends.
+  static const auto& ids = *new std::vector(list_catalogue());
+  return ids;
+}
+
+std::vector<runtime::Conditions> general_conditions(const GeneralId& id, const te::Hardware& hardware) {
+  std::vector<runtime::Conditions> wanted{{.aligned = false, .ragged_symbols = ~uint64_t{0}}};
+  // Only a GPU's products, which load whole tiles, gain enough from alignment to pay for a second variant.
+  if (hardware.gpu && id.step == Step::Whole && id.form.kind == Kind::Gemm) wanted.emplace_back();
+  return wanted;
+}
+
+Function general_function(const GeneralId& id, const runtime::Conditions& conditions, const te::Hardware& hardware) {
+  Function function = scheduled_step(id, hardware);
+  if (hardware.gpu && conditions != runtime::Conditions{}) std::ranges::for_each(function.kernels, flatten_grid);
+  return function;
+}
+
+}  // namespace tw::jit

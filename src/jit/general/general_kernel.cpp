@@ -1,0 +1,95 @@
+#include "jit/general/general_kernel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+
+#include "jit/failure.h"
+#include "runtime/cuda_device.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/linked_code.h"
+#include "support/error.h"
+
+// The generator defines these. The first three have an item for each artifact.
+extern "C" {
+extern const tw::jit::EmbeddedRow tilewright_general_rows[];
+extern const char* const tilewright_artifacts[];
+extern const uint64_t tilewright_artifact_sizes[];
+extern const tw::runtime::HostEntry tilewright_host_entries[];
+}
+
+namespace tw::jit {
+namespace {
+
+bool device_runs(DLDevice device, const std::string& architecture) {
+  const bool is_ptx = architecture.starts_with("compute_");
+  if (!is_ptx && !architecture.starts_with("sm_"))
+    return device.device_type == kDLCPU && runtime::processor_runs(architecture);
+  if (device.device_type == kDLCPU) return false;
+  const int wanted = std::stoi(architecture.substr(architecture.find('_') + 1));
+  const int capability = runtime::query_cuda_device(device.device_id).capability;
+  if (is_ptx) return capability >= wanted;
+  // With this set, the driver refuses cubins.
+  const char* only_ptx = std::getenv("CUDA_FORCE_PTX_JIT");
+  return capability == wanted && (only_ptx == nullptr || std::string_view(only_ptx) != "1");
+}
+
+std::unique_ptr<GeneralKernel> load_embedded(size_t index, DLDevice device) {
+  auto kernel = std::make_unique<GeneralKernel>();
+  std::string chosen;
+  for (size_t number = 0; tilewright_general_rows[number].architecture != nullptr; ++number) {
+    const EmbeddedRow& row = tilewright_general_rows[number];
+    if (row.index != index) continue;
+    if (chosen.empty() && device_runs(device, row.architecture)) chosen = row.architecture;
+    if (chosen != row.architecture) continue;
+    const runtime::Artifact artifact =
+        runtime::decode_artifact({tilewright_artifacts[number], tilewright_artifact_sizes[number]});
+    kernel->signature = artifact.signature;
+    (row.is_best != 0 ? kernel->best : kernel->any) =
+        runtime::load_linked_code(artifact, tilewright_host_entries + row.first_host_entry);
+    if (row.is_best != 0) kernel->best_plan = artifact.plan;
+  }
+  if (!kernel->any) {
+    fail(StatusCode::KERNEL_NOT_FOUND,
+         "this build of Tilewright has no general kernels that {} can run; the usual build needs a GPU from sm_80 on",
+         runtime::describe(device));
+  }
+  return kernel;
+}
+
+bool has_short_grids(const runtime::LaunchPlan& plan, runtime::Call& call) {
+  constexpr int64_t kLongestLaterExtent = 65535;
+  return std::ranges::all_of(runtime::grids_of(plan, call), [](const std::optional<runtime::Grid>& grid) {
+    return !grid || std::max((*grid)[1], (*grid)[2]) <= kLongestLaterExtent;
+  });
+}
+
+}  // namespace
+
+void GeneralKernel::launch(runtime::Call& call) const {
+  const runtime::Conditions conditions = call.conditions();
+  ensure(conditions.disjoint, "a problem's result overlaps no other operand");
+  const bool is_best = best && conditions == runtime::Conditions{} && has_short_grids(best_plan, call);
+  (is_best ? best : any)->launch(call, nullptr);
+}
+
+const GeneralKernel& embedded_kernel(const GeneralId& id, DLDevice device) {
+  const std::vector<GeneralId>& ids = general_catalogue();
+  // A row for the CPU, then one for each GPU. Nothing here is destroyed, so that a call is safe while the process ends.
+  static auto* const loaded = new std::atomic<const GeneralKernel*>[(1 + runtime::kMaxCudaDevices) * ids.size()] {};
+  static std::mutex loading;
+
+  const size_t index = std::ranges::find(ids, id) - ids.begin();
+  if (index == ids.size()) fail(StatusCode::UNSUPPORTED_TYPE, "there is no general kernel {}", name_of(id.form));
+  const int row = device.device_type == kDLCPU ? 0 : 1 + device.device_id;
+  ensure(row >= 0 && row <= runtime::kMaxCudaDevices, "a device's number is one that the runtime accepts");
+  std::atomic<const GeneralKernel*>& slot = loaded[row * ids.size() + index];
+  if (slot.load(std::memory_order_acquire) == nullptr) {
+    const std::lock_guard lock(loading);
+    if (slot.load() == nullptr) slot.store(load_embedded(index, device).release());
+  }
+  return *slot.load(std::memory_order_acquire);
+}
+
+}  // namespace tw::jit

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "jit/definitions/catalogue.h"
+#include "runtime/launch_plan.h"
+
+namespace tw::jit {
+
+/// One function of the catalogue, for one machine.
+struct GeneralKernel {
+  runtime::Signature signature;
+  /// For any tensors that do not overlap.
+  std::unique_ptr<runtime::Executable> any;
+  /// Null, or for the best conditions and grids that CUDA allows.
+  std::unique_ptr<runtime::Executable> best;
+  runtime::LaunchPlan best_plan;
+
+  /// On the default stream. Requires: the call is finished.
+  void launch(runtime::Call& call) const;
+};
+
+/// The fastest that the library holds for the device, loaded at its first use. Any thread may call this.
+[[nodiscard]] const GeneralKernel& embedded_kernel(const GeneralId& id, DLDevice device);
+
+}  // namespace tw::jit
