@@ -40,8 +40,8 @@ void require_among(std::string_view field, const std::string& value, std::span<c
 }  // namespace
 
 void validate(const tilewright::jit::JITConfig& config) {
-  // The assembler raises any lower limit to this.
-  constexpr int kFewestRegisters = 24;
+  // With fewer, some single instructions do not assemble.
+  constexpr int kFewestRegisters = 32;
   constexpr int kMostStages = 16;
   require_sizes("block_sizes", config.block_sizes);
   require_sizes("tile_sizes", config.tile_sizes);
