@@ -46,8 +46,8 @@ void require_done(const CompileJob& job, std::string_view what);
 /// running. `step` returns whether it compiled a kernel, which then counts in the statistics.
 void compile_in_turn(const std::function<bool()>& step);
 
-/// Runs `step` as a job of its own, as `compile_in_turn` and `require_done` do. It may outlive this call, so it must own
-/// all that it uses.
+/// Runs `step` as a job of its own, as `compile_in_turn` and `require_done` do. It may outlive this call, so it must
+/// own all that it uses.
 void run_compilation(std::string_view what, std::function<bool()> step);
 
 /// Whether the process has begun to end. No job starts after that.
