@@ -45,8 +45,9 @@ class PluginRoute final : public Route {
   }
 
   void optimize() override {
+    const PerformanceProfile latest = profile();
     compile();
-    plugin_->Optimize(profile());
+    plugin_->Optimize(latest);
   }
 
   [[nodiscard]] bool is_compiled() override {

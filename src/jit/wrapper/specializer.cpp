@@ -42,9 +42,7 @@ class Specialization {
   /// Takes the result of a job that was late, and drops a kernel that the settings no longer call for.
   void follow(const WrapperSettings& settings) {
     if (const uint64_t generation = settings_generation(); generation != generation_) {
-      std::optional<KernelKey> key = key_under(settings.policy_for(name()));
-      if (key != key_) release();
-      key_ = std::move(key);
+      change_key(key_under(settings.policy_for(name())));
       generation_ = generation;
     }
     if (job_ && job_->is_done()) adopt();
@@ -58,7 +56,7 @@ class Specialization {
 
   void compile(const WrapperSettings& settings) {
     follow(settings);
-    if (!kernel_) insist(job_ ? nullptr : find_kernel);
+    if (status_ != StatusCode::SUCCESS) insist(job_ ? nullptr : find_kernel);
   }
 
   /// The kernel so far stays in use until the new one is ready.
@@ -109,6 +107,16 @@ class Specialization {
     if (!policy.compiles) return std::nullopt;
     return KernelKey{problem_.key,  problem_.device, is_aligned_,      policy.tunes,
                      policy.config, policy.global,   cache_clearings()};
+  }
+
+  /// A tuned kernel stays when tuning is switched off, and an untuned one serves until the tuned one is ready.
+  void change_key(std::optional<KernelKey> key) {
+    if (key && key_ && kernel_) {
+      if (key->is_tuned != key_->is_tuned) status_ = key->is_tuned ? StatusCode::NOT_COMPILED : StatusCode::SUCCESS;
+      key_->is_tuned = key->is_tuned;
+    }
+    if (key != key_) release();
+    key_ = std::move(key);
   }
 
   /// With no `request`, it waits for the job that it has.
