@@ -87,6 +87,16 @@ TEST_F(CudaLauncher, UsesTheTensorsDeviceAndTheGivenStreamThenRestoresTheContext
   EXPECT_EQ(after, nullptr);
 }
 
+TEST_F(CudaLauncher, UnloadsCodeOnlyWhenTold) {
+  launch(3, 0);
+  launch(3, 1);
+  runtime::unload_cuda_code(*executable);
+  EXPECT_EQ(record().modules_loaded, 0);
+  launch(3, 1);
+  executable.reset();
+  EXPECT_EQ(record().modules_loaded, 1);
+}
+
 TEST_F(CudaLauncher, LaunchesOnlyResidentBlocksOfAPersistentKernel) {
   kernel().launch.launched_blocks = make_var("launched");
   launch(1000);

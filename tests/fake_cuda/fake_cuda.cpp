@@ -69,6 +69,14 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   }
 }
 
+CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
+
+CUresult cuModuleUnload(CUmodule) {
+  if (current == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  --record().modules_loaded;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (current == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (std::strncmp(static_cast<const char*>(image), "\177ELF", 4) != 0) return CUDA_ERROR_INVALID_IMAGE;
