@@ -94,7 +94,7 @@ class IJITPlugin {
   };
 
   template <class Step>
-  StatusCode attempt(const char* step_name, StatusCode if_thrown, const Step& step);
+  StatusCode attempt(const char* step_name, const Step& step);
 
   State state_;
 };

@@ -12,7 +12,9 @@
 #include "jit/global_jit_manager.hpp"
 #include "jit/hardware_spec.hpp"
 #include "jit/ijit_plugin.hpp"
+#include "jit/jit_compiler.hpp"
 #include "jit/jit_config.hpp"
+#include "jit/kernel_template.hpp"
 #include "util/log.hpp"
 #include "util/status_code.hpp"
 

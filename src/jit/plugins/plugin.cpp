@@ -1,0 +1,94 @@
+#include "jit/ijit_plugin.hpp"
+#include "jit/plugins/template_plugin.h"
+
+namespace tilewright::jit {
+namespace {
+
+tw::jit::Registry<IJITPlugin>& registered_plugins() {
+  static tw::jit::Registry<IJITPlugin> registry("plugin");
+  return registry;
+}
+
+}  // namespace
+
+/// A plugin may give its cause through `Fail`, `ReportError`, an exception or its own `GetLastError`, or give none.
+template <class Step>
+StatusCode IJITPlugin::attempt(const char* step_name, const Step& step) {
+  state_.error.clear();
+  std::string earlier = GetLastErrorMessage();
+  ReportError(StatusCode::SUCCESS, {});
+  StatusCode status = StatusCode::SUCCESS;
+  if (const StatusCode thrown = tw::jit::guarded([&] { status = step(); }); thrown != StatusCode::SUCCESS) {
+    status = thrown;
+  }
+  if (status == StatusCode::SUCCESS) return ReportError(status, std::move(earlier));
+
+  tw::jit::guarded([&] {
+    std::string cause = GetLastErrorMessage();
+    if (cause.empty()) cause = GetLastError();
+    if (cause.empty()) cause = fmt::format("{} returned {}", step_name, StatusCodeToString(status));
+    Fail(status, fmt::format("plugin '{}': {}", GetPluginName(), cause));
+  });
+  return status;
+}
+
+StatusCode IJITPlugin::Fail(StatusCode code, const std::string& cause) {
+  state_.error = cause;
+  return ReportError(code, cause);
+}
+
+StatusCode IJITPlugin::Prepare(const JITConfig& config) {
+  state_.compiled = false;
+  if (!state_.initialized) {
+    const StatusCode status = attempt("Initialize", [&] { return Initialize(); });
+    if (status != StatusCode::SUCCESS) return status;
+    state_.initialized = true;
+  }
+  const StatusCode status = attempt("Compile", [&] {
+    SetConfig(config);
+    return Compile(config);
+  });
+  state_.compiled = status == StatusCode::SUCCESS;
+  return status;
+}
+
+StatusCode IJITPlugin::Run(const std::vector<Tensor<float>>& inputs, std::vector<Tensor<float>>& outputs) {
+  return attempt("Execute", [&] {
+    return state_.compiled ? Execute(inputs, outputs) : Fail(StatusCode::NOT_COMPILED, "it is not compiled");
+  });
+}
+
+void IJITPlugin::Release() noexcept {
+  if (state_.initialized) tw::jit::guarded([&] { Cleanup(); });
+  state_.initialized = state_.compiled = false;
+}
+
+PluginManager& PluginManager::Instance() {
+  static PluginManager manager;
+  return manager;
+}
+
+StatusCode PluginManager::RegisterPlugin(const std::string& name, Factory factory) {
+  return registered_plugins().add(name, std::move(factory));
+}
+
+std::unique_ptr<IJITPlugin> PluginManager::CreatePlugin(const std::string& name) const {
+  std::unique_ptr<IJITPlugin> plugin;
+  tw::jit::guarded([&] {
+    plugin = registered_plugins().create(name);
+    if (!plugin) {
+      auto kernel_template = tw::jit::kernel_templates().create(name);
+      if (!kernel_template) {
+        tw::jit::fail(StatusCode::PLUGIN_NOT_FOUND, "no plugin or kernel template is registered as '{}' ({}; {})", name,
+                      registered_plugins().listing(), tw::jit::kernel_templates().listing());
+      }
+      plugin = tw::jit::make_template_plugin(std::move(kernel_template));
+    }
+    plugin->state_.name = name;
+  });
+  return plugin;
+}
+
+std::vector<std::string> PluginManager::GetPluginNames() const { return registered_plugins().names(); }
+
+}  // namespace tilewright::jit
