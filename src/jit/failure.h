@@ -33,6 +33,9 @@ template <class... Args>
 /// else EXECUTION_ERROR.
 StatusCode report_current_exception() noexcept;
 
+/// How often this thread's last message has been set. It tells a new message from an old one.
+[[nodiscard]] uint64_t errors_reported() noexcept;
+
 /// SUCCESS if `work` returns.
 template <class Work>
 StatusCode guarded(const Work& work) noexcept {

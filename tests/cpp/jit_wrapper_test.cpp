@@ -12,7 +12,7 @@
 #include "cuda_op/detail/cuBlas/gemm.hpp"
 #include "driver/tools.h"
 #include "jit/jit_compiler.hpp"
-#include "jit/wrapper/kernel_job.h"
+#include "jit/wrapper/kernel_cache.h"
 #include "support/error.h"
 #include "support/files.h"
 
@@ -297,6 +297,21 @@ TEST_F(Wrapper, AFailedCompileGivesItsCause) {
   EXPECT_THAT(JITCompiler().GetCompileErrors().back().error_message, HasSubstr("no such tile"));
 }
 
+TEST_F(Wrapper, SharesOnlyTheLatestOfVeryManyKernels) {
+  // A bad configuration ends each job at once.
+  tw::jit::KernelKey key{.config = {.num_stages = 0}};
+  const std::weak_ptr<const tw::jit::KernelJob> first = tw::jit::find_kernel(key);
+  for (int64_t size = 1; size <= 300; ++size) {
+    key.problem.sizes[0] = size;
+    std::ignore = tw::jit::find_kernel(key);
+    if (size == 100) {
+      EXPECT_FALSE(first.expired());
+    }
+  }
+  wait_for_compiles();
+  EXPECT_TRUE(first.expired());
+}
+
 TEST_F(Wrapper, DropsQueuedJobsThatNobodyWants) {
   configure({.compilation_timeout = 0, .max_compilation_threads = 1});
   const Obstacle obstacle;
@@ -463,6 +478,7 @@ TEST_F(Wrapper, RoutesToAPluginAndFallsBackToTheOperator) {
   input.resize({3});
   EXPECT_EQ(result_of(wrapper), Values(3, 1));
   EXPECT_THAT(wrapper.GetLastError(), HasSubstr("too long"));
+  EXPECT_FALSE(wrapper.IsJITCompiled());
 
   JITWrapper lost{Filler<false>()};
   EXPECT_EQ(result_of(lost), Values(3, 1));

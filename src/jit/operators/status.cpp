@@ -8,6 +8,7 @@ namespace tilewright::jit {
 namespace {
 
 thread_local std::string last_error_message;
+thread_local uint64_t error_count = 0;
 
 }  // namespace
 
@@ -52,12 +53,15 @@ std::string GetLastErrorMessage() { return last_error_message; }
 StatusCode ReportError(StatusCode code, std::string message) noexcept {
   Log(LogLevel::Info, message);
   last_error_message = std::move(message);
+  ++error_count;
   return code;
 }
 
 }  // namespace tilewright::jit
 
 namespace tw::jit {
+
+uint64_t errors_reported() noexcept { return tilewright::jit::error_count; }
 
 StatusCode report_current_exception() noexcept {
   try {

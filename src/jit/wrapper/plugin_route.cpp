@@ -20,18 +20,19 @@ class PluginRoute final : public Route {
       : settings_(settings), name_(std::move(name)), op_(op), type_(type) {}
   ~PluginRoute() override { release(); }
 
-  StatusCode run(ForwardCall forward, std::span<const PluginArgument> arguments, std::string& trouble) override {
+  void run(ForwardCall forward, std::span<const PluginArgument> arguments, std::string& trouble) override {
     follow();
     // The compile that was late has ended by now, so the plugin finds its kernel in the cache.
     const bool was_late = status_ == StatusCode::COMPILATION_TIMEOUT && !is_compiling();
     if (policy_.compiles && (!status_ || was_late)) prepare();
     has_run_ = is_ready() && execute(arguments);
-    if (has_run_) return StatusCode::SUCCESS;
+    has_declined_ = is_ready() && !has_run_;
+    if (has_run_) return;
     if (policy_.compiles) {
       trouble = trouble_;
       update_statistics([](JITStatistics& counts) { ++counts.total_fallbacks; });
     }
-    return forward();
+    run_operator(forward);
   }
 
   void reconsider() override { generation_ = 0; }
@@ -52,7 +53,7 @@ class PluginRoute final : public Route {
 
   [[nodiscard]] bool is_compiled() override {
     follow();
-    return is_ready();
+    return is_ready() && !has_declined_ && plugin_->IsCompiled();
   }
 
   /// A plugin that does not measure itself is timed on zeros. Only it could know its count of operations.
@@ -102,7 +103,7 @@ class PluginRoute final : public Route {
   }
 
   void prepare() {
-    has_run_ = false;
+    has_run_ = has_declined_ = false;
     if (!plugin_) plugin_ = tilewright::jit::PluginManager::Instance().CreatePlugin(name_);
     status_ = StatusCode::PLUGIN_NOT_FOUND;
     if (plugin_) {
@@ -158,6 +159,8 @@ class PluginRoute final : public Route {
   /// Of preparing the plugin under `policy_`, once that has been tried.
   std::optional<StatusCode> status_;
   std::string trouble_;
+  /// The plugin was ready for the latest call, but failed in it.
+  bool has_declined_ = false;
   /// The plugin ran the latest call, with these shapes.
   bool has_run_ = false;
   std::vector<FloatTensor::Shape> input_shapes_;

@@ -3,15 +3,24 @@
 #include <optional>
 #include <span>
 
+#include "jit/failure.h"
 #include "jit/jit_wrapper.hpp"
 #include "jit/wrapper/settings.h"
 
 namespace tw::jit {
 
 using tilewright::jit::PerformanceProfile;
-using tilewright::jit::StatusCode;
 using tilewright::jit::detail::ForwardCall;
 using tilewright::jit::detail::PluginArgument;
+
+/// Throws a `Failure` unless the operator succeeds. A user's may fail and give no message.
+inline void run_operator(ForwardCall forward) {
+  const uint64_t earlier_errors = errors_reported();
+  const StatusCode status = forward();
+  if (status == StatusCode::SUCCESS) return;
+  if (errors_reported() == earlier_errors) fail(status, "the operator's Forward gave {}", StatusCodeToString(status));
+  throw Failure(status, tilewright::jit::GetLastErrorMessage());
+}
 
 /// What holds for one operator, by its wrapper's settings and the process's together.
 struct Policy {
@@ -41,8 +50,8 @@ class Route {
  public:
   virtual ~Route() = default;
 
-  /// Gives the operator's status. If something fell back, `trouble` gets the cause.
-  virtual StatusCode run(ForwardCall forward, std::span<const PluginArgument> arguments, std::string& trouble) = 0;
+  /// If something fell back, `trouble` gets the cause.
+  virtual void run(ForwardCall forward, std::span<const PluginArgument> arguments, std::string& trouble) = 0;
   /// The wrapper's settings have changed.
   virtual void reconsider() = 0;
 

@@ -167,14 +167,14 @@ class Specializer final : public Route, Dispatcher {
  public:
   explicit Specializer(const WrapperSettings& settings) : settings_(settings) {}
 
-  StatusCode run(ForwardCall forward, std::span<const PluginArgument> /*arguments*/, std::string& trouble) override {
+  void run(ForwardCall forward, std::span<const PluginArgument> /*arguments*/, std::string& trouble) override {
     struct Restore {
       Dispatcher* outer;
       ~Restore() { exchange_dispatcher(outer); }
     } const restore{exchange_dispatcher(this)};
     trouble_ = &trouble;
     starts_call_ = true;
-    return forward();
+    run_operator(forward);
   }
 
   void reconsider() override {

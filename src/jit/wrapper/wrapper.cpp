@@ -59,9 +59,7 @@ JITWrapperBase::~JITWrapperBase() = default;
 StatusCode JITWrapperBase::Run(detail::ForwardCall forward, std::initializer_list<detail::PluginArgument> arguments) {
   return State::attempt(state_.get(), [&](State& state) {
     state.error.clear();
-    const StatusCode status = state.route->run(forward, arguments, state.error);
-    if (status == StatusCode::SUCCESS) return;
-    throw tw::jit::Failure(status, GetLastErrorMessage());
+    state.route->run(forward, arguments, state.error);
   });
 }
 
