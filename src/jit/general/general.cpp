@@ -35,7 +35,7 @@ struct StepTensor {
 
 class GeneralRun {
  public:
-  GeneralRun(GeneralKernels& kernels, DLDevice device) : kernels_(kernels), device_(device) {}
+  GeneralRun(const GeneralKernels& kernels, DLDevice device) : kernels_(kernels), device_(device) {}
 
   void whole(const Problem& problem) const {
     const GeneralKernel& kernel = kernels_(last_step(problem.key.form), device_);
@@ -116,13 +116,13 @@ class GeneralRun {
     kernel.launch(call);
   }
 
-  GeneralKernels& kernels_;
+  const GeneralKernels& kernels_;
   DLDevice device_;
 };
 
 }  // namespace
 
-void run_general(const Problem& problem, GeneralKernels& kernels) {
+void run_general(const Problem& problem, const GeneralKernels& kernels) {
   const GeneralRun run(kernels, problem.device);
   switch (problem.key.form.kind) {
     case Kind::Gemm:

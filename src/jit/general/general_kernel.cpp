@@ -35,27 +35,11 @@ bool device_runs(DLDevice device, const std::string& architecture) {
   return capability == wanted && (only_ptx == nullptr || std::string_view(only_ptx) != "1");
 }
 
-std::unique_ptr<GeneralKernel> load_embedded(size_t index, DLDevice device) {
-  auto kernel = std::make_unique<GeneralKernel>();
-  std::string chosen;
-  for (size_t number = 0; tilewright_general_rows[number].architecture != nullptr; ++number) {
-    const EmbeddedRow& row = tilewright_general_rows[number];
-    if (row.index != index) continue;
-    if (chosen.empty() && device_runs(device, row.architecture)) chosen = row.architecture;
-    if (chosen != row.architecture) continue;
-    const runtime::Artifact artifact =
-        runtime::decode_artifact({tilewright_artifacts[number], tilewright_artifact_sizes[number]});
-    kernel->signature = artifact.signature;
-    (row.is_best != 0 ? kernel->best : kernel->any) =
-        runtime::load_linked_code(artifact, tilewright_host_entries + row.first_host_entry);
-    if (row.is_best != 0) kernel->best_plan = artifact.plan;
-  }
-  if (!kernel->any) {
-    fail(StatusCode::KERNEL_NOT_FOUND,
-         "this build of Tilewright has no general kernels that {} can run; the usual build needs a GPU from sm_80 on",
-         runtime::describe(device));
-  }
-  return kernel;
+size_t index_in_catalogue(const GeneralId& id) {
+  const std::vector<GeneralId>& ids = general_catalogue();
+  const auto found = std::ranges::find(ids, id);
+  if (found == ids.end()) fail(StatusCode::UNSUPPORTED_TYPE, "there is no general kernel {}", name_of(id.form));
+  return found - ids.begin();
 }
 
 bool has_short_grids(const runtime::LaunchPlan& plan, runtime::Call& call) {
@@ -74,22 +58,50 @@ void GeneralKernel::launch(runtime::Call& call) const {
   (is_best ? best : any)->launch(call, nullptr);
 }
 
+std::vector<std::string> embedded_architectures(DLDevice device) {
+  std::vector<std::string> names;
+  for (const EmbeddedRow* row = tilewright_general_rows; row->architecture != nullptr; ++row) {
+    if (names.empty() || names.back() != row->architecture) names.emplace_back(row->architecture);
+  }
+  std::erase_if(names, [&](const std::string& name) { return !device_runs(device, name); });
+  if (names.empty()) {
+    fail(StatusCode::KERNEL_NOT_FOUND,
+         "this build of Tilewright has no general kernels that {} can run; the usual build needs a GPU from sm_80 on",
+         runtime::describe(device));
+  }
+  return names;
+}
+
+GeneralKernel load_embedded(const GeneralId& id, const std::string& architecture) {
+  const size_t index = index_in_catalogue(id);
+  GeneralKernel kernel;
+  for (size_t number = 0; tilewright_general_rows[number].architecture != nullptr; ++number) {
+    const EmbeddedRow& row = tilewright_general_rows[number];
+    if (row.index != index || row.architecture != architecture) continue;
+    const runtime::Artifact artifact =
+        runtime::decode_artifact({tilewright_artifacts[number], tilewright_artifact_sizes[number]});
+    kernel.signature = artifact.signature;
+    (row.is_best != 0 ? kernel.best : kernel.any) =
+        runtime::load_linked_code(artifact, tilewright_host_entries + row.first_host_entry);
+    if (row.is_best != 0) kernel.best_plan = artifact.plan;
+  }
+  return kernel;
+}
+
 const GeneralKernel& embedded_kernel(const GeneralId& id, DLDevice device) {
-  const std::vector<GeneralId>& ids = general_catalogue();
+  const size_t count = general_catalogue().size();
   // A row for the CPU, then one for each GPU. Nothing here is destroyed, so that a call is safe while the process ends.
-  static auto* const loaded = new std::atomic<const GeneralKernel*>[(1 + runtime::kMaxCudaDevices) * ids.size()] {};
+  static auto* const loaded = new std::atomic<const GeneralKernel*>[(1 + runtime::kMaxCudaDevices) * count] {};
   static std::mutex loading;
 
-  const size_t index = std::ranges::find(ids, id) - ids.begin();
-  if (index == ids.size()) fail(StatusCode::UNSUPPORTED_TYPE, "there is no general kernel {}", name_of(id.form));
   const int row = device.device_type == kDLCPU ? 0 : 1 + device.device_id;
   ensure(row >= 0 && row <= runtime::kMaxCudaDevices, "a device's number is one that the runtime accepts");
-  std::atomic<const GeneralKernel*>& slot = loaded[row * ids.size() + index];
-  if (slot.load(std::memory_order_acquire) == nullptr) {
+  std::atomic<const GeneralKernel*>& slot = loaded[row * count + index_in_catalogue(id)];
+  if (slot.load() == nullptr) {
     const std::lock_guard lock(loading);
-    if (slot.load() == nullptr) slot.store(load_embedded(index, device).release());
+    if (slot.load() == nullptr) slot.store(new GeneralKernel(load_embedded(id, embedded_architectures(device)[0])));
   }
-  return *slot.load(std::memory_order_acquire);
+  return *slot.load();
 }
 
 }  // namespace tw::jit

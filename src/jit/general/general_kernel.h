@@ -20,7 +20,11 @@ struct GeneralKernel {
   void launch(runtime::Call& call) const;
 };
 
-/// The fastest that the library holds for the device, loaded at its first use. Any thread may call this.
+/// What the library has kernels for and the device runs, the fastest first. Throws if there is none.
+[[nodiscard]] std::vector<std::string> embedded_architectures(DLDevice device);
+/// Requires: `architecture` is one of those.
+[[nodiscard]] GeneralKernel load_embedded(const GeneralId& id, const std::string& architecture);
+/// The fastest for the device, loaded at its first use. Any thread may call this.
 [[nodiscard]] const GeneralKernel& embedded_kernel(const GeneralId& id, DLDevice device);
 
 }  // namespace tw::jit
