@@ -112,12 +112,12 @@ class Case {
 KeySizes ragged_sizes(Kind kind) {
   switch (kind) {
     case Kind::Gemm:
-      return {5, 131, 37, 1, 2};
+      return {5, 131, 67, 1, 2};
     case Kind::Convolution:
-      return {2, 3, 7, 10, 5, 3, 2, 2, 3, 2, 1};
+      return {2, 3, 7, 52, 5, 3, 2, 2, 3, 2, 1};
     case Kind::MaxPool:
     case Kind::AveragePool:
-      return {1, 3, 8, 11, 1, 3, 2, 2, 3};
+      return {1, 3, 8, 53, 1, 3, 2, 2, 3};
     case Kind::ColumnSoftmax:
       return {3, 5, 7};
     case Kind::Relu:
@@ -135,9 +135,10 @@ std::vector<Case> cases_of(std::initializer_list<DType> dtypes) {
     if (std::ranges::count(dtypes, form.dtype) == 0) continue;
     if (form.transpose_a) form.scales = form.accumulates = false;
     cases.emplace_back(ProblemKey{form, ragged_sizes(form.kind)}, false);
-    if (form.kind != Kind::Gemm || form.transpose_a != form.transpose_b) continue;
-    cases.emplace_back(ProblemKey{form, {130, 16, 32, 2, 1}}, true);
-    cases.emplace_back(ProblemKey{form, {1, 1, 1, 1, 1}}, true);
+    if (form.kind != Kind::Gemm) continue;
+    cases.emplace_back(ProblemKey{form, {1, 3, 5, 1, 1}}, true);
+    cases.emplace_back(ProblemKey{form, {3, 1, 5, 1, 1}}, true);
+    if (!form.transpose_a && !form.transpose_b) cases.emplace_back(ProblemKey{form, {130, 16, 80, 2, 1}}, true);
   }
   return cases;
 }

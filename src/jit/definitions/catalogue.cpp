@@ -57,6 +57,13 @@ Function scheduled_step(const GeneralId& id, const te::Hardware& hardware) {
   return function_of({id.form}, Sizes::Symbolic, hardware);
 }
 
+/// The automatic schedule expects long axes, but an operator's are as often short, and a tile costs as much half empty.
+te::Hardware for_any_length(const GeneralId& id, te::Hardware hardware) {
+  if (!hardware.gpu) hardware.overrides.depth = hardware.overrides.symbolic_piece = 64;
+  if (id.step == Step::Unfold || is_pool(id.form.kind)) hardware.overrides.symbolic_piece = 16;
+  return hardware;
+}
+
 /// CUDA allows only the first extent of a grid to be long, and here any may be.
 void flatten_grid(Kernel& kernel) {
   if (kernel.grid.size() == 1) return;
@@ -118,7 +125,7 @@ std::vector<runtime::Conditions> general_conditions(const GeneralId& id, const t
 }
 
 Function general_function(const GeneralId& id, const runtime::Conditions& conditions, const te::Hardware& hardware) {
-  Function function = scheduled_step(id, hardware);
+  Function function = scheduled_step(id, for_any_length(id, hardware));
   if (hardware.gpu && conditions != runtime::Conditions{}) std::ranges::for_each(function.kernels, flatten_grid);
   return function;
 }

@@ -7,7 +7,7 @@
 
 namespace tw::jit {
 
-/// `Symbolic` ignores the key's sizes: the kernel takes any.
+/// `Symbolic` ignores the key's sizes: the kernel takes any. For windows, catalogue.h does that.
 enum class Sizes : uint8_t { Fixed, Symbolic };
 
 /// A problem as tensor expressions, from `src/ops`.

@@ -33,6 +33,19 @@ struct StepTensor {
   std::initializer_list<int64_t> shape;
 };
 
+/// A product with one row or one column would leave its tiles nearly empty.
+std::optional<Problem> as_gemv(Problem problem) {
+  const Form form = problem.key.form;
+  const auto& sizes = problem.key.sizes;
+  const int64_t m = sizes[0];
+  const int64_t n = sizes[1];
+  if (std::min(m, n) > 1 || std::max(sizes[3], sizes[4]) > 1 || !has_kernels(Kind::Gemv, form.dtype))
+    return std::nullopt;
+  if (n > 1) std::swap(problem.operands[0], problem.operands[1]);
+  problem.key = {{Kind::Gemv, form.dtype, n > 1 ? !form.transpose_b : form.transpose_a}, {m * n, sizes[2]}};
+  return problem;
+}
+
 class GeneralRun {
  public:
   GeneralRun(const GeneralKernels& kernels, DLDevice device) : kernels_(kernels), device_(device) {}
@@ -45,6 +58,7 @@ class GeneralRun {
   }
 
   void product(Problem problem) const {
+    if (const std::optional<Problem> by_vector = as_gemv(problem)) return whole(*by_vector);
     const OperandTypes operands = operands_of(problem.key);
     std::array<std::optional<StepMemory>, 2> turned;
     for (size_t side = 0; side < 2; ++side) {

@@ -21,6 +21,8 @@ struct ScheduleOverrides {
   std::optional<int64_t> depth;
   /// The most elements in a product's tile.
   std::optional<int64_t> most_results;
+  /// In any other kernel, the most that a tile takes of an innermost axis whose length comes with the call.
+  std::optional<int64_t> symbolic_piece;
 
   [[nodiscard]] bool sizes_tiles() const { return block || depth || most_results; }
 };

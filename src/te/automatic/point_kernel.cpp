@@ -77,7 +77,8 @@ Tiling choose_tiling(const Group& group, const Phases& phases, const Axis& trans
   if (phases.count() > 1) points = std::max(points / phases.count(), kFewestLanesOfPhase);
   const std::optional<int64_t> width = as_int(count_of(tiling.across));
   // A symbolic width may well be short, so the tile is not all in one row.
-  tiling.columns = width ? std::min(points, *width) : std::min<int64_t>(points, tiling.down.empty() ? points : 256);
+  const int64_t piece = tiling.down.empty() ? points : hardware.overrides.symbolic_piece.value_or(256);
+  tiling.columns = std::min(points, width.value_or(piece));
   if (hardware.gpu) tiling.columns = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tiling.columns)));
   tiling.rows = std::min(points / tiling.columns, as_int(count_of(tiling.down)).value_or(points));
   return tiling;
