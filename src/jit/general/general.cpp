@@ -84,7 +84,8 @@ class GeneralRun {
 
   /// The product of the weight and the images' windows, added to the bias.
   void convolution(const Problem& problem) const {
-    constexpr int64_t kUnfoldedBytes = 64 << 20;
+    // A GPU needs many images at once to fill it.
+    const int64_t most_bytes = (device_.device_type == kDLCPU ? 8 : 128) << 20;
     const DType dtype = problem.key.form.dtype;
     const OperandTypes operands = operands_of(problem.key);
     const auto [batch, channels, height, width] = operands.types[0].extents;
@@ -99,7 +100,7 @@ class GeneralRun {
 
     step(moving_step(Step::Spread, dtype), {problem.operands[2], {filters, 1}},
          {problem.operands[3], {batch, filters, pixels}}, {});
-    const int64_t together = std::clamp<int64_t>(kUnfoldedBytes / bytes(dtype, terms) / pixels, 1, batch);
+    const int64_t together = std::clamp<int64_t>(most_bytes / bytes(dtype, terms) / pixels, 1, batch);
     const StepMemory windows(device_, together * bytes(dtype, terms) * pixels);
     for (int64_t first = 0; first < batch; first += together) {
       const int64_t images = std::min(together, batch - first);
