@@ -95,7 +95,8 @@ class GeneralRun {
     const int64_t terms = depth * window_height * window_width;
     const int64_t pixels = down * across;
     const auto at_image = [&](size_t operand, int64_t image) {
-      return static_cast<char*>(problem.operands[operand]) + operands.types[operand].size_in_bytes() / batch * image;
+      const OperandType& type = operands.types[operand];
+      return static_cast<char*>(problem.operands[operand]) + type.size_in_bytes() / type.extents[0] * image;
     };
 
     step(moving_step(Step::Spread, dtype), {problem.operands[2], {filters, 1}},
