@@ -52,7 +52,7 @@ runtime::Artifact compile_job(const Job& job) {
   Function function = general_function(general_catalogue()[job.index], job.conditions, job.hardware);
   // The CPU's kernels share one namespace.
   const std::string prefix = driver::identifier_part(function.name + "_" + job.target.architecture);
-  for (Kernel& kernel : function.kernels) kernel.name = prefix + "_" + kernel.name;
+  for (Kernel& kernel : function.kernels) kernel.name = fmt::format("{}_{}", prefix, kernel.name);
   return driver::variant_to_link(job.conditions, std::move(function), job.target, {});
 }
 
