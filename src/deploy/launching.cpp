@@ -4,6 +4,7 @@
 
 #include "runtime/linked_code.h"
 #include "support/error.h"
+#include "support/per_thread.h"
 
 // The generated source defines these. Each function has a variant for the best conditions, then one for any.
 extern "C" {
@@ -57,13 +58,16 @@ void give_tensor(Call& call, size_t parameter, const void* description) {
   call.set_tensor(parameter, tensor);
 }
 
-thread_local std::string last_error;
+struct LastError {
+  std::string text;
+};
+std::string& last_error() { return per_thread<LastError>().text; }
 
 TilewrightStatus fail(TilewrightStatus status, const std::exception& error) noexcept {
   try {
-    last_error = error.what();
+    last_error() = error.what();
   } catch (const std::bad_alloc&) {
-    last_error = "out of memory";  // Short enough to need none.
+    last_error() = "out of memory";  // Short enough to need none.
   }
   return status;
 }
@@ -111,4 +115,4 @@ TilewrightStatus status_of_failure() noexcept {
 
 }  // namespace tw::deploy
 
-extern "C" const char* tilewright_exported_error() noexcept { return tw::deploy::last_error.c_str(); }
+extern "C" const char* tilewright_exported_error() noexcept { return tw::deploy::last_error().c_str(); }

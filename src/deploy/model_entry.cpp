@@ -7,6 +7,7 @@
 #include "runtime/stream_memory.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/per_thread.h"
 
 // The plan's bytes, in the library's record.
 extern "C" {
@@ -56,7 +57,7 @@ class ExportedModel {
     give_arguments(call, arguments);
     if (!call.conditions().disjoint) throw ArgumentError("the model: an output must not overlap another argument");
     if (plan_.memory == runtime::Memory::Host) {
-      thread_local HostMemory arena;
+      HostMemory& arena = per_thread<HostMemory>();
       return run_steps(call, constants_.at(0), arena.reserve(plan_.arena_bytes), nullptr);
     }
     const int ordinal = call.device()->device_id;

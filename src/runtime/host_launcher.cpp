@@ -11,6 +11,7 @@
 #include "runtime/thread_pool.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/per_thread.h"
 
 namespace tw::runtime {
 namespace {
@@ -70,7 +71,7 @@ struct ThreadMemory {
   std::vector<Share> shares;
 };
 
-thread_local ThreadMemory memory;
+ThreadMemory& own_memory() { return per_thread<ThreadMemory>(); }
 
 /// One launch of one kernel.
 class Launch {
@@ -84,8 +85,8 @@ class Launch {
     if (kernel_.has_grid_barriers) {
       int64_t bytes = 0;
       if (__builtin_mul_overflow(blocks_, kernel_.workspace_bytes, &bytes)) return kNoMemory;
-      if (!memory.common_workspace.reserve(bytes)) return kNoMemory;
-      common_workspace_ = memory.common_workspace.data();
+      if (!own_memory().common_workspace.reserve(bytes)) return kNoMemory;
+      common_workspace_ = own_memory().common_workspace.data();
       if (bytes > 0) std::memset(common_workspace_, 0, bytes);
     }
     do {
@@ -108,8 +109,8 @@ class Launch {
   void run_blocks(int64_t first, int64_t last) {
     void* workspace = common_workspace_;
     if (!kernel_.has_grid_barriers && kernel_.workspace_bytes > 0) {
-      if (!memory.workspace.reserve(kernel_.workspace_bytes)) return failure_.store(kNoMemory);
-      workspace = memory.workspace.data();
+      if (!own_memory().workspace.reserve(kernel_.workspace_bytes)) return failure_.store(kNoMemory);
+      workspace = own_memory().workspace.data();
     }
     const char* message = kernel_.entry(arguments_, grid_.data(), first, last, workspace);
     if (message == nullptr) return;
@@ -133,8 +134,8 @@ class Launch {
   /// A thread gets the same blocks in every launch, and so finds their data in its own cache.
   void share_from(int64_t first) {
     const auto count = static_cast<size_t>(std::min<int64_t>(thread_count(), blocks_ - first));
-    if (memory.shares.size() < count) memory.shares = std::vector<Share>(count);
-    const std::span shares(memory.shares.data(), count);
+    if (own_memory().shares.size() < count) own_memory().shares = std::vector<Share>(count);
+    const std::span shares(own_memory().shares.data(), count);
     for (size_t i = 0; i < count; ++i) {
       shares[i].next.store(first, std::memory_order_relaxed);
       first += ceil_div(blocks_ - first, static_cast<int64_t>(count - i));
@@ -152,7 +153,7 @@ class Launch {
     drain(shares_[thread], spent);
     for (Share& share : shares_) drain(share, spent);
     ticks_ += spent.count();
-    memory.workspace.release_if_large();
+    own_memory().workspace.release_if_large();
   }
 
   void drain(Share& share, Clock::duration& spent) {
@@ -212,7 +213,7 @@ class HostExecutable final : public Executable {
     const std::string& name = call.signature().name;
     const auto grids = grids_of(plan_, call);
     KernelArguments arguments(plan_, call);
-    ThreadMemory& own = memory;
+    ThreadMemory& own = own_memory();
     if (!own.scratch.reserve(arguments.scratch_bytes())) {
       throw DeviceError(fmt::format("{}: there is no memory for {} bytes of scratch", name, arguments.scratch_bytes()));
     }

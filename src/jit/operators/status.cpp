@@ -2,12 +2,15 @@
 
 #include "jit/failure.h"
 #include "support/error.h"
+#include "support/per_thread.h"
 #include "util/log.hpp"
 
 namespace tilewright::jit {
 namespace {
 
-thread_local std::string last_error_message;
+struct LastMessage {
+  std::string text;
+};
 thread_local uint64_t error_count = 0;
 
 }  // namespace
@@ -48,11 +51,11 @@ const char* StatusCodeToString(StatusCode code) noexcept {
 
 std::ostream& operator<<(std::ostream& stream, StatusCode code) { return stream << StatusCodeToString(code); }
 
-std::string GetLastErrorMessage() { return last_error_message; }
+std::string GetLastErrorMessage() { return tw::per_thread<LastMessage>().text; }
 
 StatusCode ReportError(StatusCode code, std::string message) noexcept {
   Log(LogLevel::Info, message);
-  last_error_message = std::move(message);
+  tw::per_thread<LastMessage>().text = std::move(message);
   ++error_count;
   return code;
 }
