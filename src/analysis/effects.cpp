@@ -86,7 +86,7 @@ class Collector {
   template <class Kind>
   void collect(const Kind& kind, const Stmt& stmt) {
     values(stmt);
-    effects_.observable |= std::is_same_v<Kind, Assert> || std::is_same_v<Kind, Print>;
+    effects_.observable |= std::is_same_v<Kind, Assert> || std::is_same_v<Kind, Print> || std::is_same_v<Kind, Signal>;
     if constexpr (requires { kind.source; }) touch(kind.source.buffer, Access::Read);
     if constexpr (requires { kind.destination; }) touch(kind.destination.buffer, Access::Write);
     if constexpr (std::is_same_v<Kind, Reduce>) {
@@ -127,6 +127,12 @@ class Collector {
     operand(wgmma.a.start, Access::Read);
     operand(wgmma.b.start, Access::Read);
     value(wgmma.accumulate);
+  }
+
+  void collect(const PipeCall& call, const Stmt& stmt) {
+    for_each_expr(stmt, [&](const Expr& expr) { operand(expr, Access::None); });
+    for (const Region& region : call.reads) touch(region.buffer, Access::Read);
+    for (const Region& region : call.writes) touch(region.buffer, Access::Write);
   }
 
   Effects effects_;

@@ -17,7 +17,7 @@ struct Effects {
   BufferSet atomics;
   /// Their addresses are taken. They also count as read and written.
   BufferSet escapes;
-  /// It calls an extern function, prints or asserts.
+  /// It calls an extern function, prints, asserts or signals.
   bool observable = false;
   /// It passes an extern function a 64-bit value, which may be the address of anything.
   bool follows_pointers = false;

@@ -30,6 +30,7 @@ Facts::Facts(const Function& function, const Kernel& kernel) {
   state_ = std::make_shared<const State>(std::move(knowledge), kernel.thread);
   for (size_t i = 0; i < kernel.block_vars.size(); ++i) bind_range(kernel.block_vars[i], integer(0), kernel.grid[i]);
   if (kernel.thread) bind_range(kernel.thread, integer(0), integer(kernel.threads));
+  if (kernel.vector_core) bind_range(kernel.vector_core, integer(0), integer(kVectorCores));
 }
 
 void Facts::bind(const Var& var, const Expr& value) {

@@ -33,7 +33,8 @@ class Timeline {
     const auto* counted = as<For>(stmt);
     const bool repeats = as<While>(stmt) != nullptr || (counted != nullptr && counted->kind != LoopKind::Share);
     // Threads may be anywhere within control flow that holds no block-wide statement, so all of it is one position.
-    const bool branches = repeats || as<If>(stmt) != nullptr || as<Role>(stmt) != nullptr;
+    const bool branches =
+        repeats || as<If>(stmt) != nullptr || as<Role>(stmt) != nullptr || as<OnCore>(stmt) != nullptr;
     if (!branches || !any_of(Block{stmt}, is_block_wide)) {
       use(effects_of(stmt));
       return;

@@ -1,6 +1,7 @@
 #include "ir/buffer.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <iterator>
 #include <utility>
@@ -36,6 +37,7 @@ Buffer finish(BufferNode buffer) {
   }
   ensure(buffer.strides.size() == buffer.shape.size(), "a buffer needs one stride for each dimension");
   buffer.id = ++made;
+  if (buffer.owner) buffer.bank = buffer.owner->bank;
   return std::make_shared<const BufferNode>(std::move(buffer));
 }
 
@@ -50,6 +52,17 @@ Buffer make_tile(std::string name, DType dtype, Scope scope, const std::vector<i
   std::vector<Expr> extents;
   std::transform(shape.begin(), shape.end(), std::back_inserter(extents), size_constant);
   return make_buffer(std::move(name), dtype, scope, std::move(extents), std::move(span));
+}
+
+Buffer in_bank(const Buffer& buffer, Bank bank) {
+  BufferNode moved = *buffer;
+  moved.bank = bank;
+  return finish(std::move(moved));
+}
+
+std::string_view name_of(Bank bank) {
+  constexpr std::array kNames = {"any", "UB", "L1", "L0A", "L0B", "L0C"};
+  return kNames[static_cast<size_t>(bank)];
 }
 
 Buffer make_view(const Buffer& base, std::string name, DType dtype, std::vector<Expr> shape) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/expr.h"
@@ -18,6 +19,9 @@ enum class Scope : uint8_t {
   Local,
 };
 
+/// The on-chip memories of an Ascend NPU. Other targets ignore them.
+enum class Bank : uint8_t { Any, Unified, L1, L0A, L0B, L0C };
+
 /// Buffers are compared by identity. Only global ones may have run-time shapes or strides.
 struct BufferNode {
   std::string name;
@@ -31,15 +35,21 @@ struct BufferNode {
   Span span;
   /// Grows with each buffer made, which gives containers a repeatable order.
   uint64_t id = 0;
+  /// A view has its owner's.
+  Bank bank = Bank::Any;
 };
 
 /// Row-major, unless `strides` are given.
 Buffer make_buffer(std::string name, DType dtype, Scope scope, std::vector<Expr> shape, Span span = {},
                    std::vector<Expr> strides = {});
 Buffer make_tile(std::string name, DType dtype, Scope scope, const std::vector<int64_t>& shape, Span span = {});
+/// A new buffer like this one, which is no view, in that bank.
+Buffer in_bank(const Buffer& buffer, Bank bank);
 /// The storage of `base`, seen as a row-major array.
 Buffer make_view(const Buffer& base, std::string name, DType dtype, std::vector<Expr> shape);
 
+/// "UB", "L1", "L0A", "L0B" or "L0C".
+std::string_view name_of(Bank bank);
 /// The buffer that owns this one's storage.
 const Buffer& root(const Buffer& buffer);
 /// Requires: the shape is constant.

@@ -45,6 +45,9 @@ struct Kernel {
   /// The user's own CUDA source.
   std::string imported_source;
   GpuLaunch launch;
+  /// Not null if the program divides its work between an NPU's vector cores: the index of the one that runs. Each then
+  /// has its own copy of the tiles that they use.
+  Var vector_core;
 };
 
 /// A global tensor or a run-time scalar.
@@ -79,6 +82,8 @@ struct Function {
   Assumptions assumptions;
   /// Its results are defined by what its inputs held before the call, even where they share memory.
   bool is_functional = false;
+  /// It was written for an NPU, which is therefore its target unless another is named.
+  bool is_npu = false;
 };
 
 }  // namespace tw

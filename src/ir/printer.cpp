@@ -61,6 +61,7 @@ Operator operator_of(Op op) {
 
 constexpr std::array kScopes = {"global", "shared", "fragment", "local"};
 constexpr std::array kLoops = {"range", "unrolled", "vectorized", "pipelined", "share"};
+constexpr std::array kSignals = {"set_flag", "wait_flag", "drain", "set_cross_flag", "wait_cross_flag"};
 constexpr std::array kOrders = {"relaxed", "acquire", "release", "acq_rel", "seq_cst"};
 
 template <size_t N, class Enum>
@@ -116,6 +117,7 @@ class Printer {
       line("launch(shared_bytes={}, cluster={}, blocks_per_multiprocessor={}, launched_blocks={})", launch.shared_bytes,
            launch.cluster, launch.blocks_per_multiprocessor, text(launch.launched_blocks));
     }
+    if (kernel.vector_core) line("{} = vector_core()", text(kernel.vector_core));
     if (launch.starts_early) line("starts_early()");
     for (const SharedPlacement& at : launch.placements) line("placement({}, offset={})", name(at.buffer), at.offset);
     for (const TensorMap& map : launch.tensor_maps) {
@@ -243,7 +245,10 @@ class Printer {
 
   std::string result_prefix(const Var& var) { return var ? declaration(var) + " = " : ""; }
 
-  void print(const Allocate& s) { line("{} = {}()", declaration(s.buffer), lookup(kScopes, s.buffer->scope)); }
+  void print(const Allocate& s) {
+    line("{} = {}({})", declaration(s.buffer), lookup(kScopes, s.buffer->scope),
+         s.buffer->bank == Bank::Any ? "" : name_of(s.buffer->bank));
+  }
   void print(const Bind& s) {
     for (size_t i = 0; i < s.sizes.size(); ++i) line("{} = {}", declaration(s.sizes[i]), text(s.values[i]));
     line("{} = bind({})", declaration(s.buffer), text(s.address));
@@ -290,6 +295,22 @@ class Printer {
   void print(const Role& s) {
     line("with role({:?}, first={}, count={}, registers={}):", s.name, s.first, s.count, s.registers);
     indented(s.body);
+  }
+  void print(const OnCore& s) {
+    line("with {}_core():", s.core == Core::Cube ? "cube" : "vector");
+    indented(s.body);
+  }
+  void print(const Signal& s) {
+    line("{}({}, {}, id={}, mode={})", lookup(kSignals, s.kind), name_of(s.from), name_of(s.to), text(s.id), s.mode);
+  }
+  void print(const PipeCall& s) {
+    std::vector<std::string> arguments;
+    for (const auto& [name, values] : s.arguments) {
+      arguments.push_back(name.empty() || values.empty() ? name + list(values) : name + "(" + list(values) + ")");
+    }
+    for (const Region& region : s.reads) arguments.push_back("reads=" + text(region));
+    for (const Region& region : s.writes) arguments.push_back("writes=" + text(region));
+    line("{}.{}({})", name_of(s.pipe), s.function, fmt::join(arguments, ", "));
   }
   void print(const Parallel& s) {
     line("for {} in parallel({}):", list(s.vars), list(s.extents));

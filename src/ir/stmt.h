@@ -7,6 +7,7 @@
 
 #include "ir/buffer.h"
 #include "ir/machine.h"
+#include "ir/npu.h"
 
 // A kernel means what it would mean if all its threads ran one statement at a time, in step: each statement sees all
 // that earlier ones wrote. Once lowered to threads, that no longer holds, and barriers and waits are explicit.
@@ -127,6 +128,12 @@ struct Role {
   Block body;
 };
 
+/// Only the block's NPU cores of that kind run the body.
+struct OnCore {
+  Core core = Core::Vector;
+  Block body;
+};
+
 /// Each point of the box runs the body once, in no fixed order, on some thread. The body holds no tile operation,
 /// barrier, pipelined loop or parallel loop, and no `Break` or `Continue` of a loop outside it.
 struct Parallel {
@@ -199,9 +206,9 @@ struct Scan {
   bool reverse = false;
 };
 
-using StmtKind =
-    std::variant<Allocate, Bind, Let, Store, Atomic, Evaluate, If, For, While, Break, Continue, Assert, Print, Barrier,
-                 GridBarrier, Role, Parallel, Copy, Fill, Gemm, Reduce, Scan, Instruction, TensorCopy, Wgmma>;
+using StmtKind = std::variant<Allocate, Bind, Let, Store, Atomic, Evaluate, If, For, While, Break, Continue, Assert,
+                              Print, Barrier, GridBarrier, Role, Parallel, Copy, Fill, Gemm, Reduce, Scan, Instruction,
+                              TensorCopy, Wgmma, OnCore, Signal, PipeCall>;
 
 struct StmtNode {
   StmtKind kind;

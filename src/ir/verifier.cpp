@@ -77,6 +77,7 @@ class Verifier {
     }
     for (const Var& var : kernel_.block_vars) define(var);
     if (kernel_.thread) define(kernel_.thread);
+    if (kernel_.vector_core) define(kernel_.vector_core);
     if (kernel_.launch.launched_blocks) define(kernel_.launch.launched_blocks);
     check_block(kernel_.body);
   }
@@ -309,6 +310,18 @@ class Verifier {
     require(fits('l', s.accumulator) && (fits('l', s.a.start) || fits('s', s.a.start)) && fits('s', s.b.start),
             "an operand is in the wrong memory");
     require(is_scalar(s.accumulate, DType::Bool), "`accumulate` must be Bool");
+  }
+  void check(const OnCore& s) {
+    require(!in_parallel_, "a parallel loop runs on one core");
+    check_block(s.body);
+  }
+  void check(const Signal& s) const {
+    require(!in_parallel_, "a parallel loop holds no signal");
+    require(s.kind == Signal::Kind::Drain ? !s.id : is_scalar(s.id, DType::I32), "a flag's id must be I32");
+  }
+  void check(const PipeCall& s) const {
+    require(level_ != Level::Tile, "instructions appear only during lowering");
+    require(s.pipe != Pipe::All, "a call runs on one pipe");
   }
 
   const Kernel& kernel_;

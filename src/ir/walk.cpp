@@ -23,7 +23,7 @@ constexpr bool kIsOneOf = (std::is_same_v<std::remove_const_t<T>, Options> || ..
 template <class S, class F>
 void parts_of(S& s, const F& f) {
   const auto all = [&](auto&&... parts) { (f(parts), ...); };
-  const auto each = [&](auto& exprs) { std::for_each(exprs.begin(), exprs.end(), f); };
+  const auto each = [&](auto& parts) { std::for_each(parts.begin(), parts.end(), f); };
   if constexpr (kIsOneOf<S, Bind>) {
     all(s.address);
     each(s.values);
@@ -48,7 +48,7 @@ void parts_of(S& s, const F& f) {
     each(s.values);
   } else if constexpr (kIsOneOf<S, Barrier>) {
     all(s.id, s.count);
-  } else if constexpr (kIsOneOf<S, Role>) {
+  } else if constexpr (kIsOneOf<S, Role, OnCore>) {
     all(s.body);
   } else if constexpr (kIsOneOf<S, Parallel>) {
     each(s.extents);
@@ -70,6 +70,12 @@ void parts_of(S& s, const F& f) {
     all(s.shared, s.barrier, s.evict_first);
   } else if constexpr (kIsOneOf<S, Wgmma>) {
     all(s.accumulator, s.a.start, s.b.start, s.accumulate);
+  } else if constexpr (kIsOneOf<S, Signal>) {
+    all(s.id);
+  } else if constexpr (kIsOneOf<S, PipeCall>) {
+    for (auto& argument : s.arguments) each(argument.values);
+    each(s.reads);
+    each(s.writes);
   } else {
     static_assert(kIsOneOf<S, Allocate, Break, Continue, GridBarrier>);
   }

@@ -239,6 +239,11 @@ class StmtCompiler {
   void add(const Reduce& reduce) { tile({&reduce.source, &reduce.destination}); }
   void add(const Scan& scan) { tile({&scan.source, &scan.destination}); }
 
+  template <class Other>
+  void add(const Other& /*statement*/) {
+    internal_error("a statement of an NPU has reached the simulator");
+  }
+
   void add(const Instruction& instruction) {
     if (instruction.opcode == Opcode::PinRegisters || instruction.opcode == Opcode::PrefetchTensorMap) return;
     const bool shuffles = instruction.opcode == Opcode::Shuffle || instruction.opcode == Opcode::ShuffleXor;
