@@ -1,0 +1,56 @@
+#include "targets/ascend/passes.h"
+#include "transform/expand_tiles.h"
+#include "transform/simplify.h"
+
+namespace tw::ascend {
+namespace {
+
+template <Kernel (*pass)(const Function&, const Kernel&)>
+Kernel shared(const Kernel& kernel, const Job& job) {
+  return pass(job.function, kernel);
+}
+
+struct Pass {
+  std::string_view name;
+  Kernel (*run)(const Kernel&, const Job&);
+};
+
+constexpr Pass kPasses[] = {
+    {"simplify", shared<simplify>},
+    {"recognize-copies", shared<recognize_copies>},
+
+    // Banks and cores.
+
+    // Blocks.
+
+    // Double buffers.
+
+    // The cube core's operations.
+
+    // The vector cores' copies and reductions.
+
+    // The vector cores' arithmetic.
+
+    // What is left.
+    {"simplify-calls", shared<simplify>},
+
+    // Flags.
+};
+
+}  // namespace
+
+Function lower(const Function& function, const Device& device, Context& context) {
+  Function lowered = function;
+  for (size_t k = 0; k < lowered.kernels.size(); ++k) {
+    const Job job{lowered, device, context};
+    Kernel kernel = lowered.kernels[k];
+    for (const Pass& pass : kPasses) {
+      kernel = pass.run(kernel, job);
+      context.after_pass(pass.name, lowered, kernel, Level::Mixed);
+    }
+    lowered.kernels[k] = std::move(kernel);
+  }
+  return lowered;
+}
+
+}  // namespace tw::ascend
