@@ -74,9 +74,11 @@ tilewright_sources(deploy_sources src/deploy)
 tilewright_sources(worker_sources src/worker)
 tilewright_sources(emulated_sources src/emulated)
 tilewright_sources(jit_sources src/jit)
+tilewright_sources(ascend_host_sources src/ascend_host)
 tilewright_sources(compiler_sources src)
 list(REMOVE_ITEM compiler_sources
-  ${runtime_sources} ${llvm_sources} ${deploy_sources} ${worker_sources} ${emulated_sources} ${jit_sources})
+  ${runtime_sources} ${llvm_sources} ${deploy_sources} ${worker_sources} ${emulated_sources} ${jit_sources}
+  ${ascend_host_sources})
 add_library(tilewright SHARED ${compiler_sources})
 target_link_libraries(tilewright PUBLIC tilewright_runtime PRIVATE cuda_headers ${BLAKE2_ARCHIVE})
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL)
@@ -90,6 +92,7 @@ set_target_properties(tilewright-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CM
 install(TARGETS tilewright-worker RUNTIME DESTINATION tilewright)
 
 include(cmake/deploy.cmake)
+include(cmake/ascend_host.cmake)
 include(cmake/aarch64.cmake)
 include(cmake/llvm.cmake)
 include(cmake/jit.cmake)
@@ -101,7 +104,7 @@ if(TILEWRIGHT_TESTS)
 endif()
 
 foreach(target tilewright tilewright_runtime tilewright_llvm tilewright_llvm_cross _core
-    tilewright_jit tilewright_jit_definitions tilewright-generate)
+    tilewright_jit tilewright_jit_definitions tilewright-generate tilewright_ascend_host)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEWRIGHT_UNITY} UNITY_BUILD_MODE GROUP
       UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")

@@ -82,7 +82,7 @@ wheel: $(VENV)/installed
 	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
 
 clean:
-	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker build-toolkit _core aarch64 include cmake/*Version.cmake)
+	rm -rf build dist $(addprefix python/tilewright/,*.so *.so.* *.a tilewright-worker build-toolkit _core aarch64 ascend_host include cmake/*Version.cmake)
 
 $(BUILD)/build.ninja: | $(VENV)/installed
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DTILEWRIGHT_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
