@@ -1,4 +1,5 @@
 #include "targets/ascend/passes.h"
+#include "targets/ascend/sync/passes.h"
 #include "transform/expand_tiles.h"
 #include "transform/simplify.h"
 
@@ -35,6 +36,7 @@ constexpr Pass kPasses[] = {
     {"simplify-calls", shared<simplify>},
 
     // Flags.
+    {"synchronize", synchronize_pipes},
 };
 
 }  // namespace
