@@ -1,3 +1,4 @@
+#include "targets/ascend/copies/copies.h"
 #include "targets/ascend/passes.h"
 #include "targets/ascend/sync/passes.h"
 #include "transform/expand_tiles.h"
@@ -25,10 +26,13 @@ constexpr Pass kPasses[] = {
     // Blocks.
 
     // Double buffers.
+    {"pad-rows", pad_rows},
+    {"stage-copies", stage_copies},
 
     // The cube core's operations.
 
     // The vector cores' copies and reductions.
+    {"lower-copies", lower_copies},
 
     // The vector cores' arithmetic.
 
