@@ -31,6 +31,8 @@ foreach(source IN LISTS test_sources)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TILEWRIGHT_DISABLE_CACHE=1)
 endforeach()
 
+target_link_libraries(ascend_host_test PRIVATE tilewright_ascend_host)
+set_property(TARGET ascend_host_test APPEND PROPERTY INSTALL_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ascend_host/lib)
 target_include_directories(registry_test PRIVATE include)
 target_compile_definitions(store_test PRIVATE TILEWRIGHT_GOLDEN="${PROJECT_SOURCE_DIR}/tests/golden")
 

@@ -83,6 +83,7 @@ aclError allocate_poisoned(void** pointer, size_t bytes) {
 Ranges registered_allocations() {
   const std::lock_guard lock(device_mutex);
   Ranges ranges;
+  ranges.reserve(allocations.size());
   for (const Allocation& allocation : allocations) ranges.push_back(allocation.range);
   return ranges;
 }
@@ -93,8 +94,8 @@ void report_launch(std::optional<Fault> fault, Statistics statistics) {
   const std::lock_guard lock(device_mutex);
   last_launch = {++launches, std::move(fault), std::move(statistics)};
   if (!last_launch.fault) return;
-  std::fprintf(stderr, "Ascend C fault in %s\n", last_launch.fault->text.c_str());
-  unreported_faults[launches] = last_launch.fault->text;
+  std::fprintf(stderr, "Ascend C fault in %s\n", last_launch.fault->what());
+  unreported_faults[launches] = last_launch.fault->what();
 }
 
 }  // namespace ascend_host
@@ -104,7 +105,7 @@ using namespace ascend_host;
 const char* tw_ascend_host_take_fault() {
   if (!last_launch.fault) return nullptr;
   thread_local std::string text;
-  text = std::exchange(last_launch.fault, std::nullopt)->text;
+  text = std::exchange(last_launch.fault, std::nullopt)->what();
   const std::lock_guard lock(device_mutex);
   unreported_faults.erase(last_launch.number);
   return text.c_str();

@@ -47,16 +47,20 @@ Meeting meeting_of(const Core& core, int mode) {
   return meeting;
 }
 
-/// The receiver's counter must have room however far the sender runs ahead.
+/// However far the sender runs ahead, the receiver's counter must have room, and must not mix up its sets.
 void check_counter(const CrossFlag& flag, const Core& receiver, int id) {
   const CrossCounter& counter = receiver.cross[id];
-  const int64_t needed = counter.deliveries - kMostUnconsumedSets;
-  if (needed < 0) return;
-  if (needed < std::ssize(counter.waits) && counter.waits[needed] <= flag.clocks[receiver.index * PIPE_ALL + PIPE_S]) {
-    return;
+  const auto can_hold = [&](int64_t sets) {
+    const int64_t oldest = counter.deliveries - sets;
+    return oldest >= 0 && (oldest >= std::ssize(counter.waits) ||
+                           counter.waits[oldest] > flag.clocks[receiver.index * PIPE_ALL + PIPE_S]);
+  };
+  if (can_hold(kMostUnconsumedSets)) {
+    fail(flag.site, fmt::format("cross-core flag {} of {} can hold more than {} sets that it has not waited for", id,
+                                receiver.launch.name_of_core(receiver.index), kMostUnconsumedSets));
   }
-  fail(flag.site, fmt::format("cross-core flag {} of {} can hold more than {} sets that it has not waited for", id,
-                              receiver.launch.name_of_core(receiver.index), kMostUnconsumedSets));
+  require(flag.site, !flag.can_overtake || !can_hold(1),
+          "two pipes set cross-core flag {}, and their sets can take effect out of order", id);
 }
 
 void send(const Site& site, Core& core, int mode, pipe_t pipe, int id) {
@@ -65,9 +69,13 @@ void send(const Site& site, Core& core, int mode, pipe_t pipe, int id) {
           "mode {} reaches no core from this one", mode);
   Clock own = after_work_of(core, pipe);
   own[PIPE_S] = core.issued[PIPE_S];
-  CrossFlag flag{site, core.known_elsewhere, core.timeline.set_flag(pipe)};
+  CrossCounter& counter = core.cross[id];
+  CrossFlag flag{site, core.known_elsewhere, core.timeline.set_flag(pipe),
+                 own[counter.latest_pipe] < counter.latest_stamp};
+  counter.latest_pipe = pipe;
+  counter.latest_stamp = own[pipe];
   join(std::span(flag.clocks).subspan(core.index * PIPE_ALL, PIPE_ALL), own);
-  core.cross[id].sent[mode].push_back(flag);
+  counter.sent[mode].push_back(flag);
 
   if (std::ranges::any_of(meeting.senders, [&](Core* sender) { return sender->cross[id].sent[mode].empty(); })) return;
   for (Core* sender : meeting.senders) {

@@ -52,7 +52,7 @@ Fault deadlock(const Launch& launch) {
                         describe(core->waiting->site));
   }
   if (waits > kWaitsListed) text += fmt::format("\n  and {} more", waits - kWaitsListed);
-  return {text};
+  return Fault(text);
 }
 
 /// The first core that can go on. After a fault each one can, in order to unwind.
@@ -93,7 +93,7 @@ void run_together(Launch& launch, int cores, Body body) {
         pass_turn(launch);
       });
     } catch (const std::system_error& error) {
-      record_fault(launch, {fmt::format("cannot start a thread for each core: {}", error.what())});
+      record_fault(launch, Fault{fmt::format("cannot start a thread for each core: {}", error.what())});
       core->finished = true;
     }
   }
@@ -173,7 +173,7 @@ void launch(const char* name, int64_t blocks, void (*run)(const void*), const vo
   } catch (const Fault& fault) {
     record_fault(launch, fault);
   }
-  if (launch.fault) launch.fault->text = fmt::format("kernel {}: {}", name, launch.fault->text);
+  if (launch.fault) launch.fault = Fault(fmt::format("kernel {}: {}", name, launch.fault->what()));
   report_launch(std::move(launch.fault), std::move(launch.statistics));
 }
 

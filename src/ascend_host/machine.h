@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <stdexcept>
 
 #include "ascend_host/tensors.h"
 #include "ascend_host/timeline.h"
@@ -25,8 +26,8 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 /// Ends the launch.
-struct Fault {
-  std::string text;
+struct Fault : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 /// For each pipe, how many of its instructions are known to be complete.
@@ -43,12 +44,17 @@ struct CrossFlag {
   /// A clock for each core.
   std::vector<uint32_t> clocks;
   int64_t time;
+  /// Whether it can be raised before the sender's previous set of this id, which another pipe made.
+  bool can_overtake;
 };
 
 /// One id of a core's cross-core flags.
 struct CrossCounter {
   /// By mode, the core's sets that other cores have yet to match.
   std::array<std::vector<CrossFlag>, kCrossModes> sent;
+  /// The work that the core's latest set comes after.
+  pipe_t latest_pipe = PIPE_S;
+  uint32_t latest_stamp = 0;
   /// All that were ever delivered to it.
   int64_t deliveries = 0;
   std::vector<CrossFlag> arrived;

@@ -72,7 +72,8 @@ void compute(const Site& site, Op op, const Extent& extent, const Operand& dst, 
   const Ranges written = instruction.use(Use::Write, "the destination", dst);
   const Overlap overlap = type == source ? Overlap::SameLanes : Overlap::Never;
   instruction.read("the first source", a, written, overlap);
-  instruction.read("the second source", b, written, overlap);
+  const bool can_accumulate = op <= Op::Or && op != Op::Div && dst.repeat_stride == 0 && dst.block_stride != 0;
+  instruction.read("the second source", b, written, can_accumulate ? Overlap::Accumulating : overlap);
   instruction.for_each_lane([&](int64_t repeat, int64_t lane) {
     const double old = op == Op::MulAddDst ? decode(type, instruction.get(dst, repeat, lane)) : 0;
     const double result = apply(op, type, decode(source, instruction.get(a, repeat, lane)),

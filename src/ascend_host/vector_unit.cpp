@@ -64,8 +64,13 @@ void VectorInstruction::read(const char* name, const Operand& operand, const Ran
 
 void VectorInstruction::require_apart(const char* name, const Ranges& read, const Ranges& written,
                                       Overlap overlap) const {
-  if ((overlap != Overlap::Never && read == written) || !intersect(read, written)) return;
+  if (!intersect(read, written)) return;
   require(site, overlap != Overlap::Never, "{} and the destination must not overlap", name);
+  if (read == written) {
+    require(site, overlap == Overlap::Accumulating || total_bytes(merged(read)) == total_bytes(read),
+            "{} reads what an earlier repeat wrote, which only the second source of some operations may", name);
+    return;
+  }
   require(site, overlap == Overlap::SameStart && read.front().begin == written.front().begin,
           "{} and the destination overlap, but do not coincide", name);
 }

@@ -16,7 +16,8 @@ class VectorInstruction : public Instruction {
   /// Checks an operand, and records the access. Returns its bytes in the order of the lanes.
   Ranges use(Use use, const char* name, const Operand& operand);
   /// Reads a source that must not overlap the `written` bytes, unless lane for lane, as far as `overlap` allows.
-  enum class Overlap : uint8_t { Never, SameLanes, SameStart };
+  /// `Accumulating` also lets each repeat read what the one before wrote.
+  enum class Overlap : uint8_t { Never, SameLanes, Accumulating, SameStart };
   void read(const char* name, const Operand& operand, const Ranges& written, Overlap overlap);
   void require_apart(const char* name, const Ranges& read, const Ranges& written, Overlap overlap) const;
 

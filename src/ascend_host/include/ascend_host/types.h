@@ -26,6 +26,7 @@ struct Site {
 }  // namespace ascend_host
 
 /// The last parameter of every API function.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define ASCEND_HOST_SITE(function) const ::ascend_host::Site& site = ::ascend_host::Site::of(#function)
 
 struct half {
