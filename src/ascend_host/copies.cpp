@@ -44,18 +44,21 @@ void transfer(Instruction& instruction, const Tensor& dst, const Ranges& to, con
 }  // namespace
 
 void store(Instruction& instruction, const Tensor& dst, const Ranges& ranges, const uint8_t* values) {
-  const Type atomic = dst.memory == Memory::Global ? instruction.core.atomic_type : Type::Other;
-  require(instruction.site, atomic == Type::Other || atomic == dst.type, "this stores {} while SetAtomicAdd<{}> is on",
-          name_of(dst.type), name_of(atomic));
-  instruction.touch(atomic == Type::Other ? Use::Write : Use::Accumulate, dst, ranges);
+  const Atomic atomic = dst.memory == Memory::Global ? instruction.core.atomic : Atomic::None;
+  const Type type = instruction.core.atomic_type;
+  require(instruction.site, atomic == Atomic::None || type == dst.type,
+          "this stores {} while atomic stores of {} are on", name_of(dst.type), name_of(type));
+  constexpr Use kUses[] = {Use::Write, Use::AtomicAdd, Use::AtomicMax, Use::AtomicMin};
+  instruction.touch(kUses[static_cast<int>(atomic)], dst, ranges);
+  const Op op = atomic == Atomic::Max ? Op::Max : atomic == Atomic::Min ? Op::Min : Op::Add;
   for (const Range& range : ranges) {
     uint8_t* bytes = instruction.bytes(dst, range.begin);
     const int64_t length = range.end - range.begin;
-    if (atomic == Type::Other) {
+    if (atomic == Atomic::None) {
       std::memcpy(bytes, values, length);
     } else {
       for (int64_t i = 0; i < length; i += dst.element_bytes) {
-        store_number(atomic, load_number(atomic, bytes + i) + load_number(atomic, values + i), bytes + i);
+        store_number(type, apply(op, type, load_number(type, bytes + i), load_number(type, values + i), 0), bytes + i);
       }
     }
     values += length;
@@ -117,8 +120,9 @@ void copy_padded(const Site& site, const Tensor& dst, const Tensor& src, const A
            rows_of(src.at, count, length, length + params.srcStride));
 }
 
-void set_atomic_add(const Site& site, Type type) {
+void set_atomic(const Site& site, Atomic atomic, Type type) {
   Core& core = this_core();
+  core.atomic = atomic;
   core.atomic_type = type;
   core.atomic_site = site;
 }

@@ -8,7 +8,7 @@ namespace {
 
 bool commute(Use a, Use b) {
   if (a == Use::Read || b == Use::Read) return std::max(a, b) == Use::Read || std::max(a, b) == Use::WriteBack;
-  return a == Use::Accumulate && b == Use::Accumulate;
+  return a == b && a != Use::Write && a != Use::WriteBack;
 }
 
 bool precedes(const Access& earlier, const Access& later, History::Completed completed) {

@@ -25,7 +25,7 @@ bool intersect(const Ranges& a, const Ranges& b);
 int64_t total_bytes(const Ranges& ranges);
 
 /// `WriteBack` is what the data cache does to a line's other bytes: it leaves their values, but may undo a write.
-enum class Use : uint8_t { Read, Write, Accumulate, WriteBack };
+enum class Use : uint8_t { Read, Write, AtomicAdd, AtomicMax, AtomicMin, WriteBack };
 
 struct Access {
   Site site;

@@ -33,7 +33,7 @@ void run_core(Core& core, Body body) {
     body.run(body.closure);
     check_flags_at_exit(core);
     check_cache_at_exit(core);
-    require(core.atomic_site, core.atomic_type == Type::Other, "atomic addition is left on at exit");
+    require(core.atomic_site, core.atomic == Atomic::None, "atomic stores are left on at exit");
   } catch (const Fault& fault) {
     record_fault(core.launch, fault);
   }

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "ascend_host/tensors.h"
+#include "ascend_host/copies.h"
 #include "ascend_host/timeline.h"
 
 // Each core carries out its calls at once, in program order. Beside that, vector clocks follow what the flags and
@@ -85,6 +85,7 @@ struct Core {
   bool has_pipe = false;
   bool has_placed_tensors = false;
   std::map<int64_t, CacheLine> cache;
+  Atomic atomic = Atomic::None;
   Type atomic_type = Type::Other;
   Site atomic_site{};
   std::optional<float> deq_scale;
@@ -181,7 +182,7 @@ class Instruction {
   pipe_t pipe_;
 };
 
-/// Writes the values over the ranges in turn, or adds them if that is global memory and the core has asked for it.
+/// Writes the values over the ranges in turn, or combines them with global memory if atomic stores are on.
 void store(Instruction& instruction, const Tensor& dst, const Ranges& ranges, const uint8_t* values);
 
 }  // namespace ascend_host

@@ -26,7 +26,8 @@ void require_room(const Site& site, Memory memory, int64_t begin, int64_t bytes)
 }
 
 const char* verb_of(Use use) {
-  constexpr const char* kVerbs[] = {"reads", "writes", "adds to", "writes back the cache line with"};
+  constexpr const char* kVerbs[] = {"reads",  "writes", "adds to",
+                                    "raises", "lowers", "writes back the cache line with"};
   return kVerbs[static_cast<int>(use)];
 }
 

@@ -345,28 +345,32 @@ TEST(AscendHost, ReductionsPlaceTheirResults) {
   EXPECT_EQ(result_of<int32_t>(2, [] { WholeReduceMax(slot(0), slot(1), 5, 1, 1, 1, 8); })[1], 4);
 }
 
-TEST(AscendHost, PaddedCopiesPoisonTheirSlackAndAtomicsAdd) {
+template <typename... Steps>
+Body in_turn(const Steps&... steps) {
+  return [=] { (steps(), ...); };
+}
+
+TEST(AscendHost, PaddedCopiesPoisonTheirSlackAndAtomicsCombine) {
   Array<float> x(16);
   std::iota(x.values.begin(), x.values.end(), 0.0F);
   EXPECT_THAT(result_of(10, [&] { DataCopyPad(slot(0), x[1], {2, 12, 8, 0, 0}, {true, 0, 0, 7}); }),
               ElementsAre(1, 2, 3, -1, -1, -1, -1, -1, 6, 7));
   EXPECT_THAT(result_of(8, [&] { DataCopyPad(slot(0), x[1], {1, 12, 0, 0, 0}, {true, 1, 4, 7}); }),
               ElementsAre(7, 1, 2, 3, 7, 7, 7, 7));
-  const auto add = [&] {
+  const auto store_two = [&] {
     Duplicate(slot(0), 2.0F, 8);
     order<V_MTE3>();
-    SetAtomicAdd<float>();
     DataCopyPad(x, slot(0), {1, 4, 0, 0, 0});
     SetAtomicNone();
   };
-  EXPECT_EQ(run(add, KERNEL_TYPE_AIV_ONLY, 100), "");
+  const auto on_all = [&](const Body& begin) { return run(in_turn(begin, store_two), KERNEL_TYPE_AIV_ONLY, 100); };
+  EXPECT_EQ(on_all([] { SetAtomicAdd<float>(); }), "");
+  EXPECT_EQ(on_all([] { SetAtomicMax<float>(); }), "");
   EXPECT_EQ(x.values[0], 200);
+  EXPECT_EQ(on_all([] { SetAtomicMin<float>(); }), "");
+  EXPECT_EQ(x.values[0], 2);
   EXPECT_EQ(x.values[1], 1);
-}
-
-template <typename... Steps>
-Body in_turn(const Steps&... steps) {
-  return [=] { (steps(), ...); };
+  EXPECT_THAT(on_all([] { GetBlockIdx() == 0 ? SetAtomicAdd<float>() : SetAtomicMax<float>(); }), HasSubstr("hazard"));
 }
 
 TEST(AscendHost, ReportsEachBrokenRuleOfAVectorCore) {
@@ -405,7 +409,7 @@ TEST(AscendHost, ReportsEachBrokenRuleOfAVectorCore) {
       {"deadlock: pipe S waits for flag V_S 0", [] { WaitFlag<V_S>(0); }},
       {"V_S 0 is set twice", in_turn(raise, raise)},
       {"V_S 0 is left set at exit", raise},
-      {"atomic addition is left on", [] { SetAtomicAdd<float>(); }},
+      {"atomic stores are left on", [] { SetAtomicAdd<float>(); }},
       {"PipeBarrier<PIPE_V> must order them", in_turn(fill, fill)},
       {"PipeBarrier<PIPE_MTE2> must order them", in_turn(load, load)},
       {"PipeBarrier<PIPE_MTE3> must order them", in_turn(save, save)},

@@ -42,8 +42,15 @@ void copy_elements(const Site& site, const Tensor& dst, const Tensor& src, int64
 void copy_blocks(const Site& site, const Tensor& dst, const Tensor& src, const AscendC::DataCopyParams& params);
 void copy_padded(const Site& site, const Tensor& dst, const Tensor& src, const AscendC::DataCopyExtParams& params,
                  const AscendC::DataCopyPadExtParams<uint64_t>& padding);
-/// `Type::Other` switches it off.
-void set_atomic_add(const Site& site, Type type);
+
+enum class Atomic : uint8_t { None, Add, Max, Min };
+void set_atomic(const Site& site, Atomic atomic, Type type);
+
+template <typename T>
+constexpr Type atomic_type() {
+  static_assert(kOneOf<T, int8_t, int16_t, int32_t, half, bfloat16_t, float>, "atomic stores do not take this type");
+  return type_of<T>();
+}
 
 }  // namespace ascend_host
 
@@ -76,13 +83,21 @@ void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const Da
 
 template <typename T>
 void SetAtomicAdd(ASCEND_HOST_SITE(SetAtomicAdd)) {
-  static_assert(ascend_host::kOneOf<T, int8_t, int16_t, int32_t, half, bfloat16_t, float>,
-                "SetAtomicAdd does not take this type");
-  ascend_host::set_atomic_add(site, ascend_host::type_of<T>());
+  set_atomic(site, ascend_host::Atomic::Add, ascend_host::atomic_type<T>());
+}
+
+template <typename T>
+void SetAtomicMax(ASCEND_HOST_SITE(SetAtomicMax)) {
+  set_atomic(site, ascend_host::Atomic::Max, ascend_host::atomic_type<T>());
+}
+
+template <typename T>
+void SetAtomicMin(ASCEND_HOST_SITE(SetAtomicMin)) {
+  set_atomic(site, ascend_host::Atomic::Min, ascend_host::atomic_type<T>());
 }
 
 inline void SetAtomicNone(ASCEND_HOST_SITE(SetAtomicNone)) {
-  ascend_host::set_atomic_add(site, ascend_host::Type::Other);
+  set_atomic(site, ascend_host::Atomic::None, ascend_host::Type::Other);
 }
 
 inline void DisableDmaAtomic(ASCEND_HOST_SITE(DisableDmaAtomic)) { SetAtomicNone(site); }
