@@ -8,6 +8,10 @@
 #include "frontend/annotations.h"
 #include "frontend/buffers.h"
 #include "frontend/control.h"
+#include "frontend/npu/cores.h"
+#include "frontend/npu/parameters.h"
+#include "frontend/npu/tiles.h"
+#include "frontend/npu/vector_ops.h"
 #include "frontend/scalars.h"
 #include "frontend/tile_math.h"
 #include "frontend/transfers.h"
@@ -54,6 +58,13 @@ void bind_enums(nb::module_& module) {
       .value("SHARED", Scope::Shared)
       .value("FRAGMENT", Scope::Fragment)
       .value("LOCAL", Scope::Local);
+  nb::enum_<Bank>(module, "Bank")
+      .value("ANY", Bank::Any)
+      .value("UB", Bank::Unified)
+      .value("L1", Bank::L1)
+      .value("L0A", Bank::L0A)
+      .value("L0B", Bank::L0B)
+      .value("L0C", Bank::L0C);
   nb::enum_<LoopKind>(module, "LoopKind")
       .value("SERIAL", LoopKind::Serial)
       .value("UNROLLED", LoopKind::Unrolled)
@@ -82,9 +93,10 @@ void bind_handles(nb::module_& module) {
              new (self) Line{std::make_shared<SourceLine>(SourceLine{std::move(file), line, std::move(text)})};
            })
       .def("__str__", [](const Line& line) { return fmt::format("{}:{}", line.span->file, line.span->line); });
-  nb::class_<Function>(module, "Function").def_ro("name", &Function::name).def("__str__", [](const Function& function) {
-    return to_string(function);
-  });
+  nb::class_<Function>(module, "Function")
+      .def_ro("name", &Function::name)
+      .def_rw("is_npu", &Function::is_npu)
+      .def("__str__", [](const Function& function) { return to_string(function); });
   nb::class_<Combiner>(module, "Combiner").def(nb::init<Op, bool, bool>());
   nb::class_<Value>(module, "Value")
       .def_static("of_bool", [](bool truth) { return pure_value(boolean(truth)); })
@@ -112,8 +124,8 @@ void bind_declarations(nb::class_<Builder>& builder) {
            [](Builder& self, const std::string& name, DType dtype, const Sizes& shape, const OptionalSizes& strides) {
              return select_whole(declare_tensor(self, name, dtype, shape, strides));
            })
-      .def("allocate", [](Builder& self, const std::string& name, DType dtype, const Sizes& shape,
-                          Scope scope) { return select_whole(allocate(self, name, dtype, shape, scope)); })
+      .def("allocate", [](Builder& self, const std::string& name, DType dtype, const Sizes& shape, Scope scope,
+                          Bank bank) { return select_whole(allocate(self, name, dtype, shape, scope, bank)); })
       .def("view", [](Builder& self, const Selection& base, const std::string& name, DType dtype,
                       const OptionalSizes& shape) { return select_whole(view(self, base.buffer, name, dtype, shape)); })
       .def("tensor_at",
@@ -168,7 +180,8 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("leave_conditional_operand", &Builder::leave_conditional_operand)
       .def("require_unconditional",
            [](const Builder& self, const std::string& what) { self.require_unconditional(what); })
-      .def("begin_launch", &begin_launch)
+      .def("begin_launch", [](Builder& self, const Values& grid, const Values& threads,
+                              const Names& names) { return begin_launch(self, grid, threads, names); })
       .def("end_launch", &end_launch)
       .def("thread_axis", &thread_axis)
       .def("block_axis", &block_axis)
@@ -188,10 +201,42 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("discard", &discard);
 }
 
+void bind_npu(nb::module_& module, nb::class_<Builder>& builder) {
+  builder.def("begin_npu_launch", &begin_npu_launch)
+      .def("begin_on_core", &begin_on_core)
+      .def("check_flag", &check_flag)
+      .def("check_pipe_barrier", &check_pipe_barrier)
+      .def("check_address", &check_address)
+      .def("set_cross_flag", &set_cross_flag)
+      .def("wait_cross_flag", &wait_cross_flag)
+      .def("copy",
+           [](Builder& self, const Selection& from, const Selection& to, bool is_npu, bool transposed, bool relu,
+              const std::optional<Value>& padding) {
+             const CopyOptions options{relu, padding};
+             if (transposed) {
+               copy_transposed(self, from, to, options);
+             } else if (is_npu) {
+               copy_reshaping(self, from, to, options);
+             } else {
+               frontend::copy(self, from, to, options);
+             }
+           })
+      .def("reduce_part", &reduce_part)
+      .def("cube_product", &cube_product)
+      .def("tile_map", &tile_map)
+      .def("tile_cast", &tile_cast)
+      .def("tile_gather", &tile_gather)
+      .def("tile_broadcast", &tile_broadcast)
+      .def("tile_indices", &tile_indices)
+      .def("tile_compare", &tile_compare)
+      .def("tile_select", &tile_select);
+  module.def("with_workspaces", &with_workspaces);
+  module.def("with_open_sizes", &with_open_sizes);
+}
+
 void bind_tile_operations(nb::class_<Builder>& builder) {
-  builder.def("copy", &frontend::copy)
-      .def("fill", &frontend::fill)
-      .def("transpose", &transpose)
+  builder.def("fill", &frontend::fill)
+      .def("transpose", [](Builder& self, const Selection& from, const Selection& to) { transpose(self, from, to); })
       .def("im2col", [](Builder& self, const Selection& image, const Selection& tile,
                         const Values& options) { im2col(self, image.buffer, tile, options); })
       .def("atomic_value", &atomic_value)
@@ -218,4 +263,5 @@ void bind_ir(nb::module_& module) {
   bind_scalars(builder);
   bind_control(builder);
   bind_tile_operations(builder);
+  bind_npu(module, builder);
 }

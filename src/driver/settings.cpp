@@ -46,8 +46,12 @@ constexpr auto kChoices = std::to_array<Choice>({
 });
 
 /// Hints to TileLang's passes, which change no result. Accesses keep their guards, which are free where proved idle,
-/// and hazards keep their barriers, since layouts differ from TileLang's.
+/// and hazards keep their barriers, since layouts differ from TileLang's. What the Ascend keys switch on is always on.
 constexpr auto kIgnored = std::to_array<std::string_view>({
+    "tl.ascend_auto_cross_core_sync",
+    "tl.ascend_auto_cv_combine",
+    "tl.ascend_auto_sync",
+    "tl.ascend_memory_planning",
     "tl.disable_safe_memory_legalize",
     "tl.disable_data_race_check",
     "tl.disable_fast_math",

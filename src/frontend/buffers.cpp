@@ -134,7 +134,7 @@ Value declare_symbol(Builder& builder, const std::string& name, DType dtype) {
   return pure_value(make_var(name, dtype));
 }
 
-Buffer allocate(Builder& builder, const std::string& name, DType dtype, const Sizes& shape, Scope scope) {
+Buffer allocate(Builder& builder, const std::string& name, DType dtype, const Sizes& shape, Scope scope, Bank bank) {
   Exprs sizes = read_sizes(builder, name, shape, "dimensions");
   if (scope == Scope::Global) {
     for (Expr& size : sizes) size = builder.expand(size);
@@ -155,6 +155,7 @@ Buffer allocate(Builder& builder, const std::string& name, DType dtype, const Si
                  shape_text(sizes), limit);
   }
   Buffer tile = make_buffer(name, dtype, scope, sizes, builder.span());
+  if (bank != Bank::Any) tile = in_bank(tile, bank);
   builder.emit(Allocate{tile});
   return tile;
 }

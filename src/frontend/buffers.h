@@ -25,7 +25,8 @@ Value declare_scalar(Builder& builder, const std::string& name, DType dtype);
 /// A size that each call binds.
 [[nodiscard]] Value declare_symbol(Builder& builder, const std::string& name, DType dtype);
 /// An on-chip buffer, or, for `Scope::Global`, scratch that lives for one call.
-Buffer allocate(Builder& builder, const std::string& name, DType dtype, const Sizes& shape, Scope scope);
+Buffer allocate(Builder& builder, const std::string& name, DType dtype, const Sizes& shape, Scope scope,
+                Bank bank = Bank::Any);
 /// The same storage under another shape or type. Without `shape`, the last dimension absorbs a change of width.
 [[nodiscard]] Buffer view(Builder& builder, const Buffer& base, const std::string& name, DType dtype,
                           const std::optional<Sizes>& shape);

@@ -167,6 +167,7 @@ void Builder::open_launch(Launch launch) {
   push_scope().facts = Facts(function_, widened);
   for (const Var& var : kernel.block_vars) define(var);
   define(kernel.thread);
+  if (kernel.vector_core) define(kernel.vector_core);
   for (const Stmt& stmt : deferred_) {
     span_ = stmt->span;
     emit(stmt->kind);

@@ -85,7 +85,8 @@ void merge_nested(Builder& builder, Parallel& outer) {
 
 }  // namespace
 
-Values begin_launch(Builder& builder, const Values& grid, const Values& threads, const Names& names) {
+Values begin_launch(Builder& builder, const Values& grid, const Values& threads, const Names& names,
+                    const Var& vector_core) {
   if (grid.empty() || grid.size() > 3) builder.fail("T.Kernel takes 1 to 3 grid sizes, but got {}", grid.size());
   if (threads.empty() || threads.size() > 3) builder.fail("`threads` takes 1 to 3 sizes, but got {}", threads.size());
   Launch launch;
@@ -101,6 +102,7 @@ Values begin_launch(Builder& builder, const Values& grid, const Values& threads,
     kernel.threads *= static_cast<int>(count);
   }
   kernel.thread = make_var("thread");
+  kernel.vector_core = vector_core;
   Values indices;
   for (const Expr& extent : read_indices(builder, grid, "a grid size")) {
     builder.require_known_at_launch(extent, "the grid");
@@ -247,6 +249,8 @@ void end_scope(Builder& builder) {
     (scope.in_else ? branch->otherwise : branch->then) = std::move(scope.body);
   } else if (auto* repeat = std::get_if<While>(&stmt)) {
     repeat->body = std::move(scope.body);
+  } else if (auto* part = std::get_if<OnCore>(&stmt)) {
+    part->body = std::move(scope.body);
   } else if (auto* loop = std::get_if<For>(&stmt)) {
     loop->body = std::move(scope.body);
     if (loop->kind == LoopKind::Unrolled || loop->kind == LoopKind::Vectorized) {
@@ -268,6 +272,7 @@ void jump(Builder& builder, bool is_break) {
   const auto loop =
       std::find_if(scopes.rbegin(), scopes.rend(), [](const OpenScope& s) { return s.header && !s.is<If>(); });
   if (loop == scopes.rend()) builder.fail("`break` and `continue` must be inside a run-time loop");
+  if (loop->is<OnCore>()) builder.fail("`break` and `continue` cannot leave a T.Scope; put the loop inside it");
   if (loop->is<Parallel>()) {
     if (is_break) builder.fail("`break` cannot end a T.Parallel, whose iterations have no order; use an `if`");
     loop->continued = true;

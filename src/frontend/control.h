@@ -13,8 +13,9 @@ namespace tw::frontend {
 using Names = std::vector<std::string>;
 using Values = std::vector<Value>;
 
-/// Returns the block's indices, named by `names` as far as those go.
-Values begin_launch(Builder& builder, const Values& grid, const Values& threads, const Names& names);
+/// Returns the block's indices, named by `names` as far as those go. `vector_core` may be null.
+Values begin_launch(Builder& builder, const Values& grid, const Values& threads, const Names& names,
+                    const Var& vector_core = {});
 void end_launch(Builder& builder);
 /// The index along `axis`, and how many there are.
 [[nodiscard]] std::pair<Value, Value> thread_axis(Builder& builder, int axis);

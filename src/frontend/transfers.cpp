@@ -219,6 +219,16 @@ void store_each(Builder& builder, std::string_view what, const Box& destination,
              [&](const Exprs& offsets) { return load(place(stage, offsets)); });
 }
 
+Expr padding_of(Builder& builder, const Buffer& source, const CopyOptions& options) {
+  if (!options.padding) return outside_value(builder, source);
+  return builder.snapshot("padding", read_as(builder, source->dtype, *options.padding));
+}
+
+Expr copied(const Expr& element, const Expr& outside, const CopyOptions& options) {
+  const Expr value = load(element, outside);
+  return options.relu ? maximum(value, cast(value->dtype, integer(0))) : value;
+}
+
 std::string atomic_name(Op op) {
   return op == Op::Add ? "T.atomic_add" : op == Op::Max ? "T.atomic_max" : "T.atomic_min";
 }
@@ -236,13 +246,13 @@ void check_atomic_target(Builder& builder, Op op, const Buffer& buffer) {
 
 }  // namespace
 
-void copy(Builder& builder, const Selection& source, const Selection& destination) {
+void copy(Builder& builder, const Selection& source, const Selection& destination, const CopyOptions& options) {
   Transfer transfer = pair_up(builder, "T.copy", source, destination);
-  const Expr outside = outside_value(builder, source.buffer);
+  const Expr outside = padding_of(builder, source.buffer, options);
   // Each thread has its own local array, and inside T.Parallel one element is no tile.
   const bool by_each_thread =
       is_local(transfer.source) || is_local(transfer.destination) || (transfer.counts.empty() && builder.in_parallel());
-  if (!by_each_thread) {
+  if (!by_each_thread && !options.relu) {
     require_whole_block(builder, "T.copy");
     if (const auto sizes = covering_tile(builder, transfer.counts, transfer.source, transfer.destination)) {
       builder.emit(Copy{transfer.source.region(*sizes), transfer.destination.region(*sizes), outside});
@@ -259,7 +269,7 @@ void copy(Builder& builder, const Selection& source, const Selection& destinatio
     overlap = overlap && !builder.facts().proves(apart);
   }
   store_each(builder, "T.copy", transfer.destination, transfer.counts, by_each_thread, overlap,
-             [&](const Exprs& offsets) { return load(transfer.source.at(offsets), outside); });
+             [&](const Exprs& offsets) { return copied(transfer.source.at(offsets), outside, options); });
 }
 
 void fill(Builder& builder, const Selection& destination, const Value& value) {
@@ -277,7 +287,7 @@ void fill(Builder& builder, const Selection& destination, const Value& value) {
   store_each(builder, "T.fill", box, counts, by_each_thread, false, [&](const Exprs&) { return Expr(filler); });
 }
 
-void transpose(Builder& builder, const Selection& source, const Selection& destination) {
+void transpose(Builder& builder, const Selection& source, const Selection& destination, const CopyOptions& options) {
   Box from = read_box(builder, source);
   Box to = read_box(builder, destination);
   const size_t rank = from.extents.size();
@@ -290,10 +300,10 @@ void transpose(Builder& builder, const Selection& source, const Selection& desti
     builder.fail("T.transpose: '{}' spans {}, so the destination must span {}, but '{}' spans {}", from.buffer->name,
                  shape_text(from.extents), shape_text(from.walked_extents()), to.buffer->name, shape_text(to.extents));
   }
-  const Expr outside = outside_value(builder, from.buffer);
+  const Expr outside = padding_of(builder, from.buffer, options);
   store_each(builder, "T.transpose", to, to.walked_extents(), is_local(from) || is_local(to),
              root(from.buffer) == root(to.buffer),
-             [&](const Exprs& offsets) { return load(from.at(offsets), outside); });
+             [&](const Exprs& offsets) { return copied(from.at(offsets), outside, options); });
 }
 
 void im2col(Builder& builder, const Buffer& image, const Selection& destination, const std::vector<Value>& options) {

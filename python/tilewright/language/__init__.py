@@ -4,9 +4,10 @@
 
 import typing as _typing
 
-from . import dtypes, fp8
+from . import dtypes, fp8, tile
 from ._trace import UnknownName as _UnknownName
 from .annotations import Layout, annotate_layout, annotate_safe_value, assume, disable_warp_group_reg_alloc, use_swizzle
+from .branches import Else, If, Then
 from .control import (
     Kernel,
     Parallel,
@@ -63,13 +64,32 @@ from .memory import (
     alloc_buffer,
     alloc_fragment,
     alloc_global,
+    alloc_L0A,
+    alloc_L0B,
+    alloc_L0C,
+    alloc_L1,
     alloc_local,
     alloc_shared,
+    alloc_ub,
     alloc_var,
     dynamic,
     make_tensor,
     reshape,
     view,
+)
+from .npu import (
+    Scope,
+    annotate_address,
+    barrier_all,
+    gemm_v0,
+    mma,
+    pipe_barrier,
+    reinterpretcast,
+    set_cross_flag,
+    set_flag,
+    sync_all,
+    wait_cross_flag,
+    wait_flag,
 )
 from .scalars import (
     And,

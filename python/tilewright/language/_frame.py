@@ -8,6 +8,7 @@ from typing import Any
 
 from ._source import Source
 from ._trace import Trace, refuse
+from .branches import SKIPPED, Arms, Branching
 from .control import BoundIndex, Loop, serial
 from .externs import evaluate
 from .scalars import if_then_else
@@ -62,6 +63,7 @@ class Frame:
         self._scopes = [_Scope(next(self._clock))]
         self._bindings: dict[str, _Binding] = {}
         self._branches: list[bool | None] = []
+        self._arms: list[Arms] = []
         self._line = source.code.co_firstlineno
 
     def at(self, line: int, *names: str) -> None:
@@ -179,6 +181,14 @@ class Frame:
     def leave_if(self) -> None:
         if self._branches.pop() is None:
             self._close()
+
+    def manager(self, manager: Any) -> Any:
+        """What a `with` statement enters."""
+        return manager.traced_in(self, self._arms) if isinstance(manager, Branching) else manager
+
+    @staticmethod
+    def runs_body(entered: object) -> bool:
+        return entered is not SKIPPED
 
     @staticmethod
     def loop_function(function: Any) -> Any:

@@ -235,9 +235,9 @@ class _Rewriter(_Loads):
         for item in reversed(node.items):
             name = self._temporary()
             targets = self._assign(item.optional_vars, _read(name), "bind") if item.optional_vars else []
-            body = [
-                ast.With([ast.withitem(self.visit(item.context_expr), ast.Name(name, ast.Store()))], targets + body)
-            ]
+            manager = _call("manager", self.visit(item.context_expr))
+            taken = ast.If(_call("runs_body", _read(name)), targets + body, [])
+            body = [ast.With([ast.withitem(manager, ast.Name(name, ast.Store()))], [taken])]
         return body[0]
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:

@@ -23,6 +23,8 @@ class Trace:
     names: tuple[str, ...] = ()
     """What the current statement assigns to, so that buffers and indices get the user's names."""
     eager: "EagerDeclarations | None" = None
+    is_npu: bool = False
+    """A launch with `is_npu=True` has begun."""
     macro_depth: int = 0
     macro_calls: int = 0
 

@@ -10,16 +10,25 @@ from .values import Expr, handle_of, handles_of, indices_from, known_truth
 
 
 class Kernel:
-    """`with T.Kernel(*grid, threads=128) as indices`: one launch. `prelude` is CUDA source to put before it."""
+    """`with T.Kernel(*grid, threads=128) as indices`: one launch. `prelude` is CUDA source to put before it.
 
-    def __init__(self, *grid: object, threads: object = None, prelude: str | None = None) -> None:
-        self._grid, self._threads, self._prelude = grid, 128 if threads is None else threads, prelude
+    With `is_npu=True`, the indices are the block's and the vector core's. If `threads` is then given, as 1 or 2, the
+    compiler divides the vector work, and the block's index comes alone.
+    """
+
+    def __init__(self, *grid: object, threads: object = None, prelude: str | None = None, is_npu: bool = False) -> None:
+        self._grid, self._threads, self._prelude, self._is_npu = grid, threads, prelude, is_npu
 
     def __enter__(self) -> Any:
         trace = require_trace("T.Kernel")
         if trace.eager is not None:
             trace.eager.require_constants()
-        indices = trace.builder.begin_launch(handles_of(self._grid), handles_of(self._threads), trace.names)
+        grid, threads = handles_of(self._grid), self._threads
+        if self._is_npu:
+            trace.is_npu = True
+            indices = trace.builder.begin_npu_launch(grid, None if threads is None else handle_of(threads), trace.names)
+        else:
+            indices = trace.builder.begin_launch(grid, handles_of(128 if threads is None else threads), trace.names)
         if self._prelude is not None:
             trace.builder.import_source(self._prelude)
         return indices_from(indices)

@@ -195,7 +195,7 @@ def _attempt(
         if unknown := sorted(declarations.constants.keys() - declarations.sources.keys() - declarations.asked):
             refuse(f"'{program.func.__name__}' has no parameter or T.const named {', '.join(unknown)}")
         inputs = {k: declarations.inputs[name] for k, name in enumerate(annotations) if name in declarations.inputs}
-        traced = finish(trace.builder, [*inputs.values(), *_returned(declarations, result)])
+        traced = finish(trace, [*inputs.values(), *_returned(declarations, result)])
     container = next((kind for kind in (tuple, list) if isinstance(result, kind)), None)
     return EagerTrace(traced, list(inputs), container, list(declarations.sources.values()))
 

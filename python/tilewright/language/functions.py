@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _core
 from ._program import Pointer, Program, declare_scalar
-from ._trace import refuse, require_trace, tracing
+from ._trace import Trace, refuse, require_trace, tracing
 from .memory import TensorType
 from .values import Buffer, Expr
 
@@ -48,9 +48,11 @@ class PrimFunc:
         )
 
 
-def finish(builder: _core.Builder, params: list[Buffer | Expr]) -> PrimFunc:
+def finish(trace: Trace, params: list[Buffer | Expr]) -> PrimFunc:
     handles = [param.selection if isinstance(param, Buffer) else param.handle for param in params]
-    return PrimFunc(builder.finish(handles), tuple(params))
+    function = trace.builder.finish(handles)
+    function.is_npu = trace.is_npu
+    return PrimFunc(function, tuple(params))
 
 
 def _declare(program: Program, parameter: inspect.Parameter) -> Buffer | Expr:
@@ -81,7 +83,7 @@ def prim_func(func: Callable[..., None]) -> PrimFunc:
         call = inspect.BoundArguments(signature, params)
         if program.run(trace, call.args, call.kwargs) is not None:
             refuse("a prim_func returns nothing; store its results in a tensor parameter, and name that in out_idx")
-        return finish(trace.builder, list(params.values()))
+        return finish(trace, list(params.values()))
 
 
 def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:

@@ -95,11 +95,15 @@ def dynamic(name: str, dtype: object = "int32") -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
-def _allocate(what: str, shape: object, dtype: object, scope: str, allowed: tuple[str, ...]) -> Buffer:
+def _allocate(
+    what: str, shape: object, dtype: object, scope: str, allowed: tuple[str, ...], bank: _core.Bank = _core.Bank.ANY
+) -> Buffer:
     if scope not in allowed:
         refuse(f"{what} takes the scope {' or '.join(map(repr, allowed))}, not {scope!r}")
     code = dtypes.dtype(dtype).code
-    return Buffer(require_trace(what).builder.allocate(target_name("tile"), code, handles_of(shape), _SCOPES[scope]))
+    return Buffer(
+        require_trace(what).builder.allocate(target_name("tile"), code, handles_of(shape), _SCOPES[scope], bank)
+    )
 
 
 def alloc_shared(shape: object, dtype: object, scope: str = "shared.dyn") -> Buffer:
@@ -109,6 +113,31 @@ def alloc_shared(shape: object, dtype: object, scope: str = "shared.dyn") -> Buf
 def alloc_fragment(shape: object, dtype: object, scope: str = "local.fragment") -> Buffer:
     """One tile for the block, spread over its threads' registers."""
     return _allocate("T.alloc_fragment", shape, dtype, scope, ("local.fragment",))
+
+
+def alloc_ub(shape: object, dtype: object) -> Buffer:
+    """A tile in an NPU's unified buffer, of which each vector core has its own."""
+    return _allocate("T.alloc_ub", shape, dtype, "shared", ("shared",), _core.Bank.UB)
+
+
+def alloc_L1(shape: object, dtype: object) -> Buffer:
+    """A tile of an NPU's cube core, which `T.gemm_v0` multiplies."""
+    return _allocate("T.alloc_L1", shape, dtype, "shared", ("shared",), _core.Bank.L1)
+
+
+def alloc_L0A(shape: object, dtype: object) -> Buffer:
+    """The left operand of `T.mma`."""
+    return _allocate("T.alloc_L0A", shape, dtype, "shared", ("shared",), _core.Bank.L0A)
+
+
+def alloc_L0B(shape: object, dtype: object) -> Buffer:
+    """The right operand of `T.mma`."""
+    return _allocate("T.alloc_L0B", shape, dtype, "shared", ("shared",), _core.Bank.L0B)
+
+
+def alloc_L0C(shape: object, dtype: object) -> Buffer:
+    """The accumulator of an NPU's cube core."""
+    return _allocate("T.alloc_L0C", shape, dtype, "local.fragment", ("local.fragment",), _core.Bank.L0C)
 
 
 def alloc_local(shape: object, dtype: object, scope: str = "local") -> Buffer:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from .. import _core
-from ._trace import builder, refuse
+from ._trace import builder, current, refuse
 from .values import Element, Expr, Region, handle_of, handles_of, selection_of, whole_buffer
 
 _Join = _core.Join
@@ -22,6 +22,9 @@ class GemmWarpPolicy(enum.IntEnum):
 def copy(
     src: object,
     dst: object,
+    enable_relu: bool = False,
+    transpose: bool = False,
+    pad_value: object = None,
     *,
     coalesced_width: object = None,
     disable_tma: bool = False,
@@ -30,8 +33,14 @@ def copy(
     loop_layout: object = None,
     annotations: object = None,
 ) -> None:
-    """Copies and converts a region. Elements outside the source read as zero. The keywords are hints."""
-    builder().copy(selection_of(src, "T.copy"), selection_of(dst, "T.copy"))
+    """Copies and converts a region. Elements outside the source read as `pad_value`, or else as zero.
+
+    `enable_relu` turns negative elements into zero, and `transpose` swaps the last two dimensions. The other keywords
+    are hints.
+    """
+    source, destination = selection_of(src, "T.copy"), selection_of(dst, "T.copy")
+    padding = None if pad_value is None else handle_of(pad_value)
+    builder().copy(source, destination, current().is_npu, bool(transpose), bool(enable_relu), padding)
 
 
 def fill(buffer: object, value: object) -> None:
@@ -83,12 +92,25 @@ def _reduction(name: str, join: _core.Join, magnitudes: bool = False) -> Callabl
     what = f"T.{name}"
 
     def reduce(
-        src: object, out: object, dim: int = -1, clear: bool = True, batch: int = 1, nan_propagate: bool = False
+        src: object,
+        out: object,
+        dim: int = -1,
+        clear: bool = True,
+        batch: int = 1,
+        nan_propagate: bool = False,
+        real_shape: object = None,
     ) -> None:
-        """Reduces the axis `dim` into `out`, whose old value is joined in unless `clear`. `batch` is a hint."""
+        """Reduces the axis `dim` into `out`, whose old value is joined in unless `clear`. `batch` is a hint.
+
+        Only the first `real_shape` elements of `src` take part.
+        """
         combiner = _core.Combiner(join, magnitudes, bool(nan_propagate))
         source, destination = selection_of(src, what), selection_of(out, what)
-        builder().reduce(what, source, destination, operator.index(dim), combiner, bool(clear))
+        if real_shape is None and not current().is_npu:
+            builder().reduce(what, source, destination, operator.index(dim), combiner, bool(clear))
+        else:
+            sizes = handles_of(() if real_shape is None else real_shape)
+            builder().reduce_part(what, source, destination, operator.index(dim), combiner, bool(clear), sizes)
 
     reduce.__name__ = reduce.__qualname__ = name
     return reduce
