@@ -9,24 +9,6 @@
 namespace tw::cuda {
 namespace {
 
-Code signed_text(std::string text) {
-  const Binding binding = text[0] == '-' ? Binding::Unary : Binding::Primary;
-  return {std::move(text), binding};
-}
-
-Code float_literal(Scalar value) {
-  const double real = value.as_float();
-  const bool is_double = value.dtype == DType::F64;
-  const double smallest = is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
-  if (!std::isfinite(real) || (real != 0 && std::fabs(real) < smallest)) {
-    return value_of(value.dtype, {fmt::format("{:#x}{}", value.bits, is_double ? "ull" : "u")});
-  }
-  // These are the shortest digits that read back as the same value.
-  std::string text = is_double ? fmt::format("{}", real) : fmt::format("{}", static_cast<float>(real));
-  if (text.find_first_of(".e") == std::string::npos) text += ".0";
-  return signed_text(is_double ? text : text + "f");
-}
-
 /// The layout of a float of eight bits or fewer, for devices that have no instruction to convert it.
 struct SmallFormat {
   int fraction_bits;
@@ -138,14 +120,9 @@ Code truncated(Unit& unit, DType to, DType from, const Code& value) {
 
 Code literal(Scalar value) {
   if (is_narrow_float(value.dtype)) return call(c_type(value.dtype), {{fmt::format("{:#x}", value.bits)}});
-  if (is_float(value.dtype)) return float_literal(value);
-  if (value.dtype == DType::Bool) return {value.bits != 0 ? "true" : "false"};
-  if (bits(value.dtype) < 32) return call(c_type(value.dtype), {number(value.as_int())});
-  const bool is_long = bits(value.dtype) == 64;
-  if (!is_signed_integer(value.dtype)) return {fmt::format("{}{}", value.bits, is_long ? "ull" : "u")};
-  const std::string_view suffix = is_long ? "ll" : "";
-  if (value == lowest(value.dtype)) return {fmt::format("{}{} - 1", value.as_int() + 1, suffix), Binding::Sum};
-  return signed_text(fmt::format("{}{}", value.as_int(), suffix));
+  if (!is_float(value.dtype)) return integer_literal(value);
+  if (std::optional<Code> digits = decimal_literal(value)) return *digits;
+  return value_of(value.dtype, {fmt::format("{:#x}{}", value.bits, value.dtype == DType::F64 ? "ull" : "u")});
 }
 
 Code converted(Unit& unit, DType to, DType from, const Code& value) {
@@ -187,20 +164,13 @@ Code bits_of(DType dtype, const Code& value) {
 
 Code value_of(DType dtype, const Code& bits) {
   switch (dtype) {
-    case DType::Bool:
-      return call("bool", {infix(bits, "&", {"1"})});
-    case DType::I4:
-      return call("i8", {infix(call("int", {infix(call("u32", {bits}), "<<", {"28"})}), ">>", {"28"})});
-    case DType::U4:
-    case DType::F4E2M1:
-      return call(c_type(dtype), {infix(bits, "&", {"15"})});
     case DType::TF32:
     case DType::F32:
       return call("__uint_as_float", {bits});
     case DType::F64:
       return call("__longlong_as_double", {bits});
     default:
-      return call(c_type(dtype), {bits});
+      return low_bits(dtype, bits);
   }
 }
 

@@ -10,7 +10,6 @@
 #include "analysis/facts.h"
 #include "ir/walk.h"
 #include "targets/cuda/code.h"
-#include "targets/cuda/names.h"
 
 namespace tw::cuda {
 

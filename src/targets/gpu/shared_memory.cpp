@@ -62,22 +62,12 @@ Arrangement arrange_shared(const Lowering& lowering) {
     return std::pair(alignment_of(a, plan), tile_bytes(a)) > std::pair(alignment_of(b, plan), tile_bytes(b));
   });
 
-  Arrangement result;
-  for (const Buffer& buffer : order) {
-    int64_t offset = 0;
-    // The placements are in order of offset, so one sweep finds the first gap.
-    for (const auto& [other, start] : result.placements) {
-      const bool clashes =
-          plan.exclusive.contains(buffer) || plan.exclusive.contains(other) || live.at(buffer).overlaps(live.at(other));
-      if (!clashes || offset + tile_bytes(buffer) <= start) continue;
-      offset = std::max(offset, round_up(start + tile_bytes(other), alignment_of(buffer, plan)));
-    }
-    const auto after = std::find_if(result.placements.begin(), result.placements.end(),
-                                    [&](const SharedPlacement& placed) { return placed.offset > offset; });
-    result.placements.insert(after, {buffer, offset});
-    result.bytes = std::max(result.bytes, offset + tile_bytes(buffer));
-  }
-  return result;
+  std::vector<Room> rooms;
+  rooms.reserve(order.size());
+  for (const Buffer& buffer : order) rooms.push_back({buffer, tile_bytes(buffer), alignment_of(buffer, plan)});
+  return pack_buffers(rooms, [&](const Buffer& a, const Buffer& b) {
+    return plan.exclusive.contains(a) || plan.exclusive.contains(b) || live.at(a).overlaps(live.at(b));
+  });
 }
 
 void place_shared(Lowering& lowering) {

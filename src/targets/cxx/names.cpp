@@ -1,11 +1,11 @@
-#include "targets/cuda/names.h"
+#include "targets/cxx/names.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <vector>
 
-namespace tw::cuda {
+namespace tw::cxx {
 namespace {
 
 constexpr std::string_view kReservedWords =
@@ -127,4 +127,4 @@ bool is_function_name(std::string_view text) {
   return depth == 0 && !text.empty() && !is_digit(text[0]);
 }
 
-}  // namespace tw::cuda
+}  // namespace tw::cxx

@@ -7,7 +7,7 @@
 
 #include "ir/buffer.h"
 
-namespace tw::cuda {
+namespace tw::cxx {
 
 /// Gives a kernel's variables and buffers C identifiers that clash with nothing: not with each other, the language,
 /// CUDA's built-ins, or what the emitter names itself, which starts with `tw_`.
@@ -34,4 +34,4 @@ std::string string_literal(std::string_view text);
 /// Whether `text` can only be a function's name, perhaps qualified or with template arguments.
 bool is_function_name(std::string_view text);
 
-}  // namespace tw::cuda
+}  // namespace tw::cxx
