@@ -123,6 +123,7 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("kind", &Target::kind_name)
       .def_prop_ro("runs_on_cuda", [](const Target& target) { return target.kind == Target::Kind::Cuda; })
       .def("require_runtime", &Target::require_runtime)
+      .def("require_native_runtime", &Target::require_native_runtime)
       .def_ro("arch", &Target::architecture)
       .def("__repr__", &Target::to_string);
   nb::class_<Settings>(module, "Settings")

@@ -130,7 +130,8 @@ class _Workload:
 
     def __init__(self, traced: Traced, params: list[KernelParam], outputs: list[int], options: Options) -> None:
         self._func, self._params, self._outputs, self._options = traced.func, params, outputs, options
-        self._target = resolve_target(traced.options.get("target"))
+        self._target = resolve_target(traced.options.get("target"), traced.func)
+        self._target.require_native_runtime("tuned")
         self._wanted = [param for index, param in enumerate(params) if index not in outputs]
         self._inputs: Sequence[Any] | None = _given_inputs.get()
         if self._inputs is None:

@@ -73,8 +73,14 @@ def _attribute(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def resolve_target(target: TargetLike | None = None) -> _core.Target:
-    """The target that a string or a dict names; by default, that of the environment, or else "auto"."""
+def resolve_target(target: TargetLike | None = None, func: Traced | None = None) -> _core.Target:
+    """The target that a string or a dict names; by default, that of the environment, or else "auto".
+
+    For a `func` that was written for an NPU, both "auto" and no target mean "ascendc".
+    """
+    is_npu = func is not None and _function_of(func).is_npu
+    if is_npu and target in (None, "auto", {"kind": "auto"}):
+        target = "ascendc"
     if target is None:
         target = os.environ.get("TILEWRIGHT_DEFAULT_TARGET") or os.environ.get("TILELANG_DEFAULT_TARGET") or "auto"
     if isinstance(target, _core.Target):
@@ -163,7 +169,7 @@ class JITKernel(_core.Kernel):
         if execution_backend is not None and execution_backend not in _EXECUTION_BACKENDS:
             raise ValueError(f"execution_backend must be one of {_EXECUTION_BACKENDS}, but is {execution_backend!r}")
         settings = _settings(pass_configs, compile_flags)
-        target = resolve_target(target)
+        target = resolve_target(target, func)
         func = _for_target(func, target)
         super().__init__(func.function, _positions(out_idx), func.pointers, target, settings)
         self.prim_func = func
@@ -176,7 +182,7 @@ class JITKernel(_core.Kernel):
         return [KernelParam(*parameter) for parameter in self._parameters()]
 
     def get_kernel_source(self) -> str:
-        """CUDA C++ for cuda or the simulator, and LLVM IR for the other targets."""
+        """CUDA C++ for cuda or the simulator, Ascend C for ascendc, and LLVM IR for the other targets."""
         return self.kernel_source
 
     def get_kernel_binary(self) -> bytes:
@@ -186,6 +192,8 @@ class JITKernel(_core.Kernel):
         """
         if self.target.kind == "sim":
             raise ValueError("a simulated kernel has no machine code; compile it for another target")
+        if self.target.kind == "ascendc":
+            raise ValueError("an ascendc kernel has no machine code; compile its source with bisheng")
         return self._code()
 
     def save_kernel_binary(self, path: str | os.PathLike[str]) -> None:
@@ -251,8 +259,15 @@ def lower(
     target_host: TargetLike | None = None,
     pass_configs: PassConfigs | None = None,
 ) -> Lowered:
-    """Takes a `T.prim_func` as far as its source. For CUDA this needs no NVRTC."""
-    target = resolve_target(target)
+    """Takes a `T.prim_func` as far as its source. For CUDA this needs no NVRTC.
+
+    The `config` of an enclosing `PassContext` applies, except where `pass_configs` has the same key.
+    """
+    from .transform import PassContext
+
+    if isinstance(pass_configs, Mapping | None):
+        pass_configs = {**PassContext.current().pass_configs, **(pass_configs or {})}
+    target = resolve_target(target, func)
     function = _for_target(func, target).function
     kernel = _core.Kernel(function, [], [], target, _settings(pass_configs, None), source_only=True)
     return Lowered(kernel.kernel_source, kernel.host_source, kernel.explain())

@@ -182,7 +182,7 @@ class Profiler:
     """Times and checks one kernel. Unless `input_tensors` are given, it makes up inputs of `supply_type`."""
 
     def __init__(self, kernel: JITKernel, supply_type: TensorSupplyType = TensorSupplyType.Auto) -> None:
-        kernel.target.require_runtime()
+        kernel.target.require_native_runtime("profiled")
         self.kernel, self.supply_type = kernel, supply_type
 
     def _inputs(self, given: Sequence[Any] | None) -> list[Any]:

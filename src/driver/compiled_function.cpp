@@ -15,6 +15,12 @@ using runtime::Conditions;
 
 constexpr std::string_view kPictureTopic = "picture";
 
+/// An NPU's code is one file, which must serve every call.
+Conditions compiled_for(const Target& target, const Conditions& conditions) {
+  if (target.kind != Target::Kind::Ascend) return conditions;
+  return {.aligned = false, .disjoint = false, .ragged_symbols = ~uint64_t{0}};
+}
+
 /// The notes in the order of the source, under the line that they are about. Unrolled code repeats itself; they do not.
 std::string format_notes(const std::vector<Note>& notes) {
   std::map<std::pair<std::string, int>, std::string> by_line;
@@ -39,11 +45,11 @@ CompiledFunction::CompiledFunction(Function function, Target target, Settings se
                                      : compile_variant(assuming({}), target_, settings_, goal)) {}
 
 Function CompiledFunction::assuming(const Conditions& conditions) const {
-  return host::variant_of(function_, signature_, conditions);
+  return host::variant_of(function_, signature_, compiled_for(target_, conditions));
 }
 
 const Variant& CompiledFunction::variant_for(const Conditions& conditions) const {
-  if (conditions == Conditions{}) return best_;
+  if (compiled_for(target_, conditions) == compiled_for(target_, {})) return best_;
   std::unique_lock others_lock(others_mutex_);
   LazyVariant& entry = others_[conditions];
   others_lock.unlock();
@@ -75,7 +81,7 @@ std::string CompiledFunction::describe(const Conditions& conditions, const Varia
 }
 
 std::string CompiledFunction::explain() const {
-  std::string text = describe({}, best_);
+  std::string text = describe(compiled_for(target_, {}), best_);
   const std::lock_guard lock(others_mutex_);
   for (const auto& [conditions, entry] : others_) {
     if (entry.variant) text += "\n" + describe(conditions, *entry.variant);
@@ -93,7 +99,7 @@ std::vector<CompiledFunction::PassDump> CompiledFunction::dump_passes() const {
 }
 
 std::string CompiledFunction::layout_picture(std::string_view fragment) const {
-  if (target_.kind == Target::Kind::Cpu || !target_.lowered) {
+  if (target_.kind == Target::Kind::Cpu || target_.kind == Target::Kind::Ascend || !target_.lowered) {
     refuse({}, R"(fragments have layouts only in code lowered for a GPU; compile with target="cuda" or "sim")");
   }
   Settings settings = settings_;

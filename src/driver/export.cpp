@@ -106,7 +106,7 @@ std::array<runtime::Artifact, 2> portable_variants(const Function& function, Tar
   if (target.kind == Target::Kind::Simulator) {
     refuse({}, R"(a simulated kernel cannot be exported; compile it with target="cpu" or "cuda")");
   }
-  target.require_runtime();
+  target.require_native_runtime("exported");
   if (target.kind == Target::Kind::Cpu) {
     target.architecture = checkable_arch(target.architecture, llvm::Machine::named(target.architecture));
   }

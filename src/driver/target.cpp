@@ -6,6 +6,7 @@
 
 #include "runtime/cuda_device.h"
 #include "support/error.h"
+#include "targets/ascend/hardware.h"
 #include "targets/llvm/compile_gpu.h"
 #include "targets/llvm/machine.h"
 
@@ -107,6 +108,22 @@ Target rocm(Attributes& attributes) {
   return {Target::Kind::Rocm, processor, device};
 }
 
+Target ascend_target(Attributes& attributes) {
+  const ascend::Device usual;
+  Target target{.kind = Target::Kind::Ascend, .architecture = take(attributes, "arch").value_or(usual.part)};
+  if (target.architecture == "A2" || target.architecture == "A3") target.architecture[0] = 'a';
+  if (target.architecture != "a2" && target.architecture != "a3") {
+    refuse({}, "the Ascend parts that are supported are a2 and a3, not '{}'", target.architecture);
+  }
+  const std::string cores = take(attributes, "cores").value_or(std::to_string(usual.cores));
+  const char* end = cores.data() + cores.size();
+  if (std::from_chars(cores.data(), end, target.cores).ptr != end || target.cores < 1 ||
+      target.cores > ascend::kMostCores) {
+    refuse({}, "the target's 'cores' must be a whole number from 1 to {}, but is '{}'", ascend::kMostCores, cores);
+  }
+  return target;
+}
+
 /// Removes the attributes that it reads.
 Target make_target(const std::string& kind, Attributes& attributes) {
   if (kind == "auto") return runtime::has_cuda_device() ? current_gpu() : Target{};
@@ -114,7 +131,9 @@ Target make_target(const std::string& kind, Attributes& attributes) {
   if (kind == "sim") return simulator(attributes);
   if (kind == "nvptx") return nvptx(attributes);
   if (kind == "rocm" || kind == "hip") return rocm(attributes);
-  if (kind != "cuda") refuse({}, "there is no target '{}'; use auto, cuda, cpu, sim, nvptx or rocm", kind);
+  if (kind == "ascendc") return ascend_target(attributes);
+  if (kind == "pto") refuse({}, "Tilewright does not emit PTO code; the target ascendc serves the same NPUs");
+  if (kind != "cuda") refuse({}, "there is no target '{}'; use auto, cuda, cpu, sim, nvptx, rocm or ascendc", kind);
   const auto architecture = take(attributes, "arch");
   return architecture ? gpu_target(Target::Kind::Cuda, *architecture) : current_gpu();
 }
@@ -129,14 +148,24 @@ void Target::require_runtime() const {
                   architecture));
 }
 
+void Target::require_native_runtime(std::string_view treated) const {
+  require_runtime();
+  if (kind != Kind::Ascend) return;
+  throw DeviceError(fmt::format(
+      "an ascendc kernel cannot be {}, since its calls only run on a model of the NPU. Take its source with "
+      "get_kernel_source(), or build it with tilelang_add_ascendc_kernel in CMake",
+      treated));
+}
+
 std::string_view Target::kind_name() const {
-  constexpr std::string_view kNames[] = {"cuda", "cpu", "sim", "rocm"};
+  constexpr std::string_view kNames[] = {"cuda", "cpu", "sim", "rocm", "ascendc"};
   return is_nvptx() ? "nvptx" : kNames[static_cast<int>(kind)];
 }
 
 std::string Target::to_string() const {
   std::string text(kind_name());
   if (!architecture.empty()) text += " -arch=" + architecture;
+  if (kind == Kind::Ascend) text += fmt::format(" -cores={}", cores);
   if (!lowered) text += " -lowered=false";
   return text;
 }

@@ -5,12 +5,15 @@
 
 #include "analysis/check.h"
 #include "analysis/effects.h"
+#include "driver/ascend_code.h"
 #include "driver/foreign_code.h"
 #include "ir/printer.h"
 #include "ir/walk.h"
 #include "runtime/cuda_launcher.h"
 #include "runtime/host_launcher.h"
 #include "support/error.h"
+#include "targets/ascend/emit/emit.h"
+#include "targets/ascend/passes.h"
 #include "targets/cpu/compile.h"
 #include "targets/cuda/emit.h"
 #include "targets/cuda/nvrtc.h"
@@ -118,6 +121,15 @@ void compile_through_llvm(Variant& variant, const Function& function, const Targ
   variant.executable = load_code(variant, target);
 }
 
+void compile_for_ascend(Variant& variant, const Function& function, const Target& target, Context& context) {
+  const ascend::Device device{target.architecture, target.cores};
+  const Function lowered = ascend::lower(function, device, context);
+  variant.source = ascend::emit(lowered, device);
+  variant.plan = host::launch_plan_of(lowered);
+  for (const Kernel& kernel : lowered.kernels) variant.host_symbols.push_back({kernel.name});
+  variant.executable = load_code(variant, target);
+}
+
 /// The steps that come before any target's own.
 Function prepare(const Function& input, Context& context) {
   Function function = input;
@@ -149,6 +161,9 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
     variant.host_symbols = std::move(compiled.symbols);
     variant.executable = load_code(variant, target);
     variant.lowering_seconds = stopwatch.seconds();
+  } else if (target.kind == Target::Kind::Ascend) {
+    compile_for_ascend(variant, function, target, context);
+    variant.lowering_seconds = stopwatch.seconds();
   } else if (target.is_nvptx() || target.kind == Target::Kind::Rocm) {
     compile_through_llvm(variant, function, target, settings, goal, context);
     variant.lowering_seconds = stopwatch.seconds();
@@ -172,6 +187,7 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
 
 std::unique_ptr<runtime::Executable> load_code(const Variant& variant, const Target& target) {
   if (target.kind == Target::Kind::Rocm) return nullptr;
+  if (target.kind == Target::Kind::Ascend) return load_ascend_code(variant);
   if (target.kind == Target::Kind::Cuda)
     return runtime::load_cuda_code({variant.plan, variant.code, target.architecture});
   if (auto foreign = load_if_foreign(variant, target)) return foreign;

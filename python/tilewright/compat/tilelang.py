@@ -33,6 +33,7 @@ publish(
         "tilelang.carver.template": {"MatmulTemplate": UNSUPPORTED},
         "tilelang.contrib.nvcc": {"get_target_compute_version": machine.get_target_compute_version},
         "tilelang.cuda.intrinsics": {"make_mma_swizzle_layout": layout.make_swizzled_layout},
+        "tilelang.engine": {"lower": tw.engine.lower},
         "tilelang.engine.callback": {"register_cuda_postproc_callback": UNSUPPORTED},
         "tilelang.language": T,
         "tilelang.language.dtypes": T.dtypes,

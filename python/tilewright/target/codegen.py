@@ -39,6 +39,8 @@ def _joined(text_of: Callable[[Any], str], functions: Sequence[object]) -> Calla
 def generate(mod: Any, target: str) -> Module:
     """The back end of every kind of target."""
     resolved = resolve_target(target)
+    if resolved.kind == "ascendc":
+        resolved.require_native_runtime("built as a module")
     functions: dict[str, JITKernel | _core.Program] = {}
     for func in mod if isinstance(mod, list | tuple) else [mod]:
         compiled = _compile(func, resolved)

@@ -247,7 +247,7 @@ void TuningOptions::check() const {
 
 Tuning tune(const Sweep& sweep) {
   sweep.options.check();
-  sweep.target.require_runtime();
+  sweep.target.require_native_runtime("tuned");
   const std::optional<store::Key> key = key_of(sweep);
   if (auto stored = key && !sweep.afresh ? recall(*key, sweep.candidates.size()) : std::nullopt)
     return *std::move(stored);

@@ -69,6 +69,12 @@ Buffer make_tile_in(Bank bank, std::string name, DType dtype, const std::vector<
   return in_bank(make_tile(std::move(name), dtype, Scope::Shared, shape, span), bank);
 }
 
+Bank bank_of(const Buffer& buffer) {
+  const Buffer& owner = root(buffer);
+  const bool is_tile = owner->scope == Scope::Shared || owner->scope == Scope::Fragment;
+  return owner->bank == Bank::Any && is_tile ? Bank::Unified : owner->bank;
+}
+
 int64_t footprint(const Buffer& tile) {
   const std::vector<int64_t> shape = tile_shape(tile);
   int64_t last = 0;

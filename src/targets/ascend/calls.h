@@ -37,6 +37,11 @@ Stmt pipe_call(Pipe pipe, std::string function, std::vector<PipeArgument> argume
 /// A row-major tile in the bank, to be brought into scope by an `Allocate`.
 Buffer make_tile_in(Bank bank, std::string name, DType dtype, const std::vector<int64_t>& shape, const Span& span);
 
+/// The buffer's bank, where a tile without one is in UB. `Any` for global memory and for the variables of scalar code.
+Bank bank_of(const Buffer& buffer);
+
+inline bool is_variable(const Buffer& buffer) { return buffer->scope == Scope::Local && bank_of(buffer) == Bank::Any; }
+
 /// The bytes from a tile's first element to the end of its last row, which its strides may pad.
 int64_t footprint(const Buffer& tile);
 

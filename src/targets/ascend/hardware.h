@@ -21,6 +21,9 @@ constexpr int64_t kFractalBytes = kFractalRows * kBlockBytes;
 constexpr int kEventIds = 6;
 constexpr int kCrossFlagIds = 11;
 
+/// The AI cores of the largest part.
+constexpr int64_t kMostCores = 24;
+
 struct Device {
   /// "a2" or "a3".
   std::string part = "a2";
@@ -47,5 +50,8 @@ constexpr int64_t alignment_of(Bank bank) {
   if (bank == Bank::L0C) return 1024;
   return bank == Bank::L0A || bank == Bank::L0B ? kFractalBytes : kBlockBytes;
 }
+
+/// The functions that the scalar unit cannot compute.
+constexpr bool needs_vector_unit(Op op) { return op == Op::Fma || op == Op::Fmod || (op >= Op::Exp && op <= Op::Tanh); }
 
 }  // namespace tw::ascend

@@ -19,11 +19,13 @@ struct Pass {
 
 constexpr Pass kPasses[] = {
     {"simplify", shared<simplify>},
+    {"admit", admit},
     {"recognize-copies", shared<recognize_copies>},
 
     // Banks and cores.
 
     // Blocks.
+    {"loop-over-blocks", loop_over_blocks},
 
     // Double buffers.
     {"pad-rows", pad_rows},
@@ -37,7 +39,10 @@ constexpr Pass kPasses[] = {
     // The vector cores' arithmetic.
 
     // What is left.
+    {"lower-to-scalars", lower_to_scalars},
+    {"lower-scalar-stores", lower_scalar_stores},
     {"simplify-calls", shared<simplify>},
+    {"plan-memory", plan_memory},
 
     // Flags.
     {"synchronize", synchronize_pipes},

@@ -20,6 +20,9 @@ namespace tw::ascend {
 /// Ensures: every tile, but for the `Scope::Local` ones that only scalar code uses, has a bank; by default UB.
 [[nodiscard]] Kernel lower_to_scalars(const Kernel& kernel, const Job& job);
 
+/// Ensures: no atomic is left, and only pipes write global memory.
+[[nodiscard]] Kernel lower_scalar_stores(const Kernel& kernel, const Job& job);
+
 /// Ensures: `kernel.launch.placements` has each tile with a bank that is used, no view, at its offset in that bank,
 /// where it takes `footprint` bytes. Tiles share addresses only if they must.
 [[nodiscard]] Kernel plan_memory(const Kernel& kernel, const Job& job);

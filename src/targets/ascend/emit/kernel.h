@@ -1,0 +1,42 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "targets/ascend/emit/expressions.h"
+
+namespace tw::ascend {
+
+/// Indented lines of C++.
+struct Lines {
+  std::string text;
+  size_t depth = 0;
+
+  template <class... Args>
+  void add(fmt::format_string<Args...> format, Args&&... args) {
+    text.append(2 * depth, ' ');
+    text += fmt::format(format, std::forward<Args>(args)...);
+    text += '\n';
+  }
+  /// `head(items)tail`, broken between items where it is too long.
+  void add_list(const std::string& head, const std::vector<std::string>& items, std::string_view tail);
+};
+
+/// What the kernels and the entry of one file share.
+struct File {
+  const Function& function;
+  cxx::Helpers helpers{"__aicore__ inline", "tw_", false};
+  cxx::Names names;
+  /// The tensor parameters, then the scratch tensors, each with the name of its address.
+  std::map<Buffer, std::string, ByCreation> addresses;
+};
+
+/// How a scalar parameter is passed. The host has no 16-bit floats.
+std::string_view passed_type(DType dtype);
+
+/// The parameters, then the scratch tensors, then the symbols.
+std::vector<Parameter> kernel_parameters(const Function& function);
+
+/// The definition of a kernel.
+std::string write_kernel(File& file, const Kernel& kernel, const std::string& name);
+
+}  // namespace tw::ascend
