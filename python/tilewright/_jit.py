@@ -123,6 +123,10 @@ class Eager(JITFunction):
             raise ValueError(
                 f"'{program.func.__name__}' takes arrays, so its outputs come from T.empty; remove out_idx"
             )
+        if options.pop("workspace_idx") is not None:
+            raise ValueError(
+                f"'{program.func.__name__}' takes arrays, so scratch comes from T.alloc_global; remove workspace_idx"
+            )
         self._program, self._annotations = program, annotations
         self._names = list(self._signature.parameters)
         self._families: dict[Hashable, _Family] = {}
@@ -215,6 +219,7 @@ def jit(
     func: Callable[..., Any] | PrimFunc | None = None,
     *,
     out_idx: int | Sequence[int] | None = None,
+    workspace_idx: int | Sequence[int] | None = None,
     target: TargetLike | None = None,
     target_host: TargetLike | None = None,
     execution_backend: str | None = None,
@@ -230,6 +235,7 @@ def jit(
     """
     options = {
         "out_idx": out_idx,
+        "workspace_idx": workspace_idx,
         "target": target,
         "target_host": target_host,
         "execution_backend": execution_backend,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ._arguments import binder, key_of
 from ._core import TuningError
 from ._jit import Eager, JITFunction, _compile, jit
+from ._npu_calls import without_workspaces
 from ._sweep import Choice, Config, Options, Traced, Trial, set_autotune_inputs, sweep
 from .kernel import JITKernel, resolve_target
 from .language.eager import SizeSource, Undeclared
@@ -62,7 +63,11 @@ def _configured(jitted: JITFunction, config: Config) -> tuple[JITFunction, dict[
 def _trace(jitted: JITFunction, args: Sequence[Any], kwargs: Mapping[str, Any], config: Config) -> Traced:
     jitted, keywords = _configured(jitted, config)
     if not isinstance(jitted, Eager):
-        return Traced(jitted.get_tir(*args, **kwargs, **keywords), jitted._options)
+        options = dict(jitted._options)
+        func, options["out_idx"] = without_workspaces(
+            jitted.get_tir(*args, **kwargs, **keywords), options["out_idx"], options.pop("workspace_idx")
+        )
+        return Traced(func, options)
     values, constants = jitted._without_arrays(args, {**kwargs, **keywords})
     traced, run_time = jitted._trace(values, constants), jitted._run_time(values)
     inputs = [run_time[position] for position in traced.inputs]

@@ -242,9 +242,17 @@ def compile(
     verbose: bool | None = None,
     pass_configs: PassConfigs | None = None,
     compile_flags: str | Sequence[str] | None = None,
+    workspace_idx: int | Sequence[int] | None = None,
 ) -> JITKernel:
-    """Compiles a `T.prim_func`. Other threads run meanwhile, so several compiles can share the cores."""
-    return JITKernel(func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags)
+    """Compiles a `T.prim_func`. Other threads run meanwhile, so several compiles can share the cores.
+
+    The parameters in `workspace_idx` are scratch, which each call allocates.
+    """
+    from ._npu_calls import BoundedKernel, has_upper_bounds, without_workspaces
+
+    func, out_idx = without_workspaces(func, out_idx, workspace_idx)
+    kind = BoundedKernel if has_upper_bounds(func) else JITKernel
+    return kind(func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags)
 
 
 class Lowered(NamedTuple):

@@ -21,6 +21,7 @@
 #include "targets/host/interface.h"
 #include "targets/llvm/compile_gpu.h"
 #include "transform/expand_tiles.h"
+#include "transform/merge_cores.h"
 
 namespace tw::driver {
 namespace {
@@ -131,11 +132,15 @@ void compile_for_ascend(Variant& variant, const Function& function, const Target
 }
 
 /// The steps that come before any target's own.
-Function prepare(const Function& input, Context& context) {
+Function prepare(const Function& input, const Target& target, Context& context) {
   Function function = input;
   for (Kernel& kernel : function.kernels) {
     context.after_pass("input", input, kernel, Level::Tile);
     check(input, kernel, context);
+    if (target.kind != Target::Kind::Ascend && is_for_cores(input, kernel)) {
+      kernel = merge_cores(kernel);
+      context.after_pass("merge-cores", input, kernel, Level::Tile);
+    }
     kernel = expand_thread_tiles(input, kernel);
     context.after_pass("expand-thread-tiles", input, kernel, Level::Tile);
   }
@@ -148,7 +153,7 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
                         decltype(Context::observer) observer) {
   const Stopwatch stopwatch;
   Context context{.options = settings.options, .observer = std::move(observer)};
-  const Function function = prepare(input, context);
+  const Function function = prepare(input, target, context);
   if (target.kind == Target::Kind::Simulator) sim::check_supported(function);
   check_tensor_cores(function, target);
 
