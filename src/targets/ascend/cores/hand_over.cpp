@@ -1,5 +1,7 @@
 #include "targets/ascend/cores/hand_over.h"
 
+#include <utility>
+
 #include "ir/walk.h"
 #include "support/error.h"
 #include "targets/ascend/calls.h"

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/walk.h"
 #include "targets/ascend/cores/passes.h"
 #include "targets/ascend/cores/survey.h"

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "analysis/effects.h"

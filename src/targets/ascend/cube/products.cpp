@@ -1,6 +1,7 @@
 #include "targets/ascend/cube/products.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/arithmetic.h"
 #include "support/error.h"

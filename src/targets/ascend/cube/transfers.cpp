@@ -1,5 +1,7 @@
 #include "targets/ascend/cube/transfers.h"
 
+#include <algorithm>
+
 #include "support/arithmetic.h"
 #include "support/error.h"
 #include "targets/ascend/hardware.h"
