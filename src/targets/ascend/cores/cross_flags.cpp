@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "targets/ascend/cores/passes.h"
 #include "targets/ascend/cores/survey.h"
+#include "targets/ascend/grid.h"
 #include "transform/assign_cores.h"
 
 // Shared memory changes hands in rounds. In each, its first user waits for `free`, works, and sets `ready`; the other

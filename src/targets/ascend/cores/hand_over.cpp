@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "targets/ascend/calls.h"
 #include "targets/ascend/cube/moves.h"
+#include "targets/ascend/grid.h"
 
 namespace tw::ascend {
 namespace {
