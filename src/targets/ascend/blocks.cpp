@@ -3,6 +3,7 @@
 #include "analysis/effects.h"
 #include "ir/walk.h"
 #include "support/error.h"
+#include "targets/ascend/grid.h"
 #include "targets/ascend/passes.h"
 
 namespace tw::ascend {
@@ -23,17 +24,6 @@ Block share_of(Core core, const Block& body) {
     const auto* allocation = as<Allocate>(stmt);
     return allocation != nullptr && !used.contains(allocation->buffer) ? std::optional(Block{}) : std::nullopt;
   });
-}
-
-/// The number of blocks, never negative, in a type that also holds it when rounded up to whole rounds.
-Expr count_blocks(const Kernel& kernel, const Function& function, int64_t resident) {
-  const Facts on_host(function, Kernel{});
-  double most = 1;
-  for (const Expr& extent : kernel.grid) most *= static_cast<double>(std::max<int64_t>(on_host.range(extent).high, 0));
-  const DType dtype = most + static_cast<double>(resident) < INT32_MAX ? DType::I32 : DType::I64;
-  Expr count = integer(1, dtype);
-  for (const Expr& extent : kernel.grid) count = count * cast(dtype, maximum(extent, 0));
-  return on_host.simplify(count);
 }
 
 /// Each index is written so that its range shows, which spares later passes their masks.
@@ -68,7 +58,7 @@ Kernel loop_over_blocks(const Kernel& kernel, const Job& job) {
   const Expr count = count_blocks(kernel, job.function, resident);
   // Only a mixed kernel must not exceed the cores. Others may fill a larger part than the target names.
   const int64_t at_once = mix == Mix::Both ? resident : resident_blocks(kernel, {.cores = kMostCores});
-  const int64_t most = Facts(job.function, Kernel{}).range(count).high;
+  const int64_t most = most_blocks(kernel, job.function);
   const bool has_rounds = most > std::max(resident, at_once);
   if (has_rounds) refuse_flags_for_all_cores(kernel, resident);
 

@@ -1,4 +1,6 @@
 #include "targets/ascend/copies/copies.h"
+#include "targets/ascend/cores/passes.h"
+#include "targets/ascend/cube/passes.h"
 #include "targets/ascend/passes.h"
 #include "targets/ascend/sync/passes.h"
 #include "transform/expand_tiles.h"
@@ -23,6 +25,11 @@ constexpr Pass kPasses[] = {
     {"recognize-copies", shared<recognize_copies>},
 
     // Banks and cores.
+    {"forward-sums", forward_sums},
+    {"assign-banks", assign_banks},
+    {"divide-rows", divide_rows},
+    {"insert-cross-flags", insert_cross_flags},
+    {"split-cores", split_cores},
 
     // Blocks.
     {"loop-over-blocks", loop_over_blocks},
@@ -32,6 +39,7 @@ constexpr Pass kPasses[] = {
     {"stage-copies", stage_copies},
 
     // The cube core's operations.
+    {"lower-cube", lower_cube},
 
     // The vector cores' copies and reductions.
     {"lower-copies", lower_copies},

@@ -25,7 +25,8 @@ class SumSplitter {
   [[nodiscard]] bool touches(const Stmt& stmt) const { return effects_of(stmt).touches(tile_); }
 
   [[nodiscard]] bool multiplies(const Block& block) const {
-    return any_of(block, [&](const Stmt& stmt) { return as<Gemm>(stmt) != nullptr && as<Gemm>(stmt)->c.buffer == tile_; });
+    return any_of(block,
+                  [&](const Stmt& stmt) { return as<Gemm>(stmt) != nullptr && as<Gemm>(stmt)->c.buffer == tile_; });
   }
 
   /// The end of the longest run from `first` whose steps on the tile all pass the test.
@@ -48,7 +49,8 @@ class SumSplitter {
     if (const auto* fill = as<Fill>(stmt)) return fill->destination.is_whole();
     if (const auto* gemm = as<Gemm>(stmt)) return gemm->c.is_whole() && proves(gemm->clear);
     const Block* body = as<OnCore>(stmt) != nullptr ? &as<OnCore>(stmt)->body : nullptr;
-    if (const auto* loop = as<For>(stmt); loop != nullptr && proves(lt(loop->begin, loop->end)) && !jumps_out(loop->body)) {
+    if (const auto* loop = as<For>(stmt);
+        loop != nullptr && proves(lt(loop->begin, loop->end)) && !jumps_out(loop->body)) {
       firsts[loop->var] = substitute(loop->begin, firsts);
       body = &loop->body;
     }
@@ -64,7 +66,8 @@ class SumSplitter {
     Block result = pass_through(workspace_, region, tile_, span);
     if (is_true(replaces)) return result;
     const Stmt overwrite = result.back();
-    const Buffer part = make_tile(tile_->name + "_part", tile_->dtype, Scope::Shared, region.squeezed().empty() ? std::vector<int64_t>{1} : region.squeezed(), span);
+    const Buffer part = make_tile(tile_->name + "_part", tile_->dtype, Scope::Shared,
+                                  region.squeezed().empty() ? std::vector<int64_t>{1} : region.squeezed(), span);
     Parallel loop;
     for (const int64_t extent : region.squeezed()) {
       loop.vars.push_back(make_var("i"));
@@ -88,7 +91,8 @@ class SumSplitter {
       });
     }
     append(result, redirect(run, tile_, sums_));
-    append(result, for_each_matrix(tile_, span, [&](const Region& matrix) { return collect(matrix, boolean(!adds), span); }));
+    append(result,
+           for_each_matrix(tile_, span, [&](const Region& matrix) { return collect(matrix, boolean(!adds), span); }));
     return result;
   }
 
@@ -198,7 +202,8 @@ Block place_accumulator(const Buffer& tile, const Kernel& kernel, const Job& job
   }
   if (can_mirror) return mirror_sums(tile, steps, vector_steps, kernel, job);
   if (change && vector_cores_differ(kernel)) {
-    refuse(change, "only products can write '{}', which is in L0C; copy it to a tile in UB, and change that", tile->name);
+    refuse(change, "only products can write '{}', which is in L0C; copy it to a tile in UB, and change that",
+           tile->name);
   }
   const Workspace workspace(tile, tile->dtype, change ? change : tile->span, kernel, job);
   const Block body = SumSplitter(tile, vector_steps, workspace).run(kernel.body, job.facts(kernel));

@@ -17,7 +17,8 @@ Block place_factors(const Kernel& kernel, const Job& job) {
   BufferSet fragments;
   for (const Step& step : steps) {
     const auto* allocation = as<Allocate>(step.stmt);
-    if (allocation != nullptr && allocation->buffer->scope == Scope::Fragment && allocation->buffer->bank == Bank::Any) {
+    if (allocation != nullptr && allocation->buffer->scope == Scope::Fragment &&
+        allocation->buffer->bank == Bank::Any) {
       fragments.insert(allocation->buffer);
     }
   }
@@ -36,7 +37,9 @@ Block place_factors(const Kernel& kernel, const Job& job) {
         };
         return cube_obstacle(step.stmt, step.facts, bank_of).empty();
       };
-      const auto multiplies = [&](const Step& step) { return as<Gemm>(step.stmt) != nullptr && step.effects.touches(tile); };
+      const auto multiplies = [&](const Step& step) {
+        return as<Gemm>(step.stmt) != nullptr && step.effects.touches(tile);
+      };
       if (std::ranges::all_of(steps, fits) && std::ranges::any_of(steps, multiplies)) {
         body = redirect(body, tile, in_bank(tile, bank));
       }
@@ -65,7 +68,8 @@ void check_cube_steps(const Kernel& kernel, const Job& job) {
     const BufferSet touched = step.effects.touched();
     const auto is_memory = [](const Buffer& buffer) { return buffer->scope != Scope::Local; };
     const bool is_work = as<Parallel>(step.stmt) != nullptr || std::ranges::any_of(step.effects.writes, is_memory);
-    const bool is_scalar_store = as<Store>(step.stmt) != nullptr && as<Store>(step.stmt)->place->buffer->bank == Bank::Any;
+    const bool is_scalar_store =
+        as<Store>(step.stmt) != nullptr && as<Store>(step.stmt)->place->buffer->bank == Bank::Any;
     if (std::ranges::none_of(touched, is_cube_tile) && as<Gemm>(step.stmt) == nullptr &&
         (step.scope != Core::Cube || !is_work || is_scalar_store)) {
       continue;
@@ -92,7 +96,8 @@ Kernel assign_banks(const Kernel& kernel, const Job& job) {
 
   for (const Step& step : steps_of(result, job)) {
     const auto* allocation = as<Allocate>(step.stmt);
-    if (allocation == nullptr || allocation->buffer->scope == Scope::Local || allocation->buffer->bank != Bank::Any) continue;
+    if (allocation == nullptr || allocation->buffer->scope == Scope::Local || allocation->buffer->bank != Bank::Any)
+      continue;
     result.body = redirect(result.body, allocation->buffer, in_bank(allocation->buffer, Bank::Unified));
   }
   if (!accumulators.empty()) {

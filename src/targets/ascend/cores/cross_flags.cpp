@@ -32,7 +32,8 @@ Stmt wait_on(Core core, int id, const Span& span) {
 /// Signals once the core's reads and writes of global memory, if any, are complete.
 Block set_on(Core core, int id, bool has_read, bool has_written, const Span& span) {
   const Pipe writer = core == Core::Cube ? Pipe::Fix : Pipe::Mte3;
-  Block result{signal_on(core, {Signal::Kind::SetCross, has_written ? writer : Pipe::Mte2, Pipe::All, integer(id)}, span)};
+  Block result{
+      signal_on(core, {Signal::Kind::SetCross, has_written ? writer : Pipe::Mte2, Pipe::All, integer(id)}, span)};
   if (has_read && has_written) {
     result.insert(result.begin(), signal_on(core, {Signal::Kind::Drain, Pipe::All, Pipe::All, {}}, span));
   }

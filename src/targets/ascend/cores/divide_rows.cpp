@@ -106,7 +106,8 @@ class RowDivider {
     const CoreAssignment cores(kernel);
     for (Step& step : steps_of(kernel, job)) {
       if (cores.core_of(step.stmt) == Core::Cube || step.effects.touched().empty()) continue;
-      auto axes = as<Parallel>(step.stmt) != nullptr ? axes_of_loop(step.stmt, step.effects) : axes_of_operation(step.stmt);
+      auto axes =
+          as<Parallel>(step.stmt) != nullptr ? axes_of_loop(step.stmt, step.effects) : axes_of_operation(step.stmt);
       work_.push_back({std::move(step), std::move(axes), std::nullopt});
     }
   }
@@ -143,7 +144,8 @@ class RowDivider {
     }
     body = replace(body, changed, [&](const Stmt& stmt) {
       const Work& work = *std::ranges::find(work_, stmt, [](const Work& item) { return item.step.stmt; });
-      return Block{work.chosen ? halve(stmt, work.axes[*work.chosen], core) : make_stmt(If{eq(core, 0), {stmt}, {}}, stmt->span)};
+      return Block{work.chosen ? halve(stmt, work.axes[*work.chosen], core)
+                               : make_stmt(If{eq(core, 0), {stmt}, {}}, stmt->span)};
     });
     for (const auto& [tile, half] : halves) body = redirect(body, tile, half);
     return body;
@@ -158,7 +160,9 @@ class RowDivider {
 
   static bool is_global(const Buffer& buffer) { return buffer->scope == Scope::Global; }
   /// Whole steps run on both cores, unless they write global memory.
-  static bool is_first_cores(const Work& work) { return !work.chosen && std::ranges::any_of(work.step.effects.writes, is_global); }
+  static bool is_first_cores(const Work& work) {
+    return !work.chosen && std::ranges::any_of(work.step.effects.writes, is_global);
+  }
 
   [[nodiscard]] bool fits(const StepAxis& axis) const {
     return axis.extent % kVectorCores == 0 && std::ranges::all_of(axis.uses, [&](const AxisUse& use) {
@@ -196,10 +200,14 @@ class RowDivider {
     for (const Work& work : work_) {
       if (work.step.effects.touches(buffer)) users.push_back(&work);
     }
-    const auto all = [&](const auto& test) { return std::ranges::all_of(users, [&](const Work* work) { return test(*work); }); };
-    if (all([&](const Work& work) { return work.step.effects.atomics.contains(buffer); }) || all(is_first_cores)) return true;
+    const auto all = [&](const auto& test) {
+      return std::ranges::all_of(users, [&](const Work* work) { return test(*work); });
+    };
+    if (all([&](const Work& work) { return work.step.effects.atomics.contains(buffer); }) || all(is_first_cores))
+      return true;
     const Step& first = users.front()->step;
-    if (users.size() == 1 && !first.is_in_loop && (as<Parallel>(first.stmt) != nullptr || !first.effects.reads.contains(buffer))) {
+    if (users.size() == 1 && !first.is_in_loop &&
+        (as<Parallel>(first.stmt) != nullptr || !first.effects.reads.contains(buffer))) {
       return true;
     }
     // All must take the same rows, or rows that lie whole extents apart.
@@ -216,7 +224,8 @@ class RowDivider {
           model = &use;
           extent = axis.extent;
         }
-        if (!use.dimension || use.dimension != model->dimension || use.buffer != model->buffer || axis.extent != extent) return false;
+        if (!use.dimension || use.dimension != model->dimension || use.buffer != model->buffer || axis.extent != extent)
+          return false;
         are_aligned &= work->step.facts.divides(extent, use.base);
         are_same &= use.base == model->base && !use.base->reads_memory && !work->step.is_in_loop;
       }
@@ -263,7 +272,8 @@ Kernel divide_rows(const Kernel& kernel, const Job& job) {
   if (programs.vector.empty()) return kernel;
   RowDivider divider(kernel, job);
   if (const Stmt obstacle = divider.plan(programs.shared())) {
-    job.context.note(obstacle->span, "cores", "one vector core of two does the vector work: this cannot be divided by rows");
+    job.context.note(obstacle->span, "cores",
+                     "one vector core of two does the vector work: this cannot be divided by rows");
     return kernel;
   }
   Kernel result = kernel;

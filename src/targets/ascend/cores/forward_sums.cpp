@@ -40,7 +40,9 @@ class SumForwarder {
     };
     const auto found = std::ranges::find(steps_, reader, &Step::stmt);
     if (std::any_of(found, steps_.end(), is_other_use)) return false;
-    const auto allocates = [&](const Stmt& stmt) { return as<Allocate>(stmt) != nullptr && as<Allocate>(stmt)->buffer == tile; };
+    const auto allocates = [&](const Stmt& stmt) {
+      return as<Allocate>(stmt) != nullptr && as<Allocate>(stmt)->buffer == tile;
+    };
     if (!found->is_in_loop || std::ranges::any_of(before, allocates)) return true;
     return !accumulators_.contains(tile) && std::none_of(steps_.begin(), found, is_other_use);
   }
@@ -61,8 +63,9 @@ class SumForwarder {
         continue;
       }
       const std::optional<Move> move = as_move(kept[i], facts);
-      if (!move || move->transposes || move->adds || move->destination.buffer != tile || !move->destination.is_whole() ||
-          !move->source.is_whole() || move->source.extents != move->destination.extents) {
+      if (!move || move->transposes || move->adds || move->destination.buffer != tile ||
+          !move->destination.is_whole() || !move->source.is_whole() ||
+          move->source.extents != move->destination.extents) {
         break;
       }
       const Buffer& source = move->source.buffer;

@@ -44,10 +44,11 @@ class Updater {
 
 Workspace::Workspace(const Buffer& tile, DType dtype, const Span& span, const Kernel& kernel, const Job& job) {
   if (first_flag_between_kinds(kernel.body)) {
-    refuse(span,
-           "'{}' passes between the cube core and the vector cores, which share only global memory; a kernel with cross "
-           "flags of its own must pass it through a workspace itself",
-           tile->name);
+    refuse(
+        span,
+        "'{}' passes between the cube core and the vector cores, which share only global memory; a kernel with cross "
+        "flags of its own must pass it through a workspace itself",
+        tile->name);
   }
   // A small grid may run at once even on more cores than the target names.
   const int64_t blocks = most_blocks(kernel, job.function);
@@ -83,7 +84,8 @@ Block allocate_beside(const Block& body, const Buffer& tile, const Buffer& twin)
 Block pass_through(const Workspace& workspace, const Region& from, const Buffer& to, const Span& span) {
   Region target = from;
   target.buffer = to;
-  return {make_stmt(Copy{from, workspace.under(from), {}}, span), make_stmt(Copy{workspace.under(from), target, {}}, span)};
+  return {make_stmt(Copy{from, workspace.under(from), {}}, span),
+          make_stmt(Copy{workspace.under(from), target, {}}, span)};
 }
 
 Block for_each_matrix(const Buffer& tile, const Span& span, const std::function<Block(const Region&)>& body) {

@@ -74,9 +74,8 @@ Block place_operand(const Buffer& tile, const Kernel& kernel, const Job& job) {
     return tile->bank == Bank::L1 && !tile->owner ? redirect(body, tile, in_bank(tile, Bank::Unified)) : body;
   };
   if (!uses.vector_writes && !tile->owner) {
-    return in_unified(finish(replace(kernel.body, uses.loads, [&](const Stmt& load) {
-      return Block{redirect({load}, tile, twin).front(), load};
-    })));
+    return in_unified(finish(replace(
+        kernel.body, uses.loads, [&](const Stmt& load) { return Block{redirect({load}, tile, twin).front(), load}; })));
   }
 
   const Workspace workspace(tile, tile->dtype, uses.span ? uses.span : tile->span, kernel, job);

@@ -15,8 +15,8 @@ namespace tw::ascend {
 /// cube core's tiles have no `cube_obstacle`.
 [[nodiscard]] Kernel assign_banks(const Kernel& kernel, const Job& job);
 
-/// Gives each vector core half the rows of the vector work in a mixed kernel, if the program leaves that to the compiler
-/// and it is provably sound. The kernel then has a `vector_core`.
+/// Gives each vector core half the rows of the vector work in a mixed kernel, if the program leaves that to the
+/// compiler and it is provably sound. The kernel then has a `vector_core`.
 [[nodiscard]] Kernel divide_rows(const Kernel& kernel, const Job& job);
 
 /// Orders the accesses of the two kinds of core to the global memory that they share, as the body has them, unless the

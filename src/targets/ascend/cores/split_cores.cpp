@@ -12,7 +12,8 @@ Block only_flags(const Block& program) {
   Block result;
   for (const Stmt& stmt : program) {
     const Effects effects = own_effects(stmt);
-    const bool works = std::ranges::any_of(effects.writes, [](const Buffer& buffer) { return buffer->scope != Scope::Local; });
+    const bool works =
+        std::ranges::any_of(effects.writes, [](const Buffer& buffer) { return buffer->scope != Scope::Local; });
     if (!works) result.push_back(map_blocks(stmt, only_flags));
   }
   return result;
@@ -30,7 +31,8 @@ Kernel split_cores(const Kernel& kernel, const Job& job) {
   if (!programs.vector.empty() && !kernel.vector_core) {
     result.vector_core = make_var("vector_core");
     // The cube core's waits count on both vector cores.
-    programs.vector = {make_stmt(If{eq(result.vector_core, 0), programs.vector, only_flags(programs.vector)}, kernel.span)};
+    programs.vector = {
+        make_stmt(If{eq(result.vector_core, 0), programs.vector, only_flags(programs.vector)}, kernel.span)};
   }
   result.body.clear();
   if (!programs.cube.empty()) result.body.push_back(make_stmt(OnCore{Core::Cube, programs.cube}, kernel.span));

@@ -16,7 +16,8 @@ void collect_steps(const Block& block, Step around, std::vector<Step>& steps) {
       for_each_block(stmt, [&](const Block& body) {
         const auto* part = as<OnCore>(stmt);
         const bool repeats = around.is_in_loop || as<For>(stmt) != nullptr || as<While>(stmt) != nullptr;
-        collect_steps(body, {{}, around.facts.inside(stmt, body), {}, part != nullptr ? part->core : around.scope, repeats},
+        collect_steps(body,
+                      {{}, around.facts.inside(stmt, body), {}, part != nullptr ? part->core : around.scope, repeats},
                       steps);
       });
     }

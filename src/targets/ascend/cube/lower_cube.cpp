@@ -25,7 +25,8 @@ class CubeLowering {
     });
     visit_with_facts(body, facts, [&](const Stmt& stmt, const Facts& here) {
       const std::optional<Move> move = as_move(stmt, here);
-      if (move && holds_factor(move->destination.buffer) && is_transposed(*move)) transposed_.insert(move->source.buffer);
+      if (move && holds_factor(move->destination.buffer) && is_transposed(*move))
+        transposed_.insert(move->source.buffer);
     });
   }
 
@@ -37,7 +38,8 @@ class CubeLowering {
       } else {
         const auto* loop = as<For>(stmt);
         const Expr inner = loop != nullptr && !loop->begin->reads_memory ? loop->var - loop->begin : step;
-        result.push_back(map_blocks(stmt, [&](const Block& body) { return run(body, facts.inside(stmt, body), inner); }));
+        result.push_back(
+            map_blocks(stmt, [&](const Block& body) { return run(body, facts.inside(stmt, body), inner); }));
       }
       facts.step_over(stmt);
     }
@@ -95,8 +97,8 @@ class CubeLowering {
     }
     if (const auto* gemm = as<Gemm>(stmt)) {
       context_.note(span, "gemm", fmt::format("{}x{}x{} on the cube core", gemm->m(), gemm->n(), gemm->k()));
-      return multiply({factor_of(gemm->a, gemm->transpose_a), factor_of(gemm->b, !gemm->transpose_b), gemm->c, gemm->k(),
-                       gemm->clear, step},
+      return multiply({factor_of(gemm->a, gemm->transpose_a), factor_of(gemm->b, !gemm->transpose_b), gemm->c,
+                       gemm->k(), gemm->clear, step},
                       fractals_of(gemm->c.buffer), span);
     }
     if (const auto* fill = as<Fill>(stmt); fill != nullptr && holds_matrices(fill->destination.buffer)) {
@@ -110,7 +112,8 @@ class CubeLowering {
     ensure(move.has_value(), "a loop on the cube core is no longer a move");
     const Buffer& to = move->destination.buffer;
     if (to->bank == Bank::L1) return load_operand(*move, fractals_of(to), facts, span);
-    if (holds_factor(to)) return load_factor(factor_of(move->source, is_transposed(*move)), flat(move->destination), span);
+    if (holds_factor(to))
+      return load_factor(factor_of(move->source, is_transposed(*move)), flat(move->destination), span);
     return store_sums(*move, fractals_of(move->source.buffer), facts, span);
   }
 

@@ -68,8 +68,10 @@ class CubeRules {
   [[nodiscard]] std::string of_product(const Gemm& gemm) const {
     const DType input = gemm.a.buffer->dtype;
     const DType sums = gemm.c.buffer->dtype;
-    const bool takes_floats = input == DType::F16 || input == DType::BF16 || input == DType::F32 || input == DType::TF32;
-    if (gemm.b.buffer->dtype != input || (takes_floats ? sums != DType::F32 : input != DType::I8 || sums != DType::I32)) {
+    const bool takes_floats =
+        input == DType::F16 || input == DType::BF16 || input == DType::F32 || input == DType::TF32;
+    if (gemm.b.buffer->dtype != input ||
+        (takes_floats ? sums != DType::F32 : input != DType::I8 || sums != DType::I32)) {
       return fmt::format(
           "it multiplies float16, bfloat16 or float32 into float32, and int8 into int32, but this is {} by {} into {}",
           name_of(input), name_of(gemm.b.buffer->dtype), name_of(sums));
@@ -105,7 +107,8 @@ class CubeRules {
     for (size_t d = rank - 2; d < rank; ++d) {
       const int64_t step = d + 1 == rank ? column_step : row_step;
       const Expr end = tile.corner[d] + tile.extents[d];
-      const bool ends_well = ends_anywhere || facts_.divides(step, end) || facts_.proves(eq(end, tile.buffer->shape[d]));
+      const bool ends_well =
+          ends_anywhere || facts_.divides(step, end) || facts_.proves(eq(end, tile.buffer->shape[d]));
       if (!facts_.divides(step, tile.corner[d]) || !ends_well) {
         return fmt::format("a slice of '{}' must be cut at multiples of {} {}", name, step,
                            d + 1 == rank ? "columns" : "rows");

@@ -30,7 +30,8 @@ class ClippedMatrix {
     for (size_t d = 0; d < global.extents.size(); ++d) {
       const Expr& corner = global.corner[d];
       // Columns that do not start a block were proved not to be negative before the cores were split.
-      const bool starts_inside = facts.proves(le(0, corner)) || (d == axes_.columns && !facts.divides(block_columns, corner));
+      const bool starts_inside =
+          facts.proves(le(0, corner)) || (d == axes_.columns && !facts.divides(block_columns, corner));
       const Expr start = starts_inside && corner->dtype == DType::I32 ? corner : cast(DType::I64, corner);
       const Expr& size = global.buffer->shape[d];
       const Expr left = (global.ends[d] ? minimum(size, maximum(global.ends[d], 0)) : size) - start;
@@ -74,7 +75,10 @@ Block branch(const Expr& condition, Block then, Block otherwise, const Span& spa
 class OperandLoader {
  public:
   OperandLoader(const Move& move, const Fractals& tile, const Facts& facts, const Span& span)
-      : move_(move), tile_(tile), facts_(facts), span_(span),
+      : move_(move),
+        tile_(tile),
+        facts_(facts),
+        span_(span),
         source_(move.source, move.destination, tile.block_columns(), facts) {}
 
   [[nodiscard]] Block run() const {
@@ -104,8 +108,10 @@ class OperandLoader {
     }
     const Var strip = make_var("strip");
     const Expr first = strip * kFractalRows - top;
-    const Stmt one = call(1, {maximum(first, rows.first), minimum(first + kFractalRows, rows.end)}, columns, source_.pitch);
-    return make_stmt(For{strip, (top + rows.first) / kFractalRows, ceil_div(top + rows.end, kFractalRows), {one}}, span_);
+    const Stmt one =
+        call(1, {maximum(first, rows.first), minimum(first + kFractalRows, rows.end)}, columns, source_.pitch);
+    return make_stmt(For{strip, (top + rows.first) / kFractalRows, ceil_div(top + rows.end, kFractalRows), {one}},
+                     span_);
   }
 
   [[nodiscard]] int64_t strip_columns() const { return tile_.blocks() * tile_.block_columns(); }
@@ -116,8 +122,9 @@ class OperandLoader {
     return pipe_call(
         Pipe::Mte2, "DataCopy",
         {value(tile_.at(move_.destination, rows.first, columns.first)), value(source_.at(rows.first, columns.first)),
-         structure("Nd2NzParams", {integer(strips), rows.count(), columns.count(), narrow_pitch * strip_rows, narrow_pitch,
-                                   integer(tile_.strip_rows()), integer(1), integer(strip_columns() * strip_rows)})},
+         structure("Nd2NzParams",
+                   {integer(strips), rows.count(), columns.count(), narrow_pitch * strip_rows, narrow_pitch,
+                    integer(tile_.strip_rows()), integer(1), integer(strip_columns() * strip_rows)})},
         {move_.source}, {tile_.under(move_.destination)}, span_);
   }
 
@@ -133,7 +140,8 @@ class OperandLoader {
 Block zero_operand(const Region& region, const Fractals& tile, const Span& span) {
   const int64_t blocks = ceil_div(columns_of(region), tile.block_columns());
   const auto zero = [&](const Expr& row, int64_t rows) {
-    return zero_runs(tile.at(region, row, integer(0)), blocks, rows, tile.strip_rows() - rows, tile.under(region), span);
+    return zero_runs(tile.at(region, row, integer(0)), blocks, rows, tile.strip_rows() - rows, tile.under(region),
+                     span);
   };
   if (!tile.has_strips()) return {zero(integer(0), rows_of(region))};
   const bool has_all_rows = is_int(region.buffer->shape[region.extents.size() - 2], rows_of(region));
@@ -169,7 +177,8 @@ Block store_sums(const Move& move, const Fractals& tile, const Facts& facts, con
                         {value(target.at(top, left)), value(tile.at(move.source, top, left)), parameters},
                         {tile.under(move.source)}, {move.destination}, span)};
   if (move.adds) {
-    calls.insert(calls.begin(), pipe_call(Pipe::Fix, fmt::format("SetAtomicAdd<{}>", type_name(dtype)), {}, {}, {}, span));
+    calls.insert(calls.begin(),
+                 pipe_call(Pipe::Fix, fmt::format("SetAtomicAdd<{}>", type_name(dtype)), {}, {}, {}, span));
     calls.push_back(pipe_call(Pipe::Fix, "SetAtomicNone", {}, {}, {}, span));
   }
   return branch(target.has_any, std::move(calls), {}, span);
