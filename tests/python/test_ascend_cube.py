@@ -113,6 +113,7 @@ def test_slices_gathered_rows_and_tiles_in_l0():
         A: T.Tensor((32, 64), "float32"),
         B: T.Tensor((64, 32), "float32"),
         rows: T.Tensor((32,), "int32"),
+        first: T.int32,
         Out: T.Tensor((3, 32, 32), "float32"),
     ):
         with T.Kernel(1, is_npu=True), T.Scope("C"):
@@ -123,7 +124,7 @@ def test_slices_gathered_rows_and_tiles_in_l0():
             c = T.alloc_L0C((32, 32), "float32")
             for i in T.serial(32):
                 T.copy(A[rows[i], :], a[i, :])
-            T.copy(B[-3, 0], b)
+            T.copy(B[first, 0], b)
             for k in T.serial(2):
                 T.copy(a[:, k * 32 : k * 32 + 32], a0)
                 T.copy(b[k * 32 : k * 32 + 32, :], b0)
@@ -136,7 +137,7 @@ def test_slices_gathered_rows_and_tiles_in_l0():
             T.copy(c, Out[2, :, :])
 
     a, b, rows = whole(32, 64, dtype="float32"), whole(64, 32, dtype="float32"), np.arange(30, -2, -1, dtype=np.int32)
-    out = tw.compile(slices, out_idx=[3], target=TARGET)(a, b, rows)
+    out = tw.compile(slices, out_idx=[4], target=TARGET)(a, b, rows, -3)
     a, b = np.where(rows[:, None] < 0, 0, a[rows]), np.pad(b, ((3, 0), (0, 0)))[:64]
     np.testing.assert_array_equal(out[0], np.maximum(exact(a, b), 0))
     np.testing.assert_array_equal(out[1], np.vstack([exact(a[:16], b), exact(a[:16, 16:48], b[32:])]))
