@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "targets/ascend/copies/reductions.h"
 #include "targets/ascend/copies/staging.h"
 #include "targets/ascend/copies/tiles.h"
 #include "targets/ascend/copies/transfer.h"
@@ -11,11 +12,11 @@
 namespace tw::ascend {
 namespace {
 
-Block copy_within_unified(const Function& function, const Stmt& stmt, const Facts& facts) {
+Block copy_within_unified(const Job& job, const Stmt& stmt, const Facts& facts) {
   const Copy& copy = *as<Copy>(stmt);
   // The general lowering knows when the regions may overlap.
   if (root(copy.source.buffer) == root(copy.destination.buffer)) {
-    return with_padded_rows(expand_tile_operation(function, stmt, facts));
+    return with_padded_rows(expand_tile_operation(job.function, stmt, facts));
   }
   const DType dtype = copy.destination.buffer->dtype;
   const Window source = Window::of(copy.source, facts);
@@ -32,15 +33,15 @@ Block copy_within_unified(const Function& function, const Stmt& stmt, const Fact
 }
 
 /// The lowering of an operation that needs no more temporaries.
-Block lower_staged(const Function& function, const Stmt& stmt, const Facts& facts) {
+Block lower_staged(const Job& job, const Stmt& stmt, const Facts& facts) {
   if (const auto* fill = as<Fill>(stmt)) {
     return fill_window(fill->destination, Window::of(fill->destination, facts), fill->value, facts, stmt->span);
   }
   if (const auto* copy = as<Copy>(stmt)) {
     const bool within = in_unified(copy->source.buffer) && in_unified(copy->destination.buffer);
-    return within ? copy_within_unified(function, stmt, facts) : lower_transfer(*copy, facts, stmt->span);
+    return within ? copy_within_unified(job, stmt, facts) : lower_transfer(*copy, facts, stmt->span);
   }
-  return {stmt};
+  return lower_combining(stmt, facts, job.context.options);
 }
 
 bool is_for_cube(const Stmt& stmt) { return as<OnCore>(stmt) != nullptr && as<OnCore>(stmt)->core == Core::Cube; }
@@ -53,15 +54,15 @@ bool is_empty_operation(const Stmt& stmt) {
 }
 
 /// Stages the block's tile operations, and lowers them if asked to.
-Block rewrite_tile_operations(const Function& function, const Block& block, const Facts& at_start, bool lowers) {
+Block rewrite_tile_operations(const Job& job, const Block& block, const Facts& at_start, bool lowers) {
   return rewrite_with_facts(block, at_start, [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
     if (is_for_cube(stmt)) return Block{stmt};
     if (!is_vector_tile_operation(stmt)) return std::nullopt;
     if (is_empty_operation(stmt)) return Block();
     std::optional<Block> simpler = with_operands_read(stmt);
-    if (!simpler) simpler = through_temporaries(function, stmt, facts);
-    if (simpler) return rewrite_tile_operations(function, *simpler, facts, lowers);
-    return lowers ? lower_staged(function, stmt, facts) : Block{stmt};
+    if (!simpler) simpler = through_temporaries(job.function, stmt, facts);
+    if (simpler) return rewrite_tile_operations(job, *simpler, facts, lowers);
+    return lowers ? lower_staged(job, stmt, facts) : Block{stmt};
   });
 }
 
@@ -69,13 +70,13 @@ Block rewrite_tile_operations(const Function& function, const Block& block, cons
 
 Kernel stage_copies(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  result.body = rewrite_tile_operations(job.function, kernel.body, job.facts(kernel), false);
+  result.body = rewrite_tile_operations(job, kernel.body, job.facts(kernel), false);
   return result;
 }
 
 Kernel lower_copies(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  result.body = rewrite_tile_operations(job.function, kernel.body, job.facts(kernel), true);
+  result.body = rewrite_tile_operations(job, kernel.body, job.facts(kernel), true);
   return result;
 }
 

@@ -1,12 +1,9 @@
 #pragma once
 
-#include "ir/stmt.h"
 #include "targets/ascend/hardware.h"
+#include "targets/ascend/vector/instruction.h"
 
 namespace tw::ascend {
-
-/// The elements in a block.
-inline int64_t block_elements(DType dtype) { return kBlockBytes / bytes(dtype); }
 
 /// Whether the buffer is in UB, or will be for want of a bank.
 bool in_unified(const Buffer& buffer);
