@@ -7,6 +7,7 @@
 #include "targets/ascend/copies/staging.h"
 #include "targets/ascend/copies/tiles.h"
 #include "targets/ascend/copies/transfer.h"
+#include "targets/ascend/passes.h"
 #include "transform/expand_tiles.h"
 
 namespace tw::ascend {
@@ -53,16 +54,17 @@ bool is_empty_operation(const Stmt& stmt) {
   return empty;
 }
 
-/// Stages the block's tile operations, and lowers them if asked to.
-Block rewrite_tile_operations(const Job& job, const Block& block, const Facts& at_start, bool lowers) {
+enum class CopyStep : uint8_t { Stage, StageFrugally, Lower };
+
+Block rewrite_tile_operations(const Job& job, const Block& block, const Facts& at_start, CopyStep step) {
   return rewrite_with_facts(block, at_start, [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
     if (is_for_cube(stmt)) return Block{stmt};
     if (!is_vector_tile_operation(stmt)) return std::nullopt;
     if (is_empty_operation(stmt)) return Block();
     std::optional<Block> simpler = with_operands_read(stmt);
-    if (!simpler) simpler = through_temporaries(job.function, stmt, facts);
-    if (simpler) return rewrite_tile_operations(job, *simpler, facts, lowers);
-    return lowers ? lower_staged(job, stmt, facts) : Block{stmt};
+    if (!simpler) simpler = through_temporaries(job.function, stmt, facts, step != CopyStep::Stage);
+    if (simpler) return rewrite_tile_operations(job, *simpler, facts, step);
+    return step == CopyStep::Lower ? lower_staged(job, stmt, facts) : Block{stmt};
   });
 }
 
@@ -70,13 +72,15 @@ Block rewrite_tile_operations(const Job& job, const Block& block, const Facts& a
 
 Kernel stage_copies(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  result.body = rewrite_tile_operations(job, kernel.body, job.facts(kernel), false);
+  result.body = rewrite_tile_operations(job, kernel.body, job.facts(kernel), CopyStep::Stage);
+  if (fits_on_chip(result)) return result;
+  result.body = rewrite_tile_operations(job, kernel.body, job.facts(kernel), CopyStep::StageFrugally);
   return result;
 }
 
 Kernel lower_copies(const Kernel& kernel, const Job& job) {
   Kernel result = kernel;
-  result.body = rewrite_tile_operations(job, kernel.body, job.facts(kernel), true);
+  result.body = rewrite_tile_operations(job, kernel.body, job.facts(kernel), CopyStep::Lower);
   return result;
 }
 

@@ -105,15 +105,12 @@ Block copy_strided(const Stmt& stmt, const Facts& facts) {
   return when(consecutive, {stmt}, std::move(strided), stmt->span);
 }
 
-Block copy_between_tensors(const Function& function, const Copy& copy, const Span& span) {
-  // All reads come before all writes.
-  if (may_alias(function, root(copy.source.buffer), root(copy.destination.buffer)))
-    return copy_through_tile(copy, span);
+Block copy_through_small_tile(const Copy& copy, const Span& span) {
   const Extents extents = copy.source.squeezed();
   const auto pass_on = [&](const Offsets& at, const Extents& piece) {
     return copy_through_tile(piece_of(copy, at, piece), span);
   };
-  return in_pieces(extents, piece_of(extents, bytes(copy.source.buffer->dtype)), pass_on, span);
+  return in_pieces(extents, piece_of(extents, bytes(global_side(copy).buffer->dtype)), pass_on, span);
 }
 
 Block fill_tensor(const Fill& fill, const Span& span) {
@@ -159,7 +156,7 @@ std::optional<Block> with_operands_read(const Stmt& stmt) {
   return result;
 }
 
-std::optional<Block> through_temporaries(const Function& function, const Stmt& stmt, const Facts& facts) {
+std::optional<Block> through_temporaries(const Function& function, const Stmt& stmt, const Facts& facts, bool frugal) {
   if (const auto* fill = as<Fill>(stmt); fill != nullptr && fill->destination.buffer->scope == Scope::Global) {
     return fill_tensor(*fill, stmt->span);
   }
@@ -167,11 +164,16 @@ std::optional<Block> through_temporaries(const Function& function, const Stmt& s
   if (copy == nullptr) return std::nullopt;
   const bool loads = copy->source.buffer->scope == Scope::Global;
   const bool stores = copy->destination.buffer->scope == Scope::Global;
-  if (loads && stores) return copy_between_tensors(function, *copy, stmt->span);
+  if (loads && stores) {
+    // All reads come before all writes.
+    const bool overlaps = may_alias(function, root(copy->source.buffer), root(copy->destination.buffer));
+    return overlaps ? copy_through_tile(*copy, stmt->span) : copy_through_small_tile(*copy, stmt->span);
+  }
   if (!loads && !stores) return std::nullopt;
   const Obstacle obstacle = obstacle_to(*copy, facts);
   if (obstacle == Obstacle::None) return std::nullopt;
-  return obstacle == Obstacle::Tile ? copy_through_tile(*copy, stmt->span) : copy_strided(stmt, facts);
+  if (obstacle == Obstacle::GlobalStride) return copy_strided(stmt, facts);
+  return frugal ? copy_through_small_tile(*copy, stmt->span) : copy_through_tile(*copy, stmt->span);
 }
 
 }  // namespace tw::ascend
