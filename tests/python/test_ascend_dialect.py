@@ -236,6 +236,28 @@ def test_rounding_modes(run):
     np.testing.assert_array_equal(half, rounded + shift)
 
 
+def test_rounding_at_the_ends_of_a_type(run):
+    @T.prim_func
+    def main(A: T.Tensor((8,)), Half: T.Tensor((3, 8), "float16")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            a, whole, half = T.alloc_ub(8, "float"), T.alloc_ub(8, "int32"), T.alloc_ub((3, 8), "float16")
+            T.copy(A, a)
+            T.copy(a, whole)
+            T.tile.cast(half[0, :], a, "CAST_ODD", 8)
+            T.tile.cast(half[1, :], a, "CAST_CEIL", 8)
+            T.tile.cast(half[2, :], whole, "CAST_TRUNC", 8)
+            T.copy(half, Half)
+
+    x = np.array([1e6, -1e6, 1e-10, -1e-10, 2048, 2049, 2051, -np.inf], np.float32)
+    most, least = 65504, 2.0**-24
+    expected = [
+        [most, -most, least, -least, 2048, 2050, 2050, -np.inf],
+        [np.inf, -most, least, 0, 2048, 2050, 2052, -np.inf],
+        [most, -most, 0, 0, 2048, 2048, 2050, -most],
+    ]
+    np.testing.assert_array_equal(run(main, 1, x), expected)
+
+
 def test_copy_keywords_and_reductions(run):
     @T.prim_func
     def main(A: T.Tensor((5, 6)), Out: T.Tensor((3, 8, 8)), Sums: T.Tensor((3, 8)), n: T.int32):
@@ -284,6 +306,13 @@ def test_branches_spelled_with_with(run):
     out = np.zeros((3, 2), np.int32)
     run(main, None, out)
     np.testing.assert_array_equal(out, [[103, 103], [103, 1], [1, 1]])
+
+    with pytest.raises(tw.CompileError, match="T.If holds only"):
+
+        @T.prim_func
+        def stray(Out: T.Tensor((1,))):
+            with T.Kernel(1, is_npu=True), T.If(Out[0] > 0):
+                Out[0] = 1
 
 
 @pytest.mark.parametrize(

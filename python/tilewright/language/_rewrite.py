@@ -21,6 +21,7 @@ from ._source import Source
 
 FRAME = "_tw_frame"
 
+_ARMS = ("Then", "Else")
 _UNSUPPORTED = {
     "Try": "`try`",
     "TryStar": "`try`",
@@ -231,6 +232,9 @@ class _Rewriter(_Loads):
         return _do("jump", False)
 
     def visit_With(self, node: ast.With) -> ast.stmt:
+        for statement in node.body if last_name(node.items[-1].context_expr) == "If" else ():
+            if not isinstance(statement, ast.With) or last_name(statement.items[0].context_expr) not in _ARMS:
+                self._refuse(statement, "T.If holds only `with T.Then():` and `with T.Else():`; move this into one")
         body = self.block(node.body)
         for item in reversed(node.items):
             name = self._temporary()

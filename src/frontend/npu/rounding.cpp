@@ -29,7 +29,7 @@ Expr to_whole_number(const Expr& x, Rounding rounding) {
 /// Corrects the nearest value by one step of its bits. `x` is of a type that holds every finite result exactly.
 Expr to_neighbour(DType dtype, const Expr& x, Rounding rounding) {
   const DType word = bits(dtype) == 16 ? DType::U16 : DType::U32;
-  const auto size_of = [&](const Expr& pattern) { return magnitude(cast(x->dtype, reinterpret(dtype, pattern))); };
+  const auto size_of = [&](const Expr& pattern) { return cast(x->dtype, magnitude(reinterpret(dtype, pattern))); };
   const Expr nearest = reinterpret(word, cast(dtype, x));
   const Expr inward = nearest - cast(word, lt(magnitude(x), size_of(nearest)));
   const Expr inexact = cast(word, lt(size_of(inward), magnitude(x)));
