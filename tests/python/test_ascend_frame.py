@@ -121,6 +121,33 @@ def test_kernels_share_scratch_and_scalars_reach_global_memory():
         assert total[0] == size * (size + 1)
 
 
+def test_each_block_of_a_symbolic_grid_runs_once():
+    m, n = T.symbolic("m"), T.symbolic("n")
+
+    @T.prim_func
+    def mark(y: T.Tensor((m, n, 3), "int32")):
+        with T.Kernel(m, n, 3, threads=1) as (i, j, k):
+            T.atomic_add(y[i, j, k], i * 100 + j * 10 + k + 1)
+
+    kernel = tw.compile(mark, target="ascendc -cores=4")
+    for shape in [(1, 1, 3), (7, 5, 3), (0, 5, 3)]:
+        y, (i, j, k) = np.zeros(shape, np.int32), np.indices(shape)
+        kernel(y)
+        np.testing.assert_array_equal(y, i * 100 + j * 10 + k + 1)
+
+
+def test_a_fault_in_any_kernel_is_raised():
+    @T.prim_func
+    def stuck(y: T.Tensor((2,), "int32")):
+        with T.Kernel(1, is_npu=True) as (_, half), T.Scope("V"):
+            T.wait_cross_flag(3)
+        with T.Kernel(1, is_npu=True) as (_, half):
+            y[half] = 1
+
+    with pytest.raises(tw.SimulationError, match="deadlock"):
+        tw.compile(stuck)(np.zeros(2, np.int32))
+
+
 def in_turn(elements):
     @T.prim_func
     def in_turn(x: T.Tensor((2, elements), "float32"), y: T.Tensor((2, elements), "float32")):
@@ -163,7 +190,15 @@ def test_what_the_hardware_lacks_is_refused_at_its_line():
         with T.Kernel(1, threads=1):
             y[0] = T.call_extern("float32", "cbrtf", y[0])
 
+    @T.prim_func
+    def deep(y: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1):
+            table = T.alloc_local((5000,), "int32")
+            table[y[0]] = 1
+            y[0] = table[0]
+
     for func, reason, line in [
+        (deep, "20000 bytes of the stack", "table = T.alloc_local"),
         (scale(4, 8, "float64"), "have no float64", "T.copy(x[row, :], tile)"),
         (by_thread, "32 threads", "y[T.get_thread_binding()] = 1"),
         (largest, "only atomic", "T.atomic_max"),

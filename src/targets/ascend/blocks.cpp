@@ -31,9 +31,8 @@ Block define_indices(const Kernel& kernel, Expr block) {
   Block lets;
   for (size_t d = 0; d < kernel.grid.size(); ++d) {
     const Expr extent = cast(block->dtype, kernel.grid[d]);
-    const Expr index = d + 1 < kernel.grid.size() ? block % extent : minimum(block, extent - 1);
-    const Expr narrow = cast(DType::I32, index);
-    lets.push_back(make_stmt(Let{kernel.block_vars[d], as_int(extent) ? narrow : maximum(narrow, 0)}, kernel.span));
+    const Expr index = cast(DType::I32, d + 1 < kernel.grid.size() ? block % extent : block);
+    lets.push_back(make_stmt(Let{kernel.block_vars[d], maximum(minimum(index, kernel.grid[d] - 1), 0)}, kernel.span));
     block = block / extent;
   }
   return lets;
@@ -79,7 +78,9 @@ Kernel loop_over_blocks(const Kernel& kernel, const Job& job) {
     Block own = define_indices(kernel, has_rounds ? first + cast(count->dtype, job.round) * resident : first);
     append(own, share_of(core, body));
     if (has_rounds) {
-      const Expr rounds = cast(DType::I32, (count + (resident - 1) - first) / resident);
+      const Expr rounds =
+          cast(DType::I32, as_int(count) ? count / resident + cast(count->dtype, lt(first, count % resident))
+                                         : (count + (resident - 1) - first) / resident);
       own = {make_stmt(For{job.round, integer(0), rounds, std::move(own)}, kernel.span)};
     }
     result.body.push_back(make_stmt(OnCore{core, std::move(own)}, kernel.span));

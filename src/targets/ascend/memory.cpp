@@ -14,6 +14,9 @@ namespace {
 
 constexpr Bank kBanks[] = {Bank::Unified, Bank::L1, Bank::L0A, Bank::L0B, Bank::L0C};
 
+/// What the variables of scalar code may take: half of a core's stack.
+constexpr int64_t kVariableBytes = 16384;
+
 /// Which tiles may share addresses if they are never live together. Sharing makes one pipe wait for another, except
 /// between tiles that only the vector pipe touches.
 enum class Reuse : uint8_t { None, WithinVectorPipe, All };
@@ -69,9 +72,23 @@ class MemoryPlanner {
          plan.arrangement.bytes, name_of(bank), capacity_of(bank), join(plan.rooms, ", ", describe));
 }
 
+/// `taken` bytes belong to the blocks around this one.
+void check_variables(const Block& block, int64_t taken) {
+  for (const Stmt& stmt : block) {
+    for_each_block(stmt, [&](const Block& inner) { check_variables(inner, taken); });
+    const auto* allocation = as<Allocate>(stmt);
+    if (allocation == nullptr || !is_variable(allocation->buffer)) continue;
+    taken += footprint(allocation->buffer);
+    if (taken <= kVariableBytes) continue;
+    refuse(stmt->span, "with '{}', the local arrays take {} bytes of the stack, but may take {}; use T.alloc_shared",
+           allocation->buffer->name, taken, kVariableBytes);
+  }
+}
+
 }  // namespace
 
 Kernel plan_memory(const Kernel& kernel, const Job& job) {
+  check_variables(kernel.body, 0);
   const MemoryPlanner planner(kernel);
   Kernel result = kernel;
   result.launch.placements.clear();
