@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from test_ascend_cube import TARGET, exact, refusal, whole
 
 import tilewright as tw
 import tilewright.language as T
+from test_ascend_cube import TARGET, exact, refusal, whole
 from tilewright.kernels import online_softmax
 
 HALVED = "each of the two vector cores takes half the rows"

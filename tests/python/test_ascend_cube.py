@@ -1,4 +1,4 @@
-"""Products on Ascend's cube core, run on the host implementation. Operands are small whole numbers, so sums are exact."""
+"""Products on Ascend's cube core, run on the host implementation. Operands are whole numbers, so sums are exact."""
 
 import itertools
 
