@@ -1,17 +1,17 @@
 #include <algorithm>
-#include <numeric>
 
 #include "analysis/uniformity.h"
 #include "ir/walk.h"
 #include "support/error.h"
 #include "targets/ascend/cores/passes.h"
+#include "targets/ascend/cores/signals.h"
 #include "targets/ascend/cores/survey.h"
 #include "targets/ascend/grid.h"
 #include "transform/assign_cores.h"
 
 // Shared memory changes hands in rounds. In each, its first user waits for `free`, works, and sets `ready`; the other
 // kind of core waits for `ready`, works, and sets `free`. A round lies inside one block of statements, so flags balance
-// on every path and never count above one. `free` is set once before a core's first block, and taken after its last.
+// on every path and cannot pile up. `free` is set once before a core's first block, and taken after its last.
 
 namespace tw::ascend {
 namespace {
@@ -21,31 +21,49 @@ constexpr int kMostPendingSets = 15;
 
 Core opposite(Core core) { return core == Core::Cube ? Core::Vector : Core::Cube; }
 
-Stmt signal_on(Core core, Signal signal, const Span& span) {
-  return make_stmt(OnCore{core, {make_stmt(std::move(signal), span)}}, span);
-}
-
-Stmt wait_on(Core core, int id, const Span& span) {
-  return signal_on(core, {Signal::Kind::WaitCross, Pipe::All, Pipe::All, integer(id)}, span);
-}
-
-/// Signals once the core's reads and writes of global memory, if any, are complete.
-Block set_on(Core core, int id, bool has_read, bool has_written, const Span& span) {
-  const Pipe writer = core == Core::Cube ? Pipe::Fix : Pipe::Mte3;
-  Block result{
-      signal_on(core, {Signal::Kind::SetCross, has_written ? writer : Pipe::Mte2, Pipe::All, integer(id)}, span)};
-  if (has_read && has_written) {
-    result.insert(result.begin(), signal_on(core, {Signal::Kind::Drain, Pipe::All, Pipe::All, {}}, span));
-  }
-  return result;
-}
-
+/// The accesses that one pair of flags orders.
 struct Channel {
-  BufferSet buffers;
+  Effects cube;
+  Effects vector;
+  /// They conflict only inside a block.
+  bool is_within_blocks = false;
   int ready = 0;
   int free = 0;
   Core first = Core::Cube;
+  /// The rounds that the first user may start before the other has ended one.
+  int lead = 1;
 };
+
+bool intersect(const BufferSet& a, const BufferSet& b) {
+  return std::ranges::any_of(a, [&](const Buffer& buffer) { return b.contains(buffer); });
+}
+
+/// One for each shared buffer, and, as a call may pass one tensor twice, one for each pipe of the cube core that
+/// touches parameters which may be others of the vector cores.
+std::vector<Channel> find_channels(const Programs& programs, const Function& function) {
+  std::vector<Channel> channels;
+  for (const Buffer& buffer : programs.shared()) {
+    const Effects any{.reads = {buffer}, .writes = {buffer}};
+    channels.push_back({any, any});
+  }
+  const auto aliases = [&](BufferSet buffers, const BufferSet& others) {
+    std::erase_if(buffers, [&](const Buffer& buffer) {
+      return std::ranges::none_of(
+          others, [&](const Buffer& other) { return other != buffer && may_alias(function, buffer, other); });
+    });
+    return buffers;
+  };
+  const Effects cube = effects_of(programs.cube);
+  const Effects vector = effects_of(programs.vector);
+  if (const BufferSet loaded = aliases(cube.reads, vector.writes); !loaded.empty()) {
+    channels.push_back({{.reads = loaded}, {.writes = aliases(vector.writes, loaded)}, true});
+  }
+  if (const BufferSet stored = aliases(cube.writes, vector.touched()); !stored.empty()) {
+    const Effects used{.reads = aliases(vector.reads, stored), .writes = aliases(vector.writes, stored)};
+    channels.push_back({{.writes = stored}, used, true});
+  }
+  return channels;
+}
 
 /// Sets `free` before a core's first block, and takes it after its last.
 Block open_and_close(const Block& body, const Channel& channel, const Kernel& kernel, const Job& job) {
@@ -60,9 +78,15 @@ Block open_and_close(const Block& body, const Channel& channel, const Kernel& ke
     is_last = le(count, block + cores);
   }
   const Span& span = kernel.span;
-  Block result{make_stmt(If{is_first, set_on(opposite(channel.first), channel.free, false, false, span), {}}, span)};
+  Block sets;
+  Block waits;
+  for (int i = 0; i < channel.lead; ++i) {
+    append(sets, set_on(opposite(channel.first), channel.free, false, false, span));
+    waits.push_back(wait_on(channel.first, channel.free, span));
+  }
+  Block result{make_stmt(If{is_first, std::move(sets), {}}, span)};
   append(result, body);
-  result.push_back(make_stmt(If{is_last, {wait_on(channel.first, channel.free, span)}, {}}, span));
+  result.push_back(make_stmt(If{is_last, std::move(waits), {}}, span));
   return result;
 }
 
@@ -71,12 +95,18 @@ class RoundMaker {
   RoundMaker(const Kernel& kernel, Channel channel) : kernel_(kernel), cores_(kernel), channel_(std::move(channel)) {}
 
   Block run(const Job& job) {
-    bool is_known = false;
+    std::optional<Core> first;
     visit(kernel_.body, [&](const Stmt& stmt) {
-      if (!is_known && touches(own_effects(stmt))) channel_.first = cores_.core_of(stmt).value_or(Core::Vector);
-      is_known = is_known || touches(own_effects(stmt));
+      if (!first && is_access(stmt)) first = core_of(stmt);
     });
-    const Block body = make_rounds(kernel_.body, false);
+    channel_.first = first.value_or(Core::Cube);
+    Block body = make_rounds(kernel_.body, false);
+    if (rounds_ == 1 && channel_.is_within_blocks) {
+      // `free` then orders nothing, and only bounds the count of `ready`.
+      channel_.lead = 2;
+      rounds_ = 0;
+      body = make_rounds(kernel_.body, false);
+    }
     if (rounds_ > 1 || most_blocks(kernel_, job.function) > job.device.cores) {
       return open_and_close(body, channel_, kernel_, job);
     }
@@ -97,16 +127,18 @@ class RoundMaker {
     bool has_written = false;
   };
 
-  [[nodiscard]] bool holds_any(const BufferSet& buffers) const {
-    return std::ranges::any_of(buffers, [&](const Buffer& buffer) { return channel_.buffers.contains(buffer); });
-  }
-  [[nodiscard]] bool touches(const Effects& effects) const { return holds_any(effects.touched()); }
-
   /// Scalar code that every core could run is the vector cores', or the kernel has been refused.
+  [[nodiscard]] Core core_of(const Stmt& stmt) const { return cores_.core_of(stmt).value_or(Core::Vector); }
+  [[nodiscard]] const Effects& watched(Core core) const { return core == Core::Cube ? channel_.cube : channel_.vector; }
+
+  [[nodiscard]] bool is_access(const Stmt& stmt) const {
+    const Effects effects = own_effects(stmt);
+    const Effects& own = watched(core_of(stmt));
+    return intersect(effects.reads, own.reads) || intersect(effects.writes, own.writes);
+  }
+
   [[nodiscard]] bool uses_channel(const Stmt& stmt, Core core) const {
-    return any_of({stmt}, [&](const Stmt& inner) {
-      return cores_.core_of(inner).value_or(Core::Vector) == core && touches(own_effects(inner));
-    });
+    return any_of({stmt}, [&](const Stmt& inner) { return core_of(inner) == core && is_access(inner); });
   }
 
   Block make_rounds(const Block& block, bool is_in_loop) {
@@ -148,8 +180,9 @@ class RoundMaker {
       result.push_back(stmt);
       const Effects effects = effects_of(stmt);
       turn->end = result.size();
-      turn->has_written |= holds_any(effects.writes);
-      turn->has_read |= holds_any(effects.reads);
+      if (channel_.lead > 1 && turn->core != channel_.first) continue;
+      turn->has_written |= intersect(effects.writes, watched(turn->core).writes);
+      turn->has_read |= intersect(effects.reads, watched(turn->core).reads);
     }
     end_round();
     return result;
@@ -162,22 +195,6 @@ class RoundMaker {
   int rounds_ = 0;
 };
 
-/// At least two ids that the program's own flags leave free.
-std::vector<int> unused_flags(const Kernel& kernel, const Job& job) {
-  std::vector<int> ids(kCrossFlagIds);
-  std::iota(ids.begin(), ids.end(), 0);
-  for (const Step& step : steps_of(kernel, job)) {
-    if (!is_cross_flag(step.stmt)) continue;
-    const Interval range = step.facts.range(as<Signal>(step.stmt)->id);
-    std::erase_if(ids, [&](int id) { return range.low <= id && id <= range.high; });
-    if (ids.size() < 2) {
-      refuse(step.stmt->span, "two of the {} cross flags must stay unused, to keep the cores of this kernel in step",
-             kCrossFlagIds);
-    }
-  }
-  return ids;
-}
-
 /// Each core runs many blocks, so neither kind may get so far ahead that the program's own flags overflow.
 Block keep_in_step(const Kernel& kernel, const Job& job) {
   const std::vector<int> ids = unused_flags(kernel, job);
@@ -187,7 +204,7 @@ Block keep_in_step(const Kernel& kernel, const Job& job) {
     if (signal != nullptr && signal->kind == Signal::Kind::SetCross) sets += step.is_in_loop ? kMostPendingSets : 1;
   }
   const Span& span = kernel.span;
-  const Channel channel{{}, ids[0], ids[1]};
+  const Channel channel{.ready = ids[0], .free = ids[1]};
   Block body{wait_on(Core::Cube, channel.free, span)};
   append(body, set_on(Core::Cube, channel.ready, false, false, span));
   body.push_back(wait_on(Core::Vector, channel.ready, span));
@@ -245,14 +262,17 @@ Kernel insert_cross_flags(const Kernel& kernel, const Job& job) {
     if (most_blocks(kernel, job.function) > job.device.cores) result.body = keep_in_step(kernel, job);
     return result;
   }
-  const BufferSet shared = programs.shared();
-  if (shared.empty()) return kernel;
-  refuse_shared_scalars(programs.cube, shared);
+  std::vector<Channel> channels = find_channels(programs, job.function);
+  if (channels.empty()) return kernel;
+  refuse_shared_scalars(programs.cube, programs.shared());
   const std::vector<int> ids = unused_flags(kernel, job);
   // With too few flags, several buffers change hands together.
-  std::vector<Channel> channels(std::min(shared.size(), ids.size() / 2));
-  size_t next = 0;
-  for (const Buffer& buffer : shared) channels[next++ % channels.size()].buffers.insert(buffer);
+  for (const size_t most = ids.size() / 2; channels.size() > most; channels.pop_back()) {
+    Channel& merged = channels[(channels.size() - 1) % most];
+    merged.cube.add(channels.back().cube);
+    merged.vector.add(channels.back().vector);
+    merged.is_within_blocks &= channels.back().is_within_blocks;
+  }
   for (size_t i = 0; i < channels.size(); ++i) {
     channels[i].ready = ids[2 * i];
     channels[i].free = ids[2 * i + 1];

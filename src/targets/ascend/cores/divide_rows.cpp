@@ -6,6 +6,7 @@
 #include "targets/ascend/calls.h"
 #include "targets/ascend/cores/hand_over.h"
 #include "targets/ascend/cores/passes.h"
+#include "targets/ascend/cores/signals.h"
 #include "transform/assign_cores.h"
 #include "transform/sweeps.h"
 
@@ -102,7 +103,7 @@ std::vector<StepAxis> axes_of_loop(const Stmt& stmt, const Effects& effects) {
 
 class RowDivider {
  public:
-  RowDivider(const Kernel& kernel, const Job& job) {
+  RowDivider(const Kernel& kernel, const Job& job) : function_(job.function) {
     const CoreAssignment cores(kernel);
     for (Step& step : steps_of(kernel, job)) {
       if (cores.core_of(step.stmt) == Core::Cube || step.effects.touched().empty()) continue;
@@ -131,7 +132,7 @@ class RowDivider {
     return nullptr;
   }
 
-  [[nodiscard]] Block apply(Block body, const Var& core) const {
+  [[nodiscard]] Block apply(Block body, const Var& core, int flag) const {
     std::map<Buffer, Buffer, ByCreation> halves;
     for (const auto& [tile, dimension] : halved_) {
       std::vector<int64_t> shape = tile_shape(tile);
@@ -144,8 +145,11 @@ class RowDivider {
     }
     body = replace(body, changed, [&](const Stmt& stmt) {
       const Work& work = *std::ranges::find(work_, stmt, [](const Work& item) { return item.step.stmt; });
-      return Block{work.chosen ? halve(stmt, work.axes[*work.chosen], core)
-                               : make_stmt(If{eq(core, 0), {stmt}, {}}, stmt->span)};
+      Block result = meet(work, true, flag);
+      result.push_back(work.chosen ? halve(stmt, work.axes[*work.chosen], core)
+                                   : make_stmt(If{eq(core, 0), {stmt}, {}}, stmt->span));
+      append(result, meet(work, false, flag));
+      return result;
     });
     for (const auto& [tile, half] : halves) body = redirect(body, tile, half);
     return body;
@@ -233,6 +237,35 @@ class RowDivider {
     return are_aligned || are_same;
   }
 
+  /// A call may pass tensors that overlap, so the cores meet between a store and the accesses to other parameters
+  /// before it, and the loads after it.
+  [[nodiscard]] Block meet(const Work& store, bool is_before, int flag) const {
+    const auto overlaps = [&](const BufferSet& others) {
+      return std::ranges::any_of(store.step.effects.writes, [&](const Buffer& own) {
+        return std::ranges::any_of(
+            others, [&](const Buffer& other) { return other != own && may_alias(function_, own, other); });
+      });
+    };
+    bool reads = false;
+    bool writes = false;
+    for (const Work& other : work_) {
+      const bool repeats = store.step.is_in_loop && other.step.is_in_loop;
+      if (!repeats && (&other == &store || (&other < &store) != is_before)) continue;
+      reads |= overlaps(other.step.effects.reads);
+      writes |= is_before && overlaps(other.step.effects.writes);
+    }
+    if (!reads && !writes) return {};
+    const Span& span = store.step.stmt->span;
+    const auto meeting = [&](bool after_writes) {
+      Block flags = set_on(Core::Vector, flag, false, after_writes, span, FlagReach::OtherVectorCore);
+      flags.push_back(wait_on(Core::Vector, flag, span));
+      return flags;
+    };
+    Block result = meeting(!is_before || writes);
+    if (reads && writes) append(result, meeting(false));
+    return result;
+  }
+
   /// The step over one core's half of the axis. Its tiles are replaced afterwards.
   [[nodiscard]] Stmt halve(const Stmt& stmt, const StepAxis& axis, const Var& core) const {
     const int64_t half = axis.extent / kVectorCores;
@@ -260,6 +293,7 @@ class RowDivider {
     return make_stmt(std::move(loop), stmt->span);
   }
 
+  const Function& function_;
   std::vector<Work> work_;
   std::map<Buffer, size_t, ByCreation> halved_;
 };
@@ -278,7 +312,7 @@ Kernel divide_rows(const Kernel& kernel, const Job& job) {
   }
   Kernel result = kernel;
   result.vector_core = make_var("vector_core");
-  result.body = divider.apply(kernel.body, result.vector_core);
+  result.body = divider.apply(kernel.body, result.vector_core, unused_flags(kernel, job).back());
   job.context.note(kernel.span, "cores", "each of the two vector cores takes half the rows");
   return result;
 }

@@ -2,8 +2,8 @@
 
 #include "analysis/uniformity.h"
 #include "ir/walk.h"
+#include "targets/ascend/cores/hand_over.h"
 #include "targets/ascend/cores/passes.h"
-#include "targets/ascend/cores/survey.h"
 #include "targets/ascend/cube/moves.h"
 
 namespace tw::ascend {
@@ -97,7 +97,7 @@ class SumForwarder {
 
 Kernel forward_sums(const Kernel& kernel, const Job& job) {
   // With an index for the vector cores, the program says itself what each of them stores.
-  if (!holds<Gemm>(kernel.body) || (kernel.vector_core && uses(kernel.body, kernel.vector_core))) return kernel;
+  if (!holds<Gemm>(kernel.body) || vector_cores_differ(kernel)) return kernel;
   Kernel result = kernel;
   result.body = SumForwarder(kernel, job).run(kernel.body, job.facts(kernel));
   return result;

@@ -48,7 +48,7 @@ Region Fractals::under(const Region& region, int64_t granule) const {
   return box;
 }
 
-Stmt zero_runs(const Expr& start, int64_t repeats, int64_t length, int64_t gap, const Region& written,
+Stmt zero_runs(const Expr& start, int64_t repeats, const Expr& length, const Expr& gap, const Region& written,
                const Span& span) {
   // The instruction has no 8-bit form, and zero is the same in every type.
   const Buffer& tile = start->buffer;
@@ -57,11 +57,11 @@ Stmt zero_runs(const Expr& start, int64_t repeats, int64_t length, int64_t gap, 
   shape.back() = shape.back() * bits(tile->dtype) / 16;
   indices.back() = indices.back() * bits(tile->dtype) / 16;
   const Buffer words = make_view(tile, tile->name + "_words", DType::I16, std::move(shape));
-  return pipe_call(tile->bank == Bank::L1 ? Pipe::Mte2 : Pipe::Mte1, "InitConstValue",
-                   {value(place(words, std::move(indices))),
-                    structure("InitConstValueParams<int16_t>",
-                              {integer(repeats), integer(length), integer(gap), integer(0, DType::I16)})},
-                   {}, {written}, span);
+  return pipe_call(
+      tile->bank == Bank::L1 ? Pipe::Mte2 : Pipe::Mte1, "InitConstValue",
+      {value(place(words, std::move(indices))),
+       structure("InitConstValueParams<int16_t>", {integer(repeats), length, gap, integer(0, DType::I16)})},
+      {}, {written}, span);
 }
 
 }  // namespace tw::ascend

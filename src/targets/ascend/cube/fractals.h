@@ -39,7 +39,7 @@ inline int64_t columns_of(const Region& matrix) { return matrix.extents.back(); 
 
 /// Zeroes `repeats` runs of `length` units from `start`, with `gap` units between them. A unit is a block in L1, and a
 /// fractal in L0A and L0B.
-Stmt zero_runs(const Expr& start, int64_t repeats, int64_t length, int64_t gap, const Region& written,
+Stmt zero_runs(const Expr& start, int64_t repeats, const Expr& length, const Expr& gap, const Region& written,
                const Span& span);
 
 }  // namespace tw::ascend

@@ -103,7 +103,8 @@ class CubeLowering {
     }
     if (const auto* fill = as<Fill>(stmt); fill != nullptr && holds_matrices(fill->destination.buffer)) {
       const Region& region = fill->destination;
-      return (region.buffer->bank == Bank::L1 ? zero_operand : zero_sums)(region, fractals_of(region.buffer), span);
+      const Fractals& tile = fractals_of(region.buffer);
+      return region.buffer->bank == Bank::L1 ? zero_operand(region, tile, facts, span) : zero_sums(region, tile, span);
     }
     if (as<Copy>(stmt) == nullptr && as<Parallel>(stmt) == nullptr) return std::nullopt;
     const BufferSet touched = effects_of(stmt).touched();

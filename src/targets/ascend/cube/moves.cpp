@@ -13,6 +13,10 @@ namespace {
 
 bool is_zero(const Expr& expr) { return expr == constant({expr->dtype, 0}); }
 
+bool is_cut(const Region& region) {
+  return std::ranges::any_of(region.ends, [](const Expr& end) { return static_cast<bool>(end); });
+}
+
 std::optional<Move> loop_as_move(const Stmt& stmt, const Facts& facts) {
   const Parallel& loop = *as<Parallel>(stmt);
   const auto is_fixed = [](const Expr& extent) { return as_int(extent).value_or(0) > 0; };
@@ -53,14 +57,15 @@ class CubeRules {
     const Region& tile = fill.destination;
     if (!is_in(tile, Bank::L1) && !is_in(tile, Bank::L0C)) return "it fills only tiles in L1 and L0C";
     if (!is_zero(fill.value)) return "it fills only with zeros";
-    return is_in(tile, Bank::L1) ? of_slice(tile, 1, fractal_columns(tile.buffer->dtype)) : of_sums(tile);
+    if (is_in(tile, Bank::L1)) return of_target(tile);
+    return first_of({of_sums(tile), of_inside(tile), is_cut(tile) ? "a slice of L0C must have a constant size" : ""});
   }
 
   [[nodiscard]] std::string of_move(const Move& move) const {
     if (move.source.buffer->scope == Scope::Global && is_in(move.destination, Bank::L1)) return of_load(move);
     if (is_in(move.source, Bank::L0C) && move.destination.buffer->scope == Scope::Global) return of_store(move);
     if (is_in(move.source, Bank::L1) && (is_in(move.destination, Bank::L0A) || is_in(move.destination, Bank::L0B))) {
-      return first_of({of_plain(move), of_operand(move.source), of_whole(move.destination)});
+      return first_of({of_plain(move), of_operand(move.source), of_inside(move.source), of_whole(move.destination)});
     }
     return "it copies only from global memory to L1, from L1 to L0A and L0B, and from L0C to global memory";
   }
@@ -117,6 +122,22 @@ class CubeRules {
     return "";
   }
 
+  /// A product's regions are known to be; those of other operations may reach past their tiles.
+  [[nodiscard]] std::string of_inside(const Region& tile) const {
+    for (size_t d = std::max<size_t>(tile.corner.size(), 2) - 2; d < tile.corner.size(); ++d) {
+      const Expr& corner = tile.corner[d];
+      if (facts_.proves(both(le(0, corner), le(corner, tile.buffer->shape[d] - tile.extents[d])))) continue;
+      return fmt::format("the slice must provably lie inside '{}'", tile.buffer->name);
+    }
+    return "";
+  }
+
+  /// A part of a tile in L1 that is written.
+  [[nodiscard]] std::string of_target(const Region& tile) const {
+    return first_of({of_slice(tile, 1, fractal_columns(tile.buffer->dtype)), of_inside(tile),
+                     tile.ends.back() ? "a slice of a tile in L1 must have a constant number of columns" : ""});
+  }
+
   static std::string of_whole(const Region& tile) {
     const size_t rank = tile.extents.size();
     bool is_whole = rank >= 2 && !tile.buffer->owner;
@@ -159,11 +180,9 @@ class CubeRules {
   [[nodiscard]] std::string of_load(const Move& move) const {
     if (move.transposes) return "it transposes only between L1 and L0; use the product's transpose flags";
     const int64_t step = fractal_columns(move.destination.buffer->dtype);
-    std::string reason = first_of({of_plain(move), of_slice(move.destination, 1, step)});
+    std::string reason = first_of({of_plain(move), of_target(move.destination)});
     if (!reason.empty()) return reason;
     if (move.fallback && !is_zero(move.fallback)) return "it pads only with zeros";
-    const auto is_cut = [](const Expr& end) { return static_cast<bool>(end); };
-    if (std::ranges::any_of(move.destination.ends, is_cut)) return "a slice of a tile in L1 must have a constant size";
     return of_global(move.source, move.destination, step);
   }
 
@@ -174,10 +193,9 @@ class CubeRules {
     if (to != from && (from != DType::F32 || (to != DType::F16 && to != DType::BF16))) {
       return fmt::format("it cannot store {} as {}", name_of(from), name_of(to));
     }
-    const std::string reason = of_slice(move.source, 1, kFractalRows, true);
+    std::string reason = first_of({of_slice(move.source, 1, kFractalRows, true), of_inside(move.source)});
     if (!reason.empty()) return reason;
     // The elements that such a slice leaves out would be stored as the fallback, unless the other side lacks them too.
-    const auto is_cut = [](const Expr& end) { return static_cast<bool>(end); };
     const auto cuts = [&](const Region& region) {
       std::vector<Expr> lengths;
       for (size_t d = 0; d < region.ends.size(); ++d) {
@@ -186,7 +204,7 @@ class CubeRules {
       }
       return lengths;
     };
-    if (std::ranges::any_of(move.source.ends, is_cut) && cuts(move.source) != cuts(move.destination)) {
+    if (is_cut(move.source) && cuts(move.source) != cuts(move.destination)) {
       return "a slice of a tile in L0C must have a constant size, or that of the slice that it is stored to";
     }
     return of_global(move.destination, move.source, kFractalRows);

@@ -244,8 +244,8 @@ Block zero_sums(const Region& region, const Fractals& sums, const Span& span) {
     const Region tile =
         Region::whole(make_tile_in(bank, fmt::format("zeros_{}", name_of(bank)), dtype, {elements}, span));
     result.push_back(make_stmt(Allocate{tile.buffer}, span));
-    result.push_back(
-        zero_runs(place(tile.buffer, tile.corner), 1, bytes(dtype, elements) / kFractalBytes, 0, tile, span));
+    result.push_back(zero_runs(place(tile.buffer, tile.corner), 1, integer(bytes(dtype, elements) / kFractalBytes),
+                               integer(0), tile, span));
     return tile;
   };
   const Region a = zeros(Bank::L0A, rows_of(region));

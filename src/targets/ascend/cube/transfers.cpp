@@ -72,6 +72,17 @@ Block branch(const Expr& condition, Block then, Block otherwise, const Span& spa
   return {make_stmt(If{condition, std::move(then), std::move(otherwise)}, span)};
 }
 
+/// How many rows of a slice of a tile exist.
+Expr existing_rows(const Region& tile) {
+  const size_t rows = tile.corner.size() - 2;
+  Expr count = integer(rows_of(tile));
+  if (tile.ends[rows])
+    count = cast(DType::I32,
+                 maximum(minimum(tile.ends[rows], tile.corner[rows] + count), tile.corner[rows]) - tile.corner[rows]);
+  std::vector<Expr> offsets(tile.corner.size(), integer(0));
+  return select(mask_of(tile.at(offsets)), count, integer(0));
+}
+
 class OperandLoader {
  public:
   OperandLoader(const Move& move, const Fractals& tile, const Facts& facts, const Span& span)
@@ -82,17 +93,22 @@ class OperandLoader {
         source_(move.source, move.destination, tile.block_columns(), facts) {}
 
   [[nodiscard]] Block run() const {
-    Block partial = zero_operand(move_.destination, tile_, span_);
-    append(partial, branch(source_.has_any, load(source_.rows, source_.columns), {}, span_));
+    const Expr room = facts_.simplify(existing_rows(move_.destination));
+    const Stretch present{source_.rows.first, facts_.simplify(minimum(source_.rows.end, room))};
+    const Expr has_any = is_int(room, rows_of(move_.destination))
+                             ? source_.has_any
+                             : both(source_.has_any, lt(present.first, present.end));
+    Block partial = zero_operand(move_.destination, tile_, facts_, span_);
+    append(partial, branch(has_any, load(present, source_.columns), {}, span_));
     const Stretch rows{integer(0), integer(rows_of(move_.destination))};
     const Stretch columns{integer(0), integer(columns_of(move_.destination))};
-    return branch(source_.is_whole, load(rows, columns), std::move(partial), span_);
+    return branch(both(source_.is_whole, eq(room, rows.end)), load(rows, columns), std::move(partial), span_);
   }
 
  private:
   [[nodiscard]] Block load(const Stretch& rows, const Stretch& columns) const {
     const Var row = make_var("row");
-    const Stmt one_row = call(1, {row, row + 1}, columns, integer(1));
+    const Stmt one_row = call(1, {row, row + 1}, columns, integer(columns_of(move_.destination)));
     const Expr fits = facts_.simplify(both(le(1, source_.pitch), le(source_.pitch, kMaxLoadPitch)));
     return branch(fits, {tile_.has_strips() ? load_strips(rows, columns) : call(1, rows, columns, source_.pitch)},
                   {make_stmt(For{row, rows.first, rows.end, {one_row}}, span_)}, span_);
@@ -137,21 +153,19 @@ class OperandLoader {
 
 }  // namespace
 
-Block zero_operand(const Region& region, const Fractals& tile, const Span& span) {
+Block zero_operand(const Region& region, const Fractals& tile, const Facts& facts, const Span& span) {
   const int64_t blocks = ceil_div(columns_of(region), tile.block_columns());
-  const auto zero = [&](const Expr& row, int64_t rows) {
-    return zero_runs(tile.at(region, row, integer(0)), blocks, rows, tile.strip_rows() - rows, tile.under(region),
-                     span);
+  const Expr rows = facts.simplify(existing_rows(region));
+  const auto zero = [&](const Expr& row, int64_t runs, const Expr& length, const Expr& gap) {
+    return zero_runs(tile.at(region, row, integer(0)), runs, length, gap, tile.under(region), span);
   };
-  if (!tile.has_strips()) return {zero(integer(0), rows_of(region))};
-  const bool has_all_rows = is_int(region.buffer->shape[region.extents.size() - 2], rows_of(region));
-  const int64_t step = has_all_rows ? kFractalRows : 1;
-  if (has_all_rows && blocks == tile.blocks()) {
-    const int64_t length = round_up(rows_of(region), step) * blocks;
-    return {zero_runs(tile.at(region, integer(0), integer(0)), 1, length, 0, tile.under(region), span)};
+  if (!tile.has_strips())
+    return branch(lt(0, rows), {zero(integer(0), blocks, rows, tile.strip_rows() - rows)}, {}, span);
+  if (rows == region.buffer->shape[region.extents.size() - 2] && blocks == tile.blocks()) {
+    return {zero(integer(0), 1, integer(round_up(rows_of(region), kFractalRows) * blocks), integer(0))};
   }
   const Var row = make_var("row");
-  return {make_stmt(For{row, integer(0), integer(ceil_div(rows_of(region), step)), {zero(row * step, step)}}, span)};
+  return {make_stmt(For{row, integer(0), rows, {zero(row, blocks, integer(1), integer(kFractalRows - 1))}}, span)};
 }
 
 Block load_operand(const Move& move, const Fractals& tile, const Facts& facts, const Span& span) {

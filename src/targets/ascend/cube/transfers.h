@@ -8,7 +8,7 @@
 namespace tw::ascend {
 
 /// Zeroes a region of a tile in L1.
-Block zero_operand(const Region& region, const Fractals& tile, const Span& span);
+Block zero_operand(const Region& region, const Fractals& tile, const Facts& facts, const Span& span);
 /// From global memory to L1. Elements that do not exist become zeros.
 Block load_operand(const Move& move, const Fractals& tile, const Facts& facts, const Span& span);
 /// From L0C to global memory.
