@@ -250,13 +250,12 @@ class StepCutter {
 void check_interleavable(const Kernel& kernel, const CoreAssignment& cores) {
   visit(kernel.body, [&](const Stmt& stmt) {
     if (const auto* signal = as<Signal>(stmt); signal != nullptr && signal->mode == 0) {
-      refuse(stmt->span,
-             "a flag of mode 0 joins different blocks, which only the target ascendc can do; use T.sync_all");
+      refuse(stmt->span, "a flag of mode 0 joins different blocks, so on this target its wait must follow it at once");
     }
     if (as<GridBarrier>(stmt) != nullptr) {
       refuse(
           stmt->span,
-          "only an NPU can run a barrier for all blocks in a kernel with flags between cores; split the launch here");
+          "this target cannot run a barrier for all blocks among other flags between cores; start a second T.Kernel");
     }
     const auto core = cores.core_of(stmt);
     if (!core || as<OnCore>(stmt) != nullptr) return;

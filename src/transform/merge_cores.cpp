@@ -219,6 +219,22 @@ bool names_cores(const Kernel& kernel) {
   return kernel.vector_core || holds<OnCore>(kernel.body) || holds<Signal>(kernel.body);
 }
 
+/// A flag of mode 0 that is awaited at once is a barrier for all blocks.
+Block with_grid_barriers(const Block& block) {
+  Block result;
+  for (const Stmt& stmt : block) {
+    const auto* wait = as<Signal>(stmt);
+    const auto* set = result.empty() ? nullptr : as<Signal>(result.back());
+    if (wait != nullptr && wait->kind == Signal::Kind::WaitCross && set != nullptr &&
+        set->kind == Signal::Kind::SetCross && set->mode == 0 && set->id == wait->id) {
+      result.back() = make_stmt(GridBarrier{}, result.back()->span);
+    } else {
+      result.push_back(map_blocks(stmt, with_grid_barriers));
+    }
+  }
+  return result;
+}
+
 Block merged_body(const Kernel& kernel) {
   const CoreAssignment cores(kernel);
   if (holds<Signal>(kernel.body)) return cores_side_by_side(kernel, cores);
@@ -249,7 +265,8 @@ bool is_for_cores(const Function& function, const Kernel& kernel) {
 
 Kernel merge_cores(const Kernel& kernel) {
   Kernel merged = kernel;
-  if (names_cores(kernel)) merged.body = merged_body(kernel);
+  merged.body = with_grid_barriers(kernel.body);
+  if (names_cores(merged)) merged.body = merged_body(merged);
   merged.vector_core = {};
   // A core is one thread, but more can share its work where the program cannot tell.
   if (merged.threads == 1 && !thread_count_observer(merged)) merged.threads = Kernel().threads;

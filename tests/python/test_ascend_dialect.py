@@ -307,7 +307,7 @@ def test_branches_spelled_with_with(run):
     run(main, None, out)
     np.testing.assert_array_equal(out, [[103, 103], [103, 1], [1, 1]])
 
-    with pytest.raises(tw.CompileError, match="T.If holds only"):
+    with pytest.raises(tw.CompileError, match="If holds only"):
 
         @T.prim_func
         def stray(Out: T.Tensor((1,))):

@@ -6,8 +6,6 @@ import pytest
 import tilewright as tw
 import tilewright.language as T
 
-STOPPED = (RuntimeError, tw.DeviceError)
-
 
 def small_integers(*shape, seed=0):
     return np.random.default_rng(seed).integers(-2, 3, shape).astype(np.float16)
@@ -15,8 +13,8 @@ def small_integers(*shape, seed=0):
 
 @pytest.fixture
 def run_to_a_stop(run):
-    if run.kind == "cuda":
-        pytest.skip("a failed assertion ends the CUDA context")
+    if run.kind in ("cuda", "ascendc"):
+        pytest.skip("a failed assertion ends the CUDA context, and Ascend C has none")
     return run
 
 
@@ -128,7 +126,12 @@ def test_vector_cores_meet_on_a_flag_and_blocks_on_a_barrier(run):
 
         return main
 
-    for blocks, meet in [(1, lambda: (T.set_cross_flag("MTE2", 4, 1), T.wait_cross_flag(4)) and None), (3, T.sync_all)]:
+    def on_flag(mode):
+        T.set_cross_flag("MTE2", 4, mode)
+        T.wait_cross_flag(4)
+
+    meetings = [(1, lambda: on_flag(1)), (3, lambda: on_flag(0))]
+    for blocks, meet in meetings if run.kind == "ascendc" else [*meetings, (3, T.sync_all)]:
         a = np.arange(16 * blocks, dtype=np.float32).reshape(-1, 8)
         expected = np.roll(a, -1, 0)
         run(rotate(blocks, meet), None, a)
@@ -148,10 +151,10 @@ def test_a_broken_protocol_stops_with_its_line(run_to_a_stop):
     kernel = run_to_a_stop.compile(main)
     kernel(5, 5, 2)
     for arguments in [(4, 5, 2), (5, 5, 1)]:
-        with pytest.raises(STOPPED, match="deadlock: the cube core") as stop:
+        with pytest.raises(RuntimeError, match="deadlock: the cube core") as stop:
             kernel(*arguments)
         assert "test_ascend_reference.py:" in str(stop.value)
-    with pytest.raises(STOPPED, match="15 sets"):
+    with pytest.raises(RuntimeError, match="15 sets"):
         kernel(16, 0, 2)
 
 
