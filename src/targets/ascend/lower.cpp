@@ -1,3 +1,4 @@
+#include "support/error.h"
 #include "targets/ascend/copies/copies.h"
 #include "targets/ascend/cores/passes.h"
 #include "targets/ascend/cube/passes.h"
@@ -37,6 +38,7 @@ constexpr Pass kPasses[] = {
     // Double buffers.
     {"pad-rows", pad_rows},
     {"stage-copies", stage_copies},
+    {"multiply-buffers", multiply_buffers},
 
     // The cube core's operations.
     {"lower-cube", lower_cube},
@@ -56,18 +58,32 @@ constexpr Pass kPasses[] = {
     {"synchronize", synchronize_pipes},
 };
 
+Kernel run_passes(Kernel kernel, const Job& job, bool multiplies_buffers) {
+  for (const Pass& pass : kPasses) {
+    if (pass.run == multiply_buffers && !multiplies_buffers) continue;
+    kernel = pass.run(kernel, job);
+    job.context.after_pass(pass.name, job.function, kernel, Level::Mixed);
+  }
+  return kernel;
+}
+
 }  // namespace
 
 Function lower(const Function& function, const Device& device, Context& context) {
   Function lowered = function;
   for (size_t k = 0; k < lowered.kernels.size(); ++k) {
     const Job job{lowered, device, context};
-    Kernel kernel = lowered.kernels[k];
-    for (const Pass& pass : kPasses) {
-      kernel = pass.run(kernel, job);
-      context.after_pass(pass.name, lowered, kernel, Level::Mixed);
+    const size_t scratch = lowered.scratch.size();
+    const size_t notes = context.notes.size();
+    try {
+      lowered.kernels[k] = run_passes(function.kernels[k], job, true);
+    } catch (const CompileError&) {
+      // Buffers are multiplied before the temporaries are known, which must never be why a kernel does not fit.
+      lowered.scratch.resize(scratch);
+      context.notes.resize(notes);
+      context.note(function.kernels[k].span, "pipeline", "no tile has copies, since the temporaries leave no room");
+      lowered.kernels[k] = run_passes(function.kernels[k], job, false);
     }
-    lowered.kernels[k] = std::move(kernel);
   }
   return lowered;
 }
