@@ -42,10 +42,11 @@ Expr moved(const Expr& start, const Expr& elements) {
   return place(start->buffer, std::move(indices));
 }
 
-Block repeat(int64_t count, const char* name, const Span& span, const std::function<Block(const Expr&)>& body) {
+Block repeat(int64_t count, const char* name, const Span& span, const std::function<Block(const Expr&)>& body,
+             LoopKind kind = LoopKind::Serial) {
   if (count <= 1) return count == 1 ? body(integer(0)) : Block{};
   const Var var = make_var(name);
-  return {make_stmt(For{var, integer(0), integer(count), body(var)}, span)};
+  return {make_stmt(For{var, integer(0), integer(count), body(var), kind}, span)};
 }
 
 Region slot_of(const Buffer& staging, const Expr& slot) {
@@ -211,12 +212,14 @@ Block load_factor(const Factor& factor, const Region& target, const Span& span) 
                     : structure("LoadData2DParams", {integer(0), count, integer(inner.source), integer(0), gap,
                                                      boolean(factor.is_transposed), integer(0)});
   const Expr source = tile.at(factor.region, integer(0), integer(0));
-  return repeat(outer.count, "fractal", span, [&](const Expr& i) {
+  const auto load_run = [&](const Expr& i) {
     return Block{pipe_call(Pipe::Mte1, takes_squares ? "LoadDataWithTranspose" : "LoadData",
                            {value(moved(place(target.buffer, target.corner), i * (outer.target * fractal))),
                             value(moved(source, i * (outer.source * fractal))), parameters},
                            {tile.under(factor.region, side)}, {target}, span)};
-  });
+  };
+  // The runs do not overlap, though their regions do.
+  return repeat(outer.count, "fractal", span, load_run, LoopKind::Share);
 }
 
 Block multiply(const Product& product, const Fractals& sums, const Span& span) {
