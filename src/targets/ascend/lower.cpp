@@ -4,6 +4,7 @@
 #include "targets/ascend/cube/passes.h"
 #include "targets/ascend/passes.h"
 #include "targets/ascend/sync/passes.h"
+#include "targets/ascend/vector/vector.h"
 #include "transform/expand_tiles.h"
 #include "transform/simplify.h"
 
@@ -33,6 +34,7 @@ constexpr Pass kPasses[] = {
     {"split-cores", split_cores},
 
     // Blocks.
+    {"stage-loops", stage_loops},
     {"loop-over-blocks", loop_over_blocks},
 
     // Double buffers.
@@ -47,9 +49,11 @@ constexpr Pass kPasses[] = {
     {"lower-copies", lower_copies},
 
     // The vector cores' arithmetic.
+    {"vectorize-loops", vectorize_loops},
 
     // What is left.
     {"lower-to-scalars", lower_to_scalars},
+    {"vectorize-scalar-functions", vectorize_scalar_functions},
     {"lower-scalar-stores", lower_scalar_stores},
     {"simplify-calls", shared<simplify>},
     {"plan-memory", plan_memory},

@@ -160,8 +160,6 @@ class Issuer {
 
 }  // namespace
 
-int64_t block_elements(DType dtype) { return kBlockBytes * 8 / bits(dtype); }
-
 Lanes Lanes::of(const Region& region) {
   Lanes lanes{place(region.buffer, region.corner), {}, region};
   for (const Expr& stride : region.buffer->strides) lanes.strides.push_back(as_int(stride).value_or(0));
@@ -175,21 +173,25 @@ Lanes Lanes::advanced(const Expr& elements) const {
   return {place(start->buffer, std::move(indices)), strides, region};
 }
 
-Lanes Lanes::as_type(DType type) const {
-  if (type == dtype()) return *this;
-  const Buffer& tile = start->buffer;
-  const int64_t ratio = bits(dtype()) / bits(type);
-  ensure(ratio > 0, "lanes cannot be seen as a wider type");
+Expr retyped(const Expr& element, DType type) {
+  const Buffer& tile = element->buffer;
+  if (type == tile->dtype) return element;
+  const int64_t ratio = bits(tile->dtype) / bits(type);
+  ensure(ratio > 0, "a tile cannot be seen as a wider type");
   std::vector<Expr> shape = tile->shape;
   std::vector<Expr> steps = tile->strides;
-  std::vector<Expr> indices = indices_of(start);
+  std::vector<Expr> indices = indices_of(element);
   shape.back() = shape.back() * ratio;
   indices.back() = indices.back() * ratio;
   for (size_t d = 0; d + 1 < steps.size(); ++d) steps[d] = steps[d] * ratio;
   const bool restores = root(tile)->dtype == type && root(tile)->shape == shape && root(tile)->strides == steps;
   const Buffer view = restores ? root(tile) : make_strided_view(tile, tile->name, type, shape, steps);
-  Lanes result{place(view, std::move(indices)), strides, region};
-  for (size_t d = 0; d + 1 < strides.size(); ++d) result.strides[d] *= ratio;
+  return place(view, std::move(indices), mask_of(element));
+}
+
+Lanes Lanes::as_type(DType type) const {
+  Lanes result{retyped(start, type), strides, region};
+  for (size_t d = 0; d + 1 < strides.size(); ++d) result.strides[d] *= bits(dtype()) / bits(type);
   return result;
 }
 
@@ -207,11 +209,6 @@ Block for_each_run(std::vector<Lanes> operands, Box box, const Span& span,
   if (box.size() == 1) return {make_call(operands, box[0].count)};
   return peel(operands, box, span,
               [&](const LaneList& rest, const Box& inner) { return for_each_run(rest, inner, span, make_call); });
-}
-
-VectorInstruction move_bits(const Lanes& destination, const Lanes& source) {
-  const DType type = bits(source.dtype()) == 16 ? DType::I16 : DType::I32;
-  return {"Adds", destination.as_type(type), {source.as_type(type)}, {value(integer(0, type))}};
 }
 
 }  // namespace tw::ascend

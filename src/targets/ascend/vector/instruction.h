@@ -5,6 +5,7 @@
 
 #include "analysis/facts.h"
 #include "targets/ascend/calls.h"
+#include "targets/ascend/copies/tiles.h"
 
 // One element-wise vector instruction over a box of elements, as the fewest calls that the API's fields allow.
 
@@ -14,6 +15,8 @@ struct Extent {
   /// I32, from 1 to `most`.
   Expr count;
   int64_t most = 1;
+  /// While a loop is refined: a test has shown that `count` is at least 1.
+  bool positive = false;
 
   static Extent of(int64_t count) { return {integer(count), count}; }
 };
@@ -60,10 +63,7 @@ struct VectorInstruction {
 [[nodiscard]] Block for_each_run(std::vector<Lanes> operands, Box box, const Span& span,
                                  const std::function<Stmt(const std::vector<Lanes>&, const Expr& count)>& make_call);
 
-/// Copies the bits of elements of 16 or 32 bits.
-[[nodiscard]] VectorInstruction move_bits(const Lanes& destination, const Lanes& source);
-
-/// The elements in a block.
-int64_t block_elements(DType dtype);
+/// The place's first bytes, in a view of its tile whose type is no wider.
+[[nodiscard]] Expr retyped(const Expr& element, DType type);
 
 }  // namespace tw::ascend

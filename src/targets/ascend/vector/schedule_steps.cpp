@@ -1,0 +1,442 @@
+#include <algorithm>
+#include <map>
+
+#include "support/arithmetic.h"
+#include "support/error.h"
+#include "targets/ascend/vector/steps.h"
+
+namespace tw::ascend {
+namespace {
+
+using StepKind = VectorStep::Kind;
+
+constexpr size_t kNever = SIZE_MAX;
+/// One repeat of `Brcb` takes so many elements.
+constexpr int64_t kSpreadElements = 8;
+/// The most repeats of it after which its source is on a block boundary again.
+constexpr int64_t kSpreadRepeats = 254;
+
+bool is_same_lanes(const Lanes& a, const Lanes& b) { return a.start == b.start && a.strides == b.strides; }
+
+bool may_overlap(const Region& a, const Region& b, const Facts& facts) {
+  if (root(a.buffer) != root(b.buffer)) return false;
+  for (size_t k = 0; a.buffer == b.buffer && k < a.corner.size(); ++k) {
+    if (facts.proves(le(a.corner[k] + a.extents[k], b.corner[k])) ||
+        facts.proves(le(b.corner[k] + b.extents[k], a.corner[k]))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+class StepScheduler {
+ public:
+  StepScheduler(std::vector<VectorStep> steps, const ElementLoop& loop, const Facts& facts)
+      : steps_(std::move(steps)), loop_(loop), facts_(facts), homes_(steps_.size()) {}
+
+  VectorCode run(bool makes_tables) {
+    find_uses();
+    fuse_products();
+    find_uses();
+    for (const VectorStep& step : steps_) {
+      if (step.dtype != DType::Bool) granule_ = std::max(granule_, block_elements(step.dtype));
+    }
+    for (size_t s = 0; s < steps_.size(); ++s) {
+      if (steps_[s].kind == StepKind::Store) aim_at_destination(s);
+    }
+    if (makes_tables) find_tables();
+    for (const bool tables : {true, false}) {
+      out_ = tables ? &code_.tables : &code_.body;
+      for (size_t s = 0; s < steps_.size(); ++s) {
+        if (is_live(s) && homes_[s].is_table == tables) emit(s);
+      }
+      spare_.clear();
+    }
+    return std::move(code_);
+  }
+
+ private:
+  struct Home {
+    /// Null until it is known.
+    Lanes lanes;
+    /// The temporary that holds it, if any.
+    Buffer temporary;
+    int uses = 0;
+    size_t last_use = 0;
+    bool is_table = false;
+  };
+
+  [[nodiscard]] bool is_live(size_t s) const { return homes_[s].uses > 0 || steps_[s].kind == StepKind::Store; }
+
+  void find_uses() {
+    homes_.assign(steps_.size(), {});
+    for (size_t s = steps_.size(); s-- > 0;) {
+      if (!is_live(s)) continue;
+      for (const StepValue& input : steps_[s].inputs) {
+        ++homes_[input.step].uses;
+        homes_[input.step].last_use = std::max(homes_[input.step].last_use, s);
+      }
+    }
+  }
+
+  /// Whether the sum `s` can be formed where its term `term` is.
+  [[nodiscard]] bool can_accumulate(size_t s, size_t term) const {
+    const VectorStep& old = steps_[term];
+    if (old.dimensions != steps_[s].dimensions || old.is_spread || homes_[term].last_use != s) return false;
+    const VectorStep& user = steps_[homes_[s].last_use];
+    return old.kind != StepKind::Tile || (user.kind == StepKind::Store && is_same_lanes(user.lanes, old.lanes));
+  }
+
+  void fuse_products() {
+    for (size_t s = 0; s < steps_.size(); ++s) {
+      VectorStep& sum = steps_[s];
+      for (size_t side = 0; side < 2 && sum.function == "Add" && is_float(sum.dtype); ++side) {
+        const StepValue term = sum.inputs[side];
+        const StepValue other = sum.inputs[1 - side];
+        const VectorStep& product = steps_[other.step];
+        if ((product.function != "Mul" && product.function != "Muls") || homes_[other.step].uses != 1 ||
+            product.dimensions != sum.dimensions || product.dtype != sum.dtype || !can_accumulate(s, term.step)) {
+          continue;
+        }
+        sum.function = product.function == "Mul" ? "MulAddDst" : "Axpy";
+        sum.inputs = product.inputs;
+        sum.inputs.push_back(term);
+        sum.options = product.options;
+        sum.accumulates = true;
+      }
+    }
+  }
+
+  [[nodiscard]] bool reads_tile(size_t s, const Region& region, const Lanes* allowed) const {
+    const VectorStep& step = steps_[s];
+    if (step.kind == StepKind::Gather && root(step.lanes.region.buffer) == root(region.buffer)) return true;
+    return std::ranges::any_of(step.inputs, [&](const StepValue& input) {
+      const VectorStep& source = steps_[input.step];
+      return source.kind == StepKind::Tile && may_overlap(source.lanes.region, region, facts_) &&
+             (allowed == nullptr || !is_same_lanes(source.lanes, *allowed));
+    });
+  }
+
+  /// Lets the step that computes a stored value write it there, if no later step needs what it would overwrite.
+  void aim_at_destination(size_t store) {
+    const Lanes& target = steps_[store].lanes;
+    const size_t s = steps_[store].inputs[0].step;
+    const VectorStep& step = steps_[s];
+    if (homes_[s].lanes.start || (step.kind == StepKind::Select && !is_flat(target, step.dimensions, 1))) return;
+    bool is_safe = !reads_tile(s, target.region, &target);
+    if (step.accumulates) {
+      const VectorStep& term = steps_[step.inputs.back().step];
+      is_safe = is_safe && term.kind == StepKind::Tile && is_same_lanes(term.lanes, target);
+    }
+    for (size_t later = s + 1; later < steps_.size() && is_safe; ++later) {
+      const bool stores = steps_[later].kind == StepKind::Store && later != store;
+      is_safe = !is_live(later) || (!reads_tile(later, target.region, nullptr) &&
+                                    !(stores && may_overlap(steps_[later].lanes.region, target.region, facts_)));
+    }
+    if (is_safe) homes_[s].lanes = step.dtype == DType::Bool ? target : target.as_type(step.dtype);
+    if (!is_safe && step.dtype == DType::Bool) throw NotVectorizable("its mask overlaps what it compares");
+  }
+
+  void find_tables() {
+    const auto is_constant = [](const PipeArgument& option) {
+      return std::ranges::all_of(option.values, [](const Expr& scalar) { return scalar->op == Op::Const; });
+    };
+    bool reads_anything = false;
+    for (size_t s = 0; s < steps_.size(); ++s) {
+      const VectorStep& step = steps_[s];
+      reads_anything = reads_anything || step.kind == StepKind::Tile || step.kind == StepKind::Gather;
+      homes_[s].is_table =
+          !step.lanes.start && !homes_[s].lanes.start && std::ranges::all_of(step.options, is_constant) &&
+          std::ranges::all_of(step.inputs, [&](const StepValue& in) { return homes_[in.step].is_table; });
+    }
+    for (size_t s = 0; s < steps_.size(); ++s) {
+      homes_[s].is_table = homes_[s].is_table && reads_anything;
+      if (homes_[s].is_table || !is_live(s)) continue;
+      for (const StepValue& input : steps_[s].inputs) {
+        if (homes_[input.step].is_table) homes_[input.step].last_use = kNever;
+      }
+    }
+  }
+
+  // A temporary is row-major over its dimensions. Its rows are padded to `granule_` elements whatever its type, so that
+  // all values over the same dimensions, and their bits, have their elements in the same positions.
+
+  struct Layout {
+    /// For each of the loop's dimensions.
+    std::vector<int64_t> strides;
+    /// From the first element to the last, or to the end of the last row.
+    Extent flat = Extent::of(1);
+  };
+
+  [[nodiscard]] Extent extent_of(size_t d) const {
+    return out_ == &code_.tables ? Extent::of(loop_.box[d].most) : loop_.box[d];
+  }
+
+  [[nodiscard]] Layout layout_of(Dimensions dimensions) const {
+    Layout layout{std::vector<int64_t>(loop_.box.size())};
+    int64_t stride = 1;
+    for (size_t d = loop_.box.size(); d-- > 0;) {
+      if ((dimensions >> d & 1) == 0) continue;
+      layout.strides[d] = stride;
+      layout.flat = {extent_of(d).count * stride, loop_.box[d].most * stride};
+      stride = round_up(layout.flat.most, granule_);
+    }
+    return layout;
+  }
+
+  [[nodiscard]] Box box_of(Dimensions dimensions) const {
+    Box box;
+    for (size_t d = 0; d < loop_.box.size(); ++d) {
+      if ((dimensions >> d & 1) != 0) box.push_back(extent_of(d));
+    }
+    return box.empty() ? Box{Extent::of(1)} : box;
+  }
+
+  [[nodiscard]] static Lanes over(Lanes lanes, Dimensions dimensions) {
+    for (size_t d = lanes.strides.size(); d-- > 0;) {
+      if ((dimensions >> d & 1) == 0) lanes.strides.erase(lanes.strides.begin() + d);
+    }
+    if (lanes.strides.empty()) lanes.strides = {1};
+    return lanes;
+  }
+
+  /// Whether a tile's elements lie as a temporary's would, with nothing between them, in a multiple of `unit`.
+  [[nodiscard]] bool is_flat(const Lanes& lanes, Dimensions dimensions, int64_t unit) const {
+    const Layout layout = layout_of(dimensions);
+    const Box box = box_of(dimensions);
+    int64_t inner = 1;
+    for (size_t d = 1; d < box.size(); ++d) inner *= as_int(box[d].count).value_or(0);
+    return lanes.strides == layout.strides && inner * box[0].most == layout.flat.most &&
+           facts_.divides(unit, layout.flat.count);
+  }
+
+  Home new_home(DType dtype, Dimensions dimensions, bool is_spread = false) {
+    Layout layout = layout_of(dimensions);
+    // Comparisons run on to the end of a repeat, which may be one of 16-bit elements.
+    int64_t elements = round_up(layout.flat.most, kRepeatBytes / std::min<int64_t>(bytes(dtype), 4));
+    if (dtype == DType::Bool) {
+      dtype = DType::U16;
+      elements /= 16;
+    } else if (is_spread) {
+      elements = round_up(layout.flat.most, kSpreadElements) * block_elements(dtype);
+      for (int64_t& stride : layout.strides) stride *= block_elements(dtype);
+    }
+    std::vector<Buffer>& spare = spare_[{dtype, elements}];
+    if (spare.empty()) {
+      spare.push_back(
+          make_tile_in(Bank::Unified, out_ == &code_.tables ? "table" : "temporary", dtype, {elements}, loop_.span));
+      out_->push_back(make_stmt(Allocate{spare.back()}, loop_.span));
+      code_.bytes += footprint(spare.back());
+    }
+    const Buffer tile = spare.back();
+    spare.pop_back();
+    return {{place(tile, {integer(0)}), layout.strides, Region::whole(tile)}, tile};
+  }
+
+  void release(const Buffer& tile) {
+    if (tile) spare_[{tile->dtype, tile_shape(tile)[0]}].push_back(tile);
+  }
+
+  [[nodiscard]] Lanes lanes_of(const StepValue& input) const {
+    return homes_[input.step].lanes.as_type(input.dtype == DType::Bool ? DType::U8 : input.dtype);
+  }
+
+  /// The input as a temporary over `dimensions` would hold it, readable up to a multiple of `unit`.
+  Lanes flat_input(const StepValue& input, Dimensions dimensions, int64_t unit) {
+    const VectorStep& source = steps_[input.step];
+    Lanes lanes = lanes_of(input);
+    if (source.dimensions == dimensions && !source.is_spread &&
+        (homes_[input.step].temporary || is_flat(lanes, dimensions, unit))) {
+      return lanes;
+    }
+    const Home copy = new_home(input.dtype, dimensions);
+    borrowed_.push_back(copy.temporary);
+    move(copy.lanes, lanes, dimensions);
+    return copy.lanes;
+  }
+
+  /// Runs the instruction on the same bytes as `type`.
+  void issue_as(DType type, VectorInstruction instruction, Box box) {
+    const int64_t ratio = bits(instruction.destination.dtype()) / bits(type);
+    box.back() = {box.back().count * ratio, box.back().most * ratio};
+    instruction.destination = instruction.destination.as_type(type);
+    for (Lanes& source : instruction.sources) source = source.as_type(type);
+    append(*out_, issue(instruction, box, loop_.span));
+  }
+
+  void move(const Lanes& target, const Lanes& source, Dimensions dimensions) {
+    if (is_same_lanes(target.as_type(source.dtype()), source)) return;
+    const Lanes to = over(target, dimensions);
+    const Lanes from = over(source, dimensions);
+    const Box box = box_of(dimensions);
+    if (bits(source.dtype()) != 8) {
+      const DType type = bits(source.dtype()) == 16 ? DType::I16 : DType::I32;
+      issue_as(type, {"Adds", to, {from}, {value(integer(0, type))}}, box);
+      return;
+    }
+    const Home wide = new_home(DType::F16, dimensions);
+    const Lanes between = over(wide.lanes, dimensions);
+    append(*out_, issue({"Cast", between, {from}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
+    append(*out_,
+           issue({"Cast", to.as_type(from.dtype()), {between}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
+    release(wide.temporary);
+  }
+
+  /// Takes over the temporary of an input that dies here, if the instruction can work in place; else finds another.
+  void house(size_t s) {
+    const VectorStep& step = steps_[s];
+    Home& home = homes_[s];
+    if (home.lanes.start) return;
+    const bool in_place = step.kind == StepKind::Map || step.kind == StepKind::Select || step.kind == StepKind::Logic;
+    for (size_t k = step.accumulates ? step.inputs.size() - 1 : 0; in_place && k < step.inputs.size(); ++k) {
+      const VectorStep& source = steps_[step.inputs[k].step];
+      Home& old = homes_[step.inputs[k].step];
+      const bool is_alike = bits(source.dtype) == bits(step.dtype) && source.dimensions == step.dimensions &&
+                            (source.dtype == DType::Bool) == (step.dtype == DType::Bool) && !source.is_spread;
+      if (!old.temporary || old.last_use != s || !is_alike) continue;
+      home.lanes = step.dtype == DType::Bool ? old.lanes : old.lanes.as_type(step.dtype);
+      home.temporary = old.temporary;
+      return;
+    }
+    const Home fresh = new_home(step.dtype, step.dimensions, step.is_spread);
+    home.lanes = fresh.lanes;
+    home.temporary = fresh.temporary;
+  }
+
+  void emit(size_t s) {
+    const VectorStep& step = steps_[s];
+    if (step.kind == StepKind::Tile) {
+      homes_[s].lanes = step.lanes;
+      return;
+    }
+    if (step.kind != StepKind::Store) {
+      house(s);
+      emit_calls(s);
+    } else if (step.dtype != DType::Bool) {
+      move(step.lanes, lanes_of(step.inputs[0]), step.dimensions);
+    }
+    for (const StepValue& input : step.inputs) {
+      Home& old = homes_[input.step];
+      if (old.last_use != s) continue;
+      if (old.temporary != homes_[s].temporary) release(old.temporary);
+      old.temporary = nullptr;
+    }
+    for (; !borrowed_.empty(); borrowed_.pop_back()) release(borrowed_.back());
+  }
+
+  /// A call that writes the first tensor and reads the others.
+  [[nodiscard]] Stmt call(std::string function, const std::vector<Lanes>& tensors,
+                          std::vector<PipeArgument> rest) const {
+    std::vector<PipeArgument> arguments;
+    std::vector<Region> reads;
+    for (const Lanes& tensor : tensors) {
+      if (!arguments.empty()) reads.push_back(tensor.region);
+      arguments.push_back(value(tensor.start));
+    }
+    arguments.insert(arguments.end(), rest.begin(), rest.end());
+    return pipe_call(Pipe::Vector, std::move(function), std::move(arguments), std::move(reads), {tensors[0].region},
+                     loop_.span);
+  }
+
+  void emit_calls(size_t s) {
+    const VectorStep& step = steps_[s];
+    const Dimensions dimensions = step.dimensions;
+    const Lanes& result = homes_[s].lanes;
+    const Expr count = layout_of(dimensions).flat.count;
+    std::vector<Lanes> tensors = {result};
+    std::vector<PipeArgument> rest = step.options;
+    switch (step.kind) {
+      case StepKind::Map:
+        return emit_map(s);
+      case StepKind::Move:
+        return move(result, lanes_of(step.inputs[0]), dimensions);
+      case StepKind::Spread:
+        return emit_spread(result, flat_input(step.inputs[0], dimensions, kSpreadElements), dimensions);
+      case StepKind::Count:
+        return out_->push_back(call("CreateVecIndex", tensors, {rest[0], value(count)}));
+      case StepKind::Gather:
+        return append(
+            *out_, for_each_run({over(result, dimensions), over(lanes_of(step.inputs[0]), dimensions)},
+                                box_of(dimensions), loop_.span, [&](const std::vector<Lanes>& run, const Expr& length) {
+                                  return call("Gather", {run[0], step.lanes, run[1]}, {rest[0], value(length)});
+                                }));
+      case StepKind::Compare: {
+        const int64_t repeat = kRepeatBytes / bytes(step.inputs[0].dtype);
+        tensors = {result.as_type(DType::U8)};
+        for (const StepValue& input : step.inputs) tensors.push_back(flat_input(input, dimensions, repeat));
+        rest.push_back(value(ceil_div(count, repeat) * repeat));
+        return out_->push_back(call(step.function, tensors, rest));
+      }
+      case StepKind::Logic:
+        for (const StepValue& input : step.inputs) {
+          if (!homes_[input.step].temporary) throw NotVectorizable("it combines the bits of a stored mask");
+          tensors.push_back(homes_[input.step].lanes);
+        }
+        rest.push_back(value(ceil_div(count, 16)));
+        return out_->push_back(call(step.function, tensors, rest));
+      default:
+        tensors.push_back(lanes_of(step.inputs[0]));
+        for (size_t k = 1; k < step.inputs.size(); ++k) tensors.push_back(flat_input(step.inputs[k], dimensions, 1));
+        rest.push_back(named(rest.empty() ? "SELMODE::VSEL_TENSOR_TENSOR_MODE" : "SELMODE::VSEL_TENSOR_SCALAR_MODE"));
+        rest.push_back(value(count));
+        return out_->push_back(call("Select", tensors, rest));
+    }
+  }
+
+  void emit_map(size_t s) {
+    const VectorStep& step = steps_[s];
+    const Lanes& result = homes_[s].lanes;
+    VectorInstruction instruction{step.function, over(result, step.dimensions), {}, step.options, step.accumulates};
+    bool owns_padding = homes_[s].temporary != nullptr;
+    for (const StepValue& input : step.inputs) {
+      instruction.sources.push_back(over(lanes_of(input), step.dimensions));
+      owns_padding = owns_padding && homes_[input.step].temporary;
+    }
+    if (step.accumulates) {
+      move(result, lanes_of(step.inputs.back()), step.dimensions);
+      instruction.sources.pop_back();
+    }
+    Box box = box_of(step.dimensions);
+    if (step.is_spread) box = {Extent::of(block_elements(step.dtype))};
+    // With their padding, the rows of temporaries are one run.
+    if (owns_padding && box.size() > 1) box.back() = Extent::of(round_up(box.back().most, granule_));
+    if (step.function == "And" || step.function == "Or" || step.function == "Not") {
+      issue_as(DType::U16, instruction, box);
+    } else {
+      append(*out_, issue(instruction, box, loop_.span));
+    }
+  }
+
+  void emit_spread(const Lanes& result, const Lanes& source, Dimensions dimensions) {
+    const Extent flat = layout_of(dimensions).flat;
+    const Expr repeats = ceil_div(flat.count, kSpreadElements);
+    const PipeArgument strides = structure("BrcbRepeatParams", {integer(1), integer(kSpreadElements)});
+    for (int64_t first = 0; first * kSpreadElements < flat.most; first += kSpreadRepeats) {
+      const Expr skipped = integer(first * kSpreadElements);
+      const Stmt spread =
+          call("Brcb", {result.advanced(skipped * block_elements(result.dtype())), source.advanced(skipped)},
+               {value(facts_.simplify(minimum(repeats - first, kSpreadRepeats))), strides});
+      out_->push_back(first == 0 ? spread : make_stmt(If{lt(first, repeats), {spread}, {}}, loop_.span));
+    }
+  }
+
+  std::vector<VectorStep> steps_;
+  const ElementLoop& loop_;
+  const Facts& facts_;
+  std::vector<Home> homes_;
+  int64_t granule_ = 1;
+  VectorCode code_;
+  Block* out_ = nullptr;
+  std::map<std::pair<DType, int64_t>, std::vector<Buffer>> spare_;
+  /// The copies that the current step reads.
+  std::vector<Buffer> borrowed_;
+};
+
+}  // namespace
+
+VectorCode schedule_steps(std::vector<VectorStep> steps, const ElementLoop& loop, const Facts& facts,
+                          bool makes_tables) {
+  return StepScheduler(std::move(steps), loop, facts).run(makes_tables);
+}
+
+}  // namespace tw::ascend
