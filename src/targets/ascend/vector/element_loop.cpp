@@ -116,6 +116,15 @@ Expr with_checked_loads(const Expr& expr, const Facts& facts) {
   });
 }
 
+Expr with_eager_choices(const Expr& expr, const Facts& facts) {
+  const bool may_skip = any_of(expr, [](const Expr& part) {
+    if (part->op == Op::Place) return part->reads_memory && !is_true(mask_of(part));
+    const bool chooses = part->op == Op::Select || part->op == Op::And || part->op == Op::Or || part->op == Op::Load;
+    return chooses && (part->args[1]->reads_memory || part->args.back()->reads_memory);
+  });
+  return may_skip ? with_checked_loads(expr, facts) : expr;
+}
+
 Block lower_parallel(const Function& function, const Stmt& parallel, const Facts& facts, const LoopLowering& lowering) {
   // A serial loop that is the whole body goes outside.
   const Parallel& loop = *as<Parallel>(parallel);

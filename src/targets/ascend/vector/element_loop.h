@@ -59,6 +59,9 @@ struct LinearIndex {
 [[nodiscard]] Expr mask_beyond_bounds(const Expr& element, const Facts& inside);
 /// Masks the loads that `facts` cannot prove to be inside their buffers.
 [[nodiscard]] Expr with_checked_loads(const Expr& expr, const Facts& facts);
+/// The same if a select, mask, `And` or `Or` may skip a load, so that all operands can be evaluated. Simplifying undoes
+/// this.
+[[nodiscard]] Expr with_eager_choices(const Expr& expr, const Facts& facts);
 
 /// Loops that do in turn what the parallel loop does: more than one if it loads what it may have stored. The tiles that
 /// carry values between them are allocated in `out`. Throws `NotVectorizable`.

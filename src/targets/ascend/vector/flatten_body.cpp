@@ -193,11 +193,7 @@ class BodyFlattener {
   Expr evaluated(const Expr& expr) {
     Substitution done;
     const Expr known = resolved(expr, done);
-    const bool is_lazy = any_of(known, [](const Expr& part) {
-      const bool chooses = part->op == Op::Select || part->op == Op::And || part->op == Op::Or;
-      return chooses && (part->args[1]->reads_memory || part->args.back()->reads_memory);
-    });
-    return guards_.empty() && !is_lazy ? known : with_checked_loads(known, inside_);
+    return guards_.empty() ? with_eager_choices(known, inside_) : with_checked_loads(known, inside_);
   }
 
   Expr loaded(const Expr& original) {

@@ -251,7 +251,7 @@ Block refine(ElementLoop loop, Facts facts, const LoopLowering& lowering) {
   bound_by_stores(loop);
   drop_single_steps(loop);
   const Facts inside = loop.inside(facts);
-  loop = loop.mapped([&](const Expr& expr) { return inside.simplify(expr); });
+  loop = loop.mapped([&](const Expr& expr) { return with_eager_choices(inside.simplify(expr), inside); });
   std::erase_if(loop.assignments, [](const Assignment& assignment) { return is_false(mask_of(assignment.place)); });
   if (loop.assignments.empty()) return {};
 

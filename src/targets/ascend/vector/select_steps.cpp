@@ -236,7 +236,8 @@ class StepSelector {
       return add({Kind::Tile, expr->dtype, moving, "", {}, {}, *lanes});
     }
     require_word(expr->dtype);
-    const GatherPlan plan = plan_gather(element, loop_, inside_, rules_.is_npu);
+    GatherPlan plan = plan_gather(element, loop_, inside_, rules_.is_npu);
+    plan.offsets = with_eager_choices(plan.offsets, inside_);
     const StepValue offsets = is_scalar(plan.offsets) ? duplicate(plan.offsets, 0) : value_of(plan.offsets);
     return add({Kind::Gather,
                 expr->dtype,
