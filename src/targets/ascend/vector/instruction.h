@@ -66,4 +66,7 @@ struct VectorInstruction {
 /// The place's first bytes, in a view of its tile whose type is no wider.
 [[nodiscard]] Expr retyped(const Expr& element, DType type);
 
+/// The elements in a block.
+inline int64_t block_elements(DType dtype) { return kBlockBytes / bytes(dtype); }
+
 }  // namespace tw::ascend
