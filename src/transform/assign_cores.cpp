@@ -62,6 +62,18 @@ void CoreAssignment::find_cube_tiles() {
     const auto in_l0 = [](const Buffer& tile) { return tile->bank == Bank::L0A || tile->bank == Bank::L0B; };
     if (std::ranges::any_of(effects.writes, in_l0)) cube_tiles_.insert(effects.reads.begin(), effects.reads.end());
   });
+  // An operand that is a fragment stands for a tile in L0.
+  visit(kernel_.body, [&](const Stmt& stmt) {
+    const auto* copy = as<Copy>(stmt);
+    if (copy == nullptr || !copy->destination.is_whole()) return;
+    const Buffer& from = copy->source.buffer;
+    const Buffer& to = copy->destination.buffer;
+    const auto multiplies = [&](const Stmt& user) {
+      return as<Gemm>(user) != nullptr && (as<Gemm>(user)->a.buffer == to || as<Gemm>(user)->b.buffer == to);
+    };
+    const bool feeds = from->scope == Scope::Shared && to->scope == Scope::Fragment && from->dtype == to->dtype;
+    if (feeds && any_of(kernel_.body, multiplies)) cube_tiles_.insert(root(from));
+  });
 }
 
 std::optional<Core> CoreAssignment::home(const Buffer& buffer) const {

@@ -195,6 +195,33 @@ def test_a_result_as_the_next_operand_and_more_workspaces_than_flags():
     np.testing.assert_array_equal(tw.compile(powers, out_idx=[2], target=TARGET)(a, b), expected)
 
 
+@pytest.mark.parametrize("target", [TARGET, "sim"])
+def test_vector_cores_each_write_half_an_operand_and_a_tensor_is_passed_twice(target):
+    @T.prim_func
+    def doubled(
+        A: T.Tensor((160, 32), "float16"), B: T.Tensor((160, 32), "float16"), C: T.Tensor((160, 32), "float16")
+    ):
+        with T.Kernel(5, is_npu=True) as (cid, vid):
+            x = T.alloc_shared((16, 32), "float16")
+            a, b = (T.alloc_shared((32, 32), "float16") for _ in "ab")
+            a0, b0 = (T.alloc_fragment((32, 32), "float16") for _ in "ab")
+            c = T.alloc_fragment((32, 32), "float32")
+            T.copy(A[cid * 32 + vid * 16, 0], x)
+            T.tile.add(x, x, x)
+            T.copy(x, a[vid * 16, 0])
+            T.copy(x, A[cid * 32 + vid * 16, 0])
+            T.copy(B[cid * 32, 0], b)
+            T.copy(a, a0)
+            T.copy(b, b0)
+            T.mma(a0, b0, c, init=True)
+            T.copy(c, C[cid * 32, 0])
+
+    x = whole(5, 32, 32)
+    expected, flat = exact(2 * x, 2 * x), x.reshape(160, 32)
+    tw.compile(doubled, target=target)(flat, flat, flat)
+    np.testing.assert_array_equal(x, expected)
+
+
 def test_hand_overs_that_cannot_be_ordered_are_refused():
     def product(has_flags):
         @T.prim_func

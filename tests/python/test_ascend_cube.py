@@ -144,6 +144,26 @@ def test_slices_gathered_rows_and_tiles_in_l0():
     np.testing.assert_array_equal(out[2], exact(b[:32].T, b[32:]))
 
 
+def test_a_run_time_count_of_rows_leaves_the_others_alone():
+    @T.prim_func
+    def patch(A: T.Tensor((40, 32), "float32"), count: T.int32, first: T.int32, C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, is_npu=True), T.Scope("C"):
+            a = T.alloc_L1((32, 32), "float32")
+            c = T.alloc_L0C((32, 32), "float32")
+            rows = T.min(count, 32)
+            T.copy(A[0, 0], a)
+            T.copy(A[first : first + rows, :], a[0:rows, :])
+            T.gemm_v0(a, a, c, init=True)
+            T.copy(c[0:rows, :], C[0:rows, :])
+
+    kernel, x = tw.compile(patch, target=TARGET), whole(40, 32, dtype="float32")
+    for count, first in [(0, 0), (5, 3), (30, 20)]:
+        a, c = x[:32].copy(), np.zeros((32, 32), np.float32)
+        a[:count] = np.pad(x, ((0, 32), (0, 0)))[first : first + count]
+        kernel(x, count, first, c)
+        np.testing.assert_array_equal(c, exact(a, a) * (np.arange(32) < count)[:, None])
+
+
 def test_what_the_cube_core_lacks_is_refused_with_the_line():
     def product(dtype="float16", sums="float32", first=0, fill=0):
         @T.prim_func

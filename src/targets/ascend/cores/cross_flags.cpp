@@ -217,9 +217,9 @@ Block keep_in_step(const Kernel& kernel, const Job& job) {
 }
 
 void refuse_shared_scalars(const Block& cube_program, const BufferSet& shared) {
-  visit(cube_program, [&](const Stmt& stmt) {
-    const auto* store = as<Store>(stmt);
-    if (as<Parallel>(stmt) != nullptr) return;
+  for (const Stmt& stmt : cube_program) {
+    // There, a parallel loop is a move of a whole tile.
+    if (as<Parallel>(stmt) != nullptr) continue;
     const auto check = [&](const Buffer& buffer) {
       if (!shared.contains(buffer)) return;
       refuse(stmt->span,
@@ -227,9 +227,9 @@ void refuse_shared_scalars(const Block& cube_program, const BufferSet& shared) {
              "T.set_cross_flag and T.wait_cross_flag, or use two kernels",
              buffer->name);
     };
-    if (store != nullptr) check(root(store->place->buffer));
     for_each_expr(stmt, [&](const Expr& expr) { std::ranges::for_each(effects_of(expr).reads, check); });
-  });
+    for_each_block(stmt, [&](const Block& body) { refuse_shared_scalars(body, shared); });
+  }
 }
 
 /// The cube core waits for both vector cores, so they must take the same rounds.

@@ -111,7 +111,7 @@ class OperandLoader {
     const Stmt one_row = call(1, {row, row + 1}, columns, integer(columns_of(move_.destination)));
     const Expr fits = facts_.simplify(both(le(1, source_.pitch), le(source_.pitch, kMaxLoadPitch)));
     return branch(fits, {tile_.has_strips() ? load_strips(rows, columns) : call(1, rows, columns, source_.pitch)},
-                  {make_stmt(For{row, rows.first, rows.end, {one_row}}, span_)}, span_);
+                  {make_stmt(For{row, rows.first, rows.end, {one_row}, LoopKind::Share}, span_)}, span_);
   }
 
   [[nodiscard]] Stmt load_strips(const Stretch& rows, const Stretch& columns) const {
@@ -126,8 +126,9 @@ class OperandLoader {
     const Expr first = strip * kFractalRows - top;
     const Stmt one =
         call(1, {maximum(first, rows.first), minimum(first + kFractalRows, rows.end)}, columns, source_.pitch);
-    return make_stmt(For{strip, (top + rows.first) / kFractalRows, ceil_div(top + rows.end, kFractalRows), {one}},
-                     span_);
+    return make_stmt(
+        For{strip, (top + rows.first) / kFractalRows, ceil_div(top + rows.end, kFractalRows), {one}, LoopKind::Share},
+        span_);
   }
 
   [[nodiscard]] int64_t strip_columns() const { return tile_.blocks() * tile_.block_columns(); }
@@ -165,7 +166,8 @@ Block zero_operand(const Region& region, const Fractals& tile, const Facts& fact
     return {zero(integer(0), 1, integer(round_up(rows_of(region), kFractalRows) * blocks), integer(0))};
   }
   const Var row = make_var("row");
-  return {make_stmt(For{row, integer(0), rows, {zero(row, blocks, integer(1), integer(kFractalRows - 1))}}, span)};
+  return {make_stmt(
+      For{row, integer(0), rows, {zero(row, blocks, integer(1), integer(kFractalRows - 1))}, LoopKind::Share}, span)};
 }
 
 Block load_operand(const Move& move, const Fractals& tile, const Facts& facts, const Span& span) {
