@@ -195,8 +195,8 @@ def test_a_result_as_the_next_operand_and_more_workspaces_than_flags():
     np.testing.assert_array_equal(tw.compile(powers, out_idx=[2], target=TARGET)(a, b), expected)
 
 
-@pytest.mark.parametrize("target", [TARGET, "sim"])
-def test_vector_cores_each_write_half_an_operand_and_a_tensor_is_passed_twice(target):
+@pytest.mark.parametrize("machine", [TARGET, "sim"])
+def test_vector_cores_each_write_half_an_operand_and_a_tensor_is_passed_twice(machine):
     @T.prim_func
     def doubled(
         A: T.Tensor((160, 32), "float16"), B: T.Tensor((160, 32), "float16"), C: T.Tensor((160, 32), "float16")
@@ -218,7 +218,7 @@ def test_vector_cores_each_write_half_an_operand_and_a_tensor_is_passed_twice(ta
 
     x = whole(5, 32, 32)
     expected, flat = exact(2 * x, 2 * x), x.reshape(160, 32)
-    tw.compile(doubled, target=target)(flat, flat, flat)
+    tw.compile(doubled, target=machine)(flat, flat, flat)
     np.testing.assert_array_equal(x, expected)
 
 
