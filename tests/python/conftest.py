@@ -22,6 +22,7 @@ GROUPS = {"x86": ["cpu:x86-64", "cpu:x86-64-v2", "cpu:x86-64-v3"]}
 # Without --target, one in so many of the language's tests also runs on each of these.
 SAMPLED = {"sim:gfx942": 20, "cpu:aarch64": 10, **dict.fromkeys(GROUPS["x86"], 8)}
 LANGUAGE = "control conversions copies gemm generated hard_cases reductions scalar_ops scalars threads".split()
+DIALECT = ["ascend_dialect", "ascend_reference"]
 
 
 def pytest_configure(config):
@@ -35,8 +36,9 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
-        is_language = metafunc.definition.path.stem.removeprefix("test_") in LANGUAGE
-        chosen = metafunc.config.getoption("target") or ["cpu", "sim", *(SAMPLED if is_language else ())]
+        topic = metafunc.definition.path.stem.removeprefix("test_")
+        others = SAMPLED if topic in LANGUAGE else ["ascendc"] if topic in DIALECT else []
+        chosen = metafunc.config.getoption("target") or ["cpu", "sim", *others]
         names = [name for choice in chosen for name in GROUPS.get(choice, [choice])]
         metafunc.parametrize("target", names, ids=names, indirect=True)
 

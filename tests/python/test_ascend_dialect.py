@@ -1,4 +1,4 @@
-"""The Ascend dialect's operations, on the targets that serve as a reference."""
+"""The Ascend dialect's operations, on its own target and on those that serve as a reference."""
 
 import ml_dtypes
 import numpy as np

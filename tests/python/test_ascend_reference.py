@@ -1,4 +1,4 @@
-"""Kernels for an NPU's three cores, run on the other targets."""
+"""Kernels for an NPU's three cores, which mean the same on every target."""
 
 import numpy as np
 import pytest
@@ -19,6 +19,9 @@ def run_to_a_stop(run):
 
 
 def test_unscoped_statements_run_in_program_order(run):
+    # An NPU's cores must agree on how often they hand over.
+    uneven = run.kind != "ascendc"
+
     @tw.jit(out_idx=[3], workspace_idx=[2], target=run.target)
     def make():
         @T.prim_func
@@ -35,9 +38,9 @@ def test_unscoped_statements_run_in_program_order(run):
                 half, total = T.alloc_shared((16, 16), "float"), T.alloc_ub((16, 16), "float")
                 steps = T.alloc_var("int32")
                 T.tile.fill(total, vid)
-                # The cores leave this loop at different times, and the cube core sees 0 for vid.
+                # The cores may leave this loop at different times, and the cube core sees 0 for vid.
                 while steps < 5:
-                    if steps == 2 - vid:
+                    if steps == (2 - vid if uneven else 2):
                         break
                     T.copy(A[cid * 32, steps * 16], a)
                     T.copy(B[0, steps * 16], b)
@@ -57,7 +60,8 @@ def test_unscoped_statements_run_in_program_order(run):
     a, b = small_integers(64, 32), small_integers(16, 32, seed=1)
     first, whole = np.maximum(a[:, :16] @ b[:, :16].T, 0), np.maximum(a @ b.T, 0)
     on_second_core = (np.arange(64) // 16 % 2 == 1)[:, None]
-    np.testing.assert_array_equal(run.call(make(), a, b), np.where(on_second_core, first + 3, first + whole + 2))
+    expected = np.where(on_second_core, first + 3 if uneven else first + whole + 5, first + whole + 2)
+    np.testing.assert_array_equal(run.call(make(), a, b), expected)
 
 
 def test_hand_overs_go_back_and_forth_between_scopes(run):
