@@ -1,6 +1,7 @@
 #include "ir/walk.h"
 #include "support/error.h"
 #include "targets/ascend/calls.h"
+#include "targets/ascend/copies/atomics.h"
 #include "targets/ascend/passes.h"
 #include "transform/expand_tiles.h"
 
@@ -26,7 +27,7 @@ Block serialize_loops(const Block& block) {
 }
 
 /// A scalar store would go through the data cache, which writes back whole lines over what other cores have stored.
-Block store_through_cell(const Expr& target, const Expr& scalar, bool adds, const Span& span) {
+Block store_through_cell(const Expr& target, const Expr& scalar, std::optional<Op> atomic, const Span& span) {
   const Buffer& tensor = target->buffer;
   const Buffer cell =
       make_tile_in(Bank::Unified, tensor->name + "_cell", tensor->dtype, {kBlockBytes / bytes(tensor->dtype)}, span);
@@ -36,11 +37,9 @@ Block store_through_cell(const Expr& target, const Expr& scalar, bool adds, cons
   const Region source = {cell, {integer(0)}, {1}, {Expr()}};
   const PipeArgument one =
       structure("DataCopyExtParams", {integer(1), integer(bytes(tensor->dtype)), integer(0), integer(0), integer(0)});
-  if (adds)
-    body.push_back(pipe_call(Pipe::Mte3, fmt::format("SetAtomicAdd<{}>", type_name(tensor->dtype)), {}, {}, {}, span));
-  body.push_back(
-      pipe_call(Pipe::Mte3, "DataCopyPad", {start_of(element), start_of(source), one}, {source}, {element}, span));
-  if (adds) body.push_back(pipe_call(Pipe::Mte3, "SetAtomicNone", {}, {}, {}, span));
+  const Block store = {
+      pipe_call(Pipe::Mte3, "DataCopyPad", {start_of(element), start_of(source), one}, {source}, {element}, span)};
+  append(body, atomic ? with_atomic_stores(*atomic, tensor->dtype, store, span) : store);
   return is_true(mask_of(target)) ? body : Block{make_stmt(If{mask_of(target), std::move(body), {}}, span)};
 }
 
@@ -52,13 +51,12 @@ Block lower_scalar_atomic(const Atomic& atomic, const Span& span) {
     return {make_stmt(Let{old, load(atomic.place)}, span),
             make_stmt(Store{atomic.place, make(atomic.op, {old, atomic.value})}, span)};
   }
-  const bool has_type = is_float(buffer->dtype) || (is_signed_integer(buffer->dtype) && bits(buffer->dtype) <= 32);
-  if (atomic.op != Op::Add || atomic.previous || atomic.order != MemoryOrder::Relaxed || !has_type) {
+  if (!is_atomic_store(atomic)) {
     refuse(span,
-           "an NPU's only atomic on global memory is a relaxed addition of floats, or of signed integers up to 32 "
-           "bits, and it does not return the old value");
+           "an NPU's only atomics on global memory are a relaxed addition, maximum or minimum of floats, or of signed "
+           "integers up to 32 bits, and they do not return the old value");
   }
-  return store_through_cell(atomic.place, atomic.value, true, span);
+  return store_through_cell(atomic.place, atomic.value, atomic.op, span);
 }
 
 Block finish_core(const OnCore& part) {
@@ -71,7 +69,7 @@ Block finish_core(const OnCore& part) {
       refuse(stmt->span, R"(the cube core cannot store single elements; move this into T.Scope("V"))");
     }
     if (atomic != nullptr) return lower_scalar_atomic(*atomic, stmt->span);
-    return is_global ? std::optional(store_through_cell(store->place, store->value, false, stmt->span)) : std::nullopt;
+    return is_global ? std::optional(store_through_cell(store->place, store->value, {}, stmt->span)) : std::nullopt;
   });
 }
 

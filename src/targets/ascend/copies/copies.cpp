@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "targets/ascend/copies/atomics.h"
 #include "targets/ascend/copies/reductions.h"
 #include "targets/ascend/copies/staging.h"
 #include "targets/ascend/copies/tiles.h"
@@ -59,7 +60,12 @@ enum class CopyStep : uint8_t { Stage, StageFrugally, Lower };
 Block rewrite_tile_operations(const Job& job, const Block& block, const Facts& at_start, CopyStep step) {
   return rewrite_with_facts(block, at_start, [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
     if (is_for_cube(stmt)) return Block{stmt};
-    if (!is_vector_tile_operation(stmt)) return std::nullopt;
+    if (!is_vector_tile_operation(stmt)) {
+      if (step != CopyStep::Lower) return std::nullopt;
+      return lower_atomic_loop(job.function, stmt, facts, [&](const Block& copies, const Facts& known) {
+        return rewrite_tile_operations(job, copies, known, step);
+      });
+    }
     if (is_empty_operation(stmt)) return Block();
     std::optional<Block> simpler = with_operands_read(stmt);
     if (!simpler) simpler = through_temporaries(job.function, stmt, facts, step != CopyStep::Stage);

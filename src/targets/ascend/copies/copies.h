@@ -14,7 +14,8 @@ namespace tw::ascend {
 /// fill does. The others go through temporaries, which can then be double-buffered.
 [[nodiscard]] Kernel stage_copies(const Kernel& kernel, const Job& job);
 
-/// Ensures: the vector cores have no copy, fill, reduction or scan of UB or global memory.
+/// Ensures: the vector cores have no copy, fill, reduction or scan of UB or global memory, and no parallel loop
+/// of an atomic that stores can do.
 [[nodiscard]] Kernel lower_copies(const Kernel& kernel, const Job& job);
 
 }  // namespace tw::ascend

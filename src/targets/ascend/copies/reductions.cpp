@@ -26,8 +26,7 @@ class LineCombiner {
         wide_(accumulator_type(dtype_)),
         length_(source.extents[axis]),
         // The vector unit's minimum and maximum pass NaN on.
-        drops_nan_(is_float(source.buffer->dtype) && is_float(dtype_) && combiner.op != Op::Add &&
-                   !combiner.propagate_nan && !options.fast_math) {
+        drops_nan_(is_float(dtype_) && combiner.op != Op::Add && !combiner.propagate_nan && !options.fast_math) {
     for (size_t d = 0; d < source.extents.size(); ++d) {
       if (std::cmp_equal(d, axis)) {
         position_ = length_ == 1 ? 0 : lines_.size();
@@ -62,8 +61,7 @@ class LineCombiner {
     }
     const auto finish = [&](const Offsets& line) {
       Expr total = whole_repeats ? load(element_at(totals, line)) : read(rest, line, integer(0));
-      for (int64_t k = 1; !whole_repeats && k < length; ++k)
-        total = combiner_.join(total, read(rest, line, integer(k)));
+      for (int64_t k = 1; !whole_repeats && k < length; ++k) total = join(total, read(rest, line, integer(k)));
       const Expr target = element_at(destination_, line);
       return Store{target, cast(dtype_, clear ? total : combiner_.join(cast(wide_, load(target)), total))};
     };
@@ -130,6 +128,11 @@ class LineCombiner {
     return drops_nan_ ? select(eq(element, element), element, identity()) : element;
   }
 
+  /// Joins terms, which need no guard against NaN if that has been dropped. `Freeze` says so to the vectoriser.
+  [[nodiscard]] Expr join(const Expr& a, const Expr& b) const {
+    return combiner_.join(drops_nan_ ? make(Op::Freeze, {a}) : a, b);
+  }
+
   [[nodiscard]] Expr identity() const { return cast(wide_, combiner_.identity(dtype_)); }
 
   [[nodiscard]] bool is_uncut(const Region& region) const {
@@ -179,9 +182,8 @@ class LineCombiner {
   }
 
   void join_into(const Region& tile, int64_t first, int64_t count, const Term& term) {
-    assign(tile, first, count, [&](const Offsets& line, const Expr& k) {
-      return combiner_.join(read(tile, line, k + first), term(line, k));
-    });
+    assign(tile, first, count,
+           [&](const Offsets& line, const Expr& k) { return join(read(tile, line, k + first), term(line, k)); });
   }
 
   /// The source's terms after `margin` identities. Those that do not exist are identities too.
@@ -204,7 +206,7 @@ class LineCombiner {
     const bool pairs = 2 * half <= length_;
     folded = allocate("_partial", with_length(half));
     assign(folded, 0, half, [&](const Offsets& line, const Expr& k) {
-      return pairs ? combiner_.join(term(line, k), term(line, k + half)) : term(line, k);
+      return pairs ? join(term(line, k), term(line, k + half)) : term(line, k);
     });
     for (int64_t next = pairs ? 2 * half : half; next < length_; next += half) {
       join_into(folded, 0, std::min(half, length_ - next),

@@ -249,6 +249,19 @@ Block store_window(const Copy& copy, const Window& window, const Facts& facts, c
   return when(starts_row, transfer.calls({}, span), store_shifted(copy, window, facts, span), span);
 }
 
+/// The rest of `filled`, unless that is null, gets the fallback.
+Block load_window(const Copy& copy, const Window& window, const Window* filled, const Facts& facts, const Span& span) {
+  const Transfer transfer = transfer_of(copy, window, facts);
+  const Expr fallback = fallback_of(copy);
+  // The padding of 64-bit elements can only be zero.
+  const bool pads = bytes(fallback->dtype) < 8 || is_int(fallback, 0);
+  Block result = transfer.calls(pads ? fallback : constant({fallback->dtype, 0}), span);
+  if (filled == nullptr) return result;
+  // Filling after the load, and only what it leaves, lets the load start while the vector unit is busy.
+  append(result, fill_around(copy.destination, *filled, pads ? transfer.written() : window, fallback, facts, span));
+  return result;
+}
+
 }  // namespace
 
 Expr fallback_of(const Copy& copy) { return copy.fallback ? copy.fallback : constant({copy.source.buffer->dtype, 0}); }
@@ -276,24 +289,17 @@ Obstacle obstacle_to(const Copy& copy, const Facts& facts) {
 Block lower_transfer(const Copy& copy, const Facts& facts, const Span& span) {
   const Window destination = Window::of(copy.destination, facts);
   const Window source = Window::of(copy.source, facts);
-  const Window common = source.intersect(destination, facts);
-  const Expr occupied = common.is_occupied(facts);
-  if (!is_load(copy))
-    return is_false(occupied) ? Block() : when(occupied, store_window(copy, common, facts, span), {}, span);
-
-  const Expr fallback = fallback_of(copy);
-  const bool complete = source.contains(destination, facts);
-  Block absent = complete ? Block() : fill_window(copy.destination, destination, fallback, facts, span);
+  const bool fills = is_load(copy) && !source.contains(destination, facts);
+  Block absent = fills ? fill_window(copy.destination, destination, fallback_of(copy), facts, span) : Block();
+  Block result;
+  Facts known = facts;
+  const Window common = source.intersect(destination, facts).in_variables(result, known, span);
+  const Expr occupied = common.is_occupied(known);
   if (is_false(occupied)) return absent;
-  const Transfer transfer = transfer_of(copy, common, facts);
-  const Window written = transfer.written();
-  // The padding of 64-bit elements can only be zero.
-  const bool pads = bytes(fallback->dtype) < 8 || is_int(fallback, 0);
-  Block result = transfer.calls(pads ? fallback : constant({fallback->dtype, 0}), span);
-  // Filling after the load, and only what it leaves, lets the load start while the vector unit is busy.
-  if (!complete)
-    append(result, fill_around(copy.destination, destination, pads ? written : common, fallback, facts, span));
-  return when(occupied, std::move(result), std::move(absent), span);
+  Block transfer = is_load(copy) ? load_window(copy, common, fills ? &destination : nullptr, known, span)
+                                 : store_window(copy, common, known, span);
+  append(result, when(occupied, std::move(transfer), std::move(absent), span));
+  return result;
 }
 
 }  // namespace tw::ascend

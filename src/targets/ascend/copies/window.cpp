@@ -99,6 +99,19 @@ bool Window::contains(const Window& other, const Facts& facts) const {
   return inside.proves(present);
 }
 
+Window Window::in_variables(Block& out, Facts& facts, const Span& span) const {
+  const auto define = [&](const char* name, const Expr& bound) {
+    if (bound->args.empty()) return bound;
+    Var var = make_var(name);
+    out.push_back(make_stmt(Let{var, bound}, span));
+    facts.step_over(out.back());
+    return var;
+  };
+  Window result = *this;
+  for (OffsetRange& range : result.ranges) range = {define("begin", range.begin), define("end", range.end)};
+  return result;
+}
+
 Expr Window::is_occupied(const Facts& facts) const {
   Expr occupied = present;
   for (const OffsetRange& range : ranges) occupied = both(occupied, lt(range.begin, range.end));

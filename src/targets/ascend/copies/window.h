@@ -24,6 +24,8 @@ struct Window {
   static Window of(const Region& region, const Facts& facts);
   [[nodiscard]] Window intersect(const Window& other, const Facts& facts) const;
   [[nodiscard]] bool contains(const Window& other, const Facts& facts) const;
+  /// The same with its bounds in variables, whose definitions go to `out` and into `facts`.
+  [[nodiscard]] Window in_variables(Block& out, Facts& facts, const Span& span) const;
   [[nodiscard]] Expr is_occupied(const Facts& facts) const;
 };
 
