@@ -183,7 +183,7 @@ def test_what_the_hardware_lacks_is_refused_at_its_line():
     @T.prim_func
     def largest(x: T.Tensor((8,), "int32"), y: T.Tensor((1,), "int32")):
         with T.Kernel(8, threads=1) as i:
-            T.atomic_max(y[0], x[i])
+            x[i] = T.atomic_max(y[0], x[i], return_prev=True)
 
     @T.prim_func
     def external(y: T.Tensor((1,), "float32")):
@@ -201,7 +201,7 @@ def test_what_the_hardware_lacks_is_refused_at_its_line():
         (deep, "20000 bytes of the stack", "table = T.alloc_local"),
         (scale(4, 8, "float64"), "have no float64", "T.copy(x[row, :], tile)"),
         (by_thread, "32 threads", "y[T.get_thread_binding()] = 1"),
-        (largest, "only atomic", "T.atomic_max"),
+        (largest, "only atomic", "x[i] = T.atomic_max"),
         (external, "'cbrtf'", "T.call_extern"),
     ]:
         message = refusal(func)

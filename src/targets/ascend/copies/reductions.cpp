@@ -37,12 +37,14 @@ class LineCombiner {
   }
 
   Block reduce(bool clear) {
-    const bool whole_repeats = along_rows() && wide_ == DType::F32 && !combiner_.propagate_nan && length_ > 1;
+    const bool whole_repeats = along_rows() && wide_ == DType::F32 && length_ > 1;
     const int64_t goal = whole_repeats ? kRepeatBytes / bytes(wide_) : granule(wide_);
-    if (!is_uncut(source_)) source_ = prepared_copy(0);
+    // Comparisons have only a count form, so NaN is best dropped before the lines are cut in halves.
+    const bool is_small = bytes(wide_, product(source_.extents)) <= capacity_of(Bank::Unified) / 4;
+    if (!is_uncut(source_) || (drops_nan_ && is_small)) source_ = prepared_copy(0);
     Region rest = source_;
     int64_t length = length_;
-    if (!whole_repeats || length > goal || !is_plain(source_)) {
+    if (!prepared_ && (!whole_repeats || length > goal || !is_plain(source_))) {
       length = fold_source(rest, std::max(goal, granule(source_.buffer->dtype)));
     }
     while (length > goal) {
@@ -128,9 +130,9 @@ class LineCombiner {
     return drops_nan_ ? select(eq(element, element), element, identity()) : element;
   }
 
-  /// Joins terms, which need no guard against NaN if that has been dropped. `Freeze` says so to the vectoriser.
+  /// Terms hold no NaN that must be skipped, so they are joined as the hardware joins them.
   [[nodiscard]] Expr join(const Expr& a, const Expr& b) const {
-    return combiner_.join(drops_nan_ ? make(Op::Freeze, {a}) : a, b);
+    return Combiner{.op = combiner_.op, .propagate_nan = true}.join(a, b);
   }
 
   [[nodiscard]] Expr identity() const { return cast(wide_, combiner_.identity(dtype_)); }
@@ -156,7 +158,7 @@ class LineCombiner {
 
   /// Whether a reducing instruction can read the source as it is.
   [[nodiscard]] bool is_plain(const Region& source) const {
-    return has_float_rows(source) && (prepared_ || (dtype_ == wide_ && !combiner_.magnitudes && !drops_nan_));
+    return has_float_rows(source) && dtype_ == wide_ && !combiner_.magnitudes && !drops_nan_;
   }
 
   [[nodiscard]] bool can_take_results(const Region& region) const {

@@ -249,14 +249,23 @@ Expr widened(const Expr& expr) {
   return cast(expr->dtype, make(expr->op, std::move(args)));
 }
 
-Expr skipping_nans(const Expr& expr) {
-  return rewrite(expr, [](const Expr& part) {
-    if ((part->op != Op::Min && part->op != Op::Max) || !is_float(part->dtype)) return part;
-    if (part->args[0]->op == Op::Freeze || part->args[1]->op == Op::Freeze) return part;
+Expr with_hardware_extrema(const Expr& expr, bool skips_nans) {
+  const auto translate = [&](const Expr& part) {
+    if ((part->op != Op::Min && part->op != Op::Max) || !is_float(part->dtype) || !skips_nans) return part;
     const bool swaps = part->args[0]->args.empty();
     const Expr& a = part->args[swaps ? 1 : 0];
     const Expr& b = part->args[swaps ? 0 : 1];
     return select(either(part->op == Op::Max ? le(b, a) : le(a, b), make(Op::IsNan, {b})), a, b);
+  };
+  return rewrite(expr, [&](const Expr& part) {
+    if (part->op != Op::Select || !is_float(part->dtype) || part->args[2]->op != Op::Select) return translate(part);
+    const Expr& a = part->args[1];
+    const Expr& b = part->args[2]->args[1];
+    for (const Op op : {Op::Min, Op::Max}) {
+      const Expr plain = binary(op, a, b);
+      if (part == select(make(Op::IsNan, {a}), a, select(make(Op::IsNan, {b}), b, translate(plain)))) return plain;
+    }
+    return part;
   });
 }
 

@@ -16,9 +16,9 @@ bool is_transcendental(Op op);
 /// The same operation on floats in F32, rounded once.
 [[nodiscard]] Expr widened(const Expr& expr);
 
-/// The IR's `Min` and `Max` skip NaN, and the hardware's pass it on. This turns those of floats into selects, unless an
-/// operand is a `Freeze`, by which a pass says that it has dealt with NaN itself.
-[[nodiscard]] Expr skipping_nans(const Expr& expr);
+/// The IR's `Min` and `Max` skip NaN, and the hardware's pass it on. The result has the hardware's: the IR's become
+/// selects if `skips_nans`, and the selects by which a `Combiner` passes NaN on become one operation.
+[[nodiscard]] Expr with_hardware_extrema(const Expr& expr, bool skips_nans);
 
 /// The next step for a Bool that is no `And`, `Or` or `Not`, nor a comparison that the hardware has; null if there is
 /// none.

@@ -40,7 +40,7 @@ class StepSelector {
  private:
   std::function<void()> prepare_store(const Assignment& assignment) {
     Expr element = assignment.place;
-    Expr source = rules_.is_npu || rules_.fast_math ? assignment.value : skipping_nans(assignment.value);
+    Expr source = with_hardware_extrema(assignment.value, !rules_.is_npu && !rules_.fast_math);
     if (source->dtype == DType::Bool && element->buffer->dtype == DType::U8) return prepare_packed(element, source);
     if (source->dtype == DType::Bool) {
       element = retyped(element, DType::U8);
