@@ -10,6 +10,7 @@ from typing import Any
 
 from . import CompileError, DeviceError, StorageError, __version__, _core, cache, compat
 from ._compile_script import UsageError, assignment, compile_script
+from ._generate import generate
 from .kernel import _settings, resolve_target
 
 _PACKAGE = Path(__file__).absolute().parent
@@ -17,10 +18,7 @@ _PACKAGE = Path(__file__).absolute().parent
 
 def _run(options: argparse.Namespace) -> None:
     # A fresh interpreter gives the script its own tracebacks and exit status, and its subprocesses the same modules.
-    paths = [compat.FOLDER, *filter(None, [os.environ.get("PYTHONPATH")])]
-    os.execve(
-        sys.executable, [sys.executable, "--", *options.command], os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-    )
+    os.execve(sys.executable, [sys.executable, "--", *options.command], compat.environment())
 
 
 def _print_table(rows: Mapping[str, object]) -> None:
@@ -91,6 +89,16 @@ def _add_compile(commands: Any) -> None:
     parser.add_argument("--depfile", type=Path, help="write a Make rule that lists the modules the script imports")
 
 
+def _add_generate(commands: Any) -> None:
+    parser = _command(commands, "generate", generate, "run a script that writes a kernel's source; rename its entry")
+    parser.add_argument("script", type=Path)
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the file, which the script gets as --output")
+    parser.add_argument("--argument", action="append", default=[], help="one more word for the script")
+    parser.add_argument("--entry", default="call", help="the entry's name as the script writes it (default: call)")
+    parser.add_argument("--rename", required=True, metavar="NAME", help="the name that it gets")
+    parser.add_argument("--depfile", type=Path, help="write a Make rule that lists the modules the script imports")
+
+
 def _add_cache(commands: Any) -> None:
     parser = _command(commands, "cache", _show_cache, "show, clear, export or import the cache")
     verbs = parser.add_subparsers(metavar="verb")
@@ -115,6 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     run.usage = "%(prog)s script.py [args ...]"
     run.add_argument("command", nargs=argparse.PARSER, metavar="script.py", help="the script, and its own arguments")
     _add_compile(commands)
+    _add_generate(commands)
     _command(commands, "cmake-dir", lambda _: print(_PACKAGE / "cmake"), "print the folder of the CMake package")
     _add_cache(commands)
     _command(commands, "info", _info, "print the version, and the devices and tools that were found")

@@ -3,14 +3,12 @@
 import argparse
 import ast
 import inspect
-import os
-import re
 import runpy
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ._depfile import write_depfile
 from ._jit import Factory, JITFunction, jit
 from .kernel import JITKernel
 from .language.functions import PrimFunc
@@ -74,25 +72,10 @@ def _kernel_of(found: Any, options: argparse.Namespace) -> JITKernel:
     )
 
 
-def _write_depfile(path: Path, output: os.PathLike[str], inputs: Iterable[str | Path]) -> None:
-    def escaped(file: str | os.PathLike[str]) -> str:
-        return re.sub(r"([ \t#])", r"\\\1", os.path.abspath(file)).replace("$", "$$")
-
-    path.write_bytes(os.fsencode(f"{escaped(output)}: {' '.join(map(escaped, inputs))}\n"))
-
-
 def compile_script(options: argparse.Namespace) -> None:
     script, output = options.script.absolute(), options.output.absolute()
-    known = set(sys.modules)
     kernel = _kernel_of(_find(script, options.kernel), options)
     library, header = kernel.export(output, name=options.name, compiler=options.cc)
     if options.depfile:
-        files = {
-            vars(module).get("__file__")
-            for name, module in list(sys.modules.items())
-            if name not in known and inspect.ismodule(module)
-        }
-        # Some modules give a name there that is no path.
-        imported = sorted(file for file in files if isinstance(file, str) and os.path.isfile(file))
-        _write_depfile(options.depfile, library, [script, *imported])
+        write_depfile(options.depfile, library, script)
     print(library, header, sep="\n")

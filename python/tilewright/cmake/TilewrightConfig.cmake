@@ -1,4 +1,5 @@
-# find_package(Tilewright) gives Tilewright::jit and tilewright_add_kernel. docs/deployment.md describes them.
+# find_package(Tilewright) gives Tilewright::jit and tilewright_add_kernel, which docs/deployment.md describes, and
+# tilelang_add_ascendc_kernel, which docs/ascend.md does.
 if(CMAKE_VERSION VERSION_LESS 3.25)
   message(FATAL_ERROR "Tilewright's package needs CMake 3.25 or newer")
 endif()
@@ -17,6 +18,30 @@ block()
   endif()
 endblock()
 
+# Adds the rule that runs `tilewright VERB SCRIPT`, again whenever the script, its imports or Tilewright change.
+function(_tilewright_run_script verb script)
+  cmake_parse_arguments(PARSE_ARGV 2 rule "" "PYTHON;COMMENT" "OUTPUT;ARGUMENTS;DEPENDS")
+  cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH package)
+  cmake_path(GET package PARENT_PATH site)
+  if(NOT rule_PYTHON)
+    # The interpreter of the environment that the package is installed in, as PREFIX/lib/pythonX.Y/site-packages.
+    find_program(Tilewright_PYTHON NAMES python3 HINTS "${site}/../../../bin" REQUIRED
+      DOC "A Python that can import Tilewright")
+    set(rule_PYTHON "${Tilewright_PYTHON}")
+  endif()
+  list(GET rule_OUTPUT 0 output)
+  add_custom_command(
+    OUTPUT ${rule_OUTPUT}
+    COMMAND "${CMAKE_COMMAND}" -E env --modify "PYTHONPATH=path_list_prepend:${site}"
+      "${rule_PYTHON}" -m tilewright ${verb} "${script}" ${rule_ARGUMENTS} "--output=${output}" "--depfile=${output}.d"
+    DEPENDS "${script}" "${package}/libtilewright.so" ${rule_DEPENDS}
+    DEPFILE "${output}.d"
+    COMMENT "${rule_COMMENT}"
+    VERBATIM)
+endfunction()
+
+include("${CMAKE_CURRENT_LIST_DIR}/TilewrightAscend.cmake")
+
 function(tilewright_add_kernel name)
   cmake_parse_arguments(PARSE_ARGV 1 kernel "" "SCRIPT;KERNEL;TARGET" "ARGUMENTS;CONFIGS;DEPENDS")
   if(NOT DEFINED kernel_SCRIPT OR kernel_UNPARSED_ARGUMENTS OR kernel_KEYWORDS_MISSING_VALUES)
@@ -28,10 +53,6 @@ function(tilewright_add_kernel name)
   endif()
   cmake_path(ABSOLUTE_PATH kernel_SCRIPT)
   cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH package)
-  cmake_path(GET package PARENT_PATH site)
-  # The interpreter of the environment that the package is installed in, as PREFIX/lib/pythonX.Y/site-packages.
-  find_program(Tilewright_PYTHON NAMES python3 HINTS "${site}/../../../bin" REQUIRED
-    DOC "A Python that can import Tilewright")
 
   set(options "${kernel_CONFIGS}")
   list(TRANSFORM options PREPEND "--config=")
@@ -45,15 +66,11 @@ function(tilewright_add_kernel name)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.tilewright")
   set(library "${folder}/lib${name}.so")
   file(MAKE_DIRECTORY "${folder}")
-  add_custom_command(
+  _tilewright_run_script(compile "${kernel_SCRIPT}"
     OUTPUT "${library}" "${folder}/${name}.h"
-    COMMAND "${CMAKE_COMMAND}" -E env --modify "PYTHONPATH=path_list_prepend:${site}"
-      "${Tilewright_PYTHON}" -m tilewright compile "${kernel_SCRIPT}" "${kernel_KERNEL}" ${kernel_ARGUMENTS}
-      "--output=${library}" "--depfile=${folder}/${name}.d" ${options}
-    DEPENDS "${kernel_SCRIPT}" "${package}/libtilewright.so" "${package}/libtilewright_deploy.a" ${kernel_DEPENDS}
-    DEPFILE "${folder}/${name}.d"
-    COMMENT "Compiling the Tilewright kernel ${name}"
-    VERBATIM)
+    ARGUMENTS "${kernel_KERNEL}" ${kernel_ARGUMENTS} ${options}
+    DEPENDS "${package}/libtilewright_deploy.a" ${kernel_DEPENDS}
+    COMMENT "Compiling the Tilewright kernel ${name}")
   add_custom_target(${name}_generate DEPENDS "${library}")
 
   add_library(${name} SHARED IMPORTED GLOBAL)

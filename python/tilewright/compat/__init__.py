@@ -9,6 +9,12 @@ from typing import NoReturn
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
+def environment() -> dict[str, str]:
+    """This process's environment, changed so that a Python started in it imports `tilelang` and `tvm` from here."""
+    paths = [FOLDER, *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
 def install() -> None:
     """Does for this process, such as a notebook's, what `tilewright run` does for a script."""
     for name in ("tilelang", "tvm"):
