@@ -44,3 +44,7 @@ set_target_properties(fake_cuda PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_cuda)
 target_link_libraries(cuda_launcher_test PRIVATE fake_cuda)
 set_property(TARGET cuda_launcher_test APPEND PROPERTY INSTALL_RPATH ${PROJECT_BINARY_DIR}/fake_cuda)
+
+# examples/ascend is a project of its own. This target is never built, and shows its sources to the linter.
+add_library(ascend_example OBJECT EXCLUDE_FROM_ALL examples/ascend/rope_wrapper.cpp examples/ascend/rope_wrapper_test.cpp)
+target_link_libraries(ascend_example PRIVATE tilewright_ascend_host)
