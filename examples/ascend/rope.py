@@ -16,6 +16,7 @@ BLOCKS = 24
 CORES = 2 * BLOCKS
 # The tensors' declared shapes are upper bounds. rope_wrapper.h has the same number.
 MAX_ROWS = 65536
+RNG = np.random.default_rng(0)
 
 
 def rope_in_place(head_dim: int, rope_dim: int) -> Any:
@@ -52,32 +53,37 @@ def rope_in_place(head_dim: int, rope_dim: int) -> Any:
             swapped = T.alloc_ub((rope_dim,), "float32")
             for step in T.Pipelined(T.min(share, rows - first), num_stages=2):
                 row = first + step
-                T.copy(x_in[0, row * stride], x_loaded)
-                T.copy(sin[row, :], sin_loaded)
-                T.copy(cos[row, :], cos_loaded)
-                T.tile.cast(x, x_loaded, "CAST_NONE", rope_dim)
-                T.tile.cast(sines, sin_loaded, "CAST_NONE", rope_dim)
-                T.tile.cast(cosines, cos_loaded, "CAST_NONE", rope_dim)
-                T.tile.mul(sines, sines, signs)
-                T.tile.gather(swapped, x, neighbours, 0)
-                T.tile.mul(x, x, cosines)
-                T.tile.mul(swapped, swapped, sines)
-                T.tile.add(x, x, swapped)
-                T.tile.cast(result, x, "CAST_RINT", rope_dim)
-                T.copy(result, x_out[0, row * stride])
+                start = row * stride
+                # With this test, no copy needs code for a row that is partly outside its tensor.
+                if 0 <= row < MAX_ROWS and 0 <= start <= MAX_ROWS * head_dim - rope_dim:
+                    T.copy(x_in[0, start], x_loaded)
+                    T.copy(sin[row, :], sin_loaded)
+                    T.copy(cos[row, :], cos_loaded)
+                    T.tile.cast(x, x_loaded, "CAST_NONE", rope_dim)
+                    T.tile.cast(sines, sin_loaded, "CAST_NONE", rope_dim)
+                    T.tile.cast(cosines, cos_loaded, "CAST_NONE", rope_dim)
+                    T.tile.mul(sines, sines, signs)
+                    T.tile.gather(swapped, x, neighbours, 0)
+                    T.tile.mul(x, x, cosines)
+                    T.tile.mul(swapped, swapped, sines)
+                    T.tile.add(x, x, swapped)
+                    T.tile.cast(result, x, "CAST_RINT", rope_dim)
+                    T.copy(result, x_out[0, start])
 
     return rope
 
 
 def check(kernel: Any, rows: int, stride: int, rope_dim: int) -> None:
-    """Compares a call on host arrays with NumPy. It runs the emitted source, and needs no device."""
-    rng = np.random.default_rng(0)
-    x, sin, cos = (rng.normal(size=(rows, width)).astype(ml_dtypes.bfloat16) for width in (stride, rope_dim, rope_dim))
-    expected = x.copy()
-    wide = x[:, :rope_dim].astype(np.float32)
+    """Runs the emitted source in place on the host, and compares it with NumPy, along with what must not change."""
+    # With arrays of the declared shapes, the call runs the very source that is written out.
+    flat, sin, cos = (np.zeros(param.shape, ml_dtypes.bfloat16) for param in kernel.params[:3])
+    x = flat[0, : (rows + 1) * stride].reshape(rows + 1, stride)
+    for array in (x, sin[: rows + 1], cos[: rows + 1]):
+        array[...] = RNG.standard_normal(array.shape, np.float32)
+    wide = x[:rows, :rope_dim].astype(np.float32)
     swapped = np.stack([-wide[:, 1::2], wide[:, ::2]], axis=-1).reshape(rows, rope_dim)
-    expected[:, :rope_dim] = wide * cos.astype(np.float32) + swapped * sin.astype(np.float32)
-    flat = x.reshape(1, rows * stride)
+    expected = x.copy()
+    expected[:rows, :rope_dim] = wide * cos[:rows].astype(np.float32) + swapped * sin[:rows].astype(np.float32)
     kernel(flat, sin, cos, flat, rows, stride)
     np.testing.assert_array_equal(x.view(np.uint16), expected.view(np.uint16))
 

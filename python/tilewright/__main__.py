@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from . import CompileError, DeviceError, StorageError, __version__, _core, cache, compat
 from ._compile_script import UsageError, assignment, compile_script
@@ -93,7 +94,7 @@ def _add_generate(commands: Any) -> None:
     parser = _command(commands, "generate", generate, "run a script that writes a kernel's source; rename its entry")
     parser.add_argument("script", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True, help="the file, which the script gets as --output")
-    parser.add_argument("--argument", action="append", default=[], help="one more word for the script")
+    parser.add_argument("--argument", action="append", default=[], type=unquote, help="a word for it, URL-quoted")
     parser.add_argument("--entry", default="call", help="the entry's name as the script writes it (default: call)")
     parser.add_argument("--rename", required=True, metavar="NAME", help="the name that it gets")
     parser.add_argument("--depfile", type=Path, help="write a Make rule that lists the modules the script imports")

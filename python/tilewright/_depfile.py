@@ -3,8 +3,8 @@
 import inspect
 import os
 import re
-import runpy
 import sys
+import types
 from pathlib import Path
 
 
@@ -24,8 +24,11 @@ def _main() -> None:
     depfile, output, script = map(Path, sys.argv[1:4])
     del sys.argv[:3]
     sys.path.insert(0, str(script.resolve().parent))
+    # Unlike runpy's, this module lasts until the interpreter ends, as a script's own does.
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = str(script)
     try:
-        runpy.run_path(str(script), run_name="__main__")
+        exec(compile(script.read_bytes(), script, "exec"), vars(module))
     finally:
         write_depfile(depfile, output, script)
 

@@ -85,7 +85,9 @@ def add_kernel(**changes):
 
 def test_the_example_links_two_kernels_and_runs_on_the_host(project):
     shutil.copytree(EXAMPLE, project.source, dirs_exist_ok=True)
-    assert "not on an NPU" in project.configure("-DTilewright_ASCEND_HOST=ON", "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror")
+    assert "not on an NPU" in project.configure(
+        "-DTilewright_ASCEND_HOST=ON", "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
+    )
     assert project.build().count("The kernel matches NumPy.") == 1
     assert "no work to do" in project.build()
     assert "void rope_in_place_call(" in (project.binary / "generated/rope/tilelang_rope_kernel.cpp").read_text()
@@ -115,7 +117,23 @@ def test_a_kernel_is_generated_again_only_when_its_inputs_change(project, genera
     assert is_rebuilt()
     project.write("data table.txt", "2")
     assert is_rebuilt()
-    words = ["", "a;b", "größe 2", "COMMAND", ">", "&&", "it's", "$(HOME)", "$HOME", "`ls`", "#", "a\\b", '"']
+    words = [
+        "",
+        "a;b",
+        "größe 2",
+        "COMMAND",
+        ">",
+        "&&",
+        "it's",
+        "$(HOME)",
+        "$HOME",
+        "`ls`",
+        "#",
+        "%3B",
+        "a\nb",
+        "a\\b",
+        '"',
+    ]
     project.describe(add_kernel(CODEGEN_ARGS=" ".join(f"[[{word}]]" for word in words)))
     assert is_rebuilt()
     assert json.loads(source.read_text().splitlines()[0]) == words
@@ -130,7 +148,7 @@ def test_a_kernel_is_generated_again_only_when_its_inputs_change(project, genera
 
 
 def test_both_modes_of_bisheng_and_the_results(project):
-    show = "get_target_property(libraries Tilewright::ascend INTERFACE_LINK_LIBRARIES)\nmessage(\"<${libraries}>\")"
+    show = 'get_target_property(libraries Tilewright::ascend INTERFACE_LINK_LIBRARIES)\nmessage("<${libraries}>")'
     project.write("settings.py", 'TEXT = "call launch"')
     project.describe(
         add_kernel(),
@@ -167,7 +185,9 @@ def test_both_modes_of_bisheng_and_the_results(project):
 @pytest.mark.parametrize("first", range(len(ROOT_VARIABLES)))
 def test_cann_is_found_through_the_first_variable_that_is_set(project, first):
     project.describe(add_kernel(), 'message("<${Tilewright_CANN_ROOT}|${Tilewright_BISHENG}>")')
-    environment = dict.fromkeys(ROOT_VARIABLES[first:], str(project.source)) | {ROOT_VARIABLES[first]: str(project.cann)}
+    environment = dict.fromkeys(ROOT_VARIABLES[first:], str(project.source)) | {
+        ROOT_VARIABLES[first]: str(project.cann)
+    }
     bisheng = shutil.which("bisheng") or project.cann / "bin/bisheng"
     assert f"<{project.cann}|{bisheng}>" in project.configure(environment=environment)
 

@@ -124,10 +124,14 @@ function(tilelang_add_ascendc_kernel)
     set(machine "${kernel_BISHENG_ARCH}")
   endif()
 
-  # Behind a prefix, a word that is empty, a keyword of CMake's or an operator of the shell stays text.
+  # Behind a prefix, a word that is empty, a keyword of CMake's or an operator of the shell stays text. CMake
+  # would not quote the other things that are escaped here.
   set(words "")
   foreach(word IN LISTS kernel_CODEGEN_ARGS)
-    string(REPLACE ";" "$<SEMICOLON>" word "${word}")
+    string(REPLACE "%" "%25" word "${word}")
+    string(REPLACE ";" "%3B" word "${word}")
+    string(REPLACE "$(" "%24(" word "${word}")
+    string(REPLACE "\n" "%0A" word "${word}")
     list(APPEND words "--argument=${word}")
   endforeach()
   _tilewright_run_script(generate "${kernel_PY_SCRIPT}"
