@@ -8,6 +8,48 @@
 namespace tw::ascend {
 namespace {
 
+/// Whether the statement, which touches the tile, sets all of it before it reads any. `firsts` are the first values of
+/// loops.
+bool sets_whole(const Stmt& stmt, const Buffer& tile, const Facts& facts, Substitution firsts = {}) {
+  const auto proves = [&](const Expr& condition) { return facts.proves(substitute(condition, firsts)); };
+  if (const auto* fill = as<Fill>(stmt)) return fill->destination.is_whole();
+  if (const auto* gemm = as<Gemm>(stmt)) return gemm->c.is_whole() && proves(gemm->clear);
+  const Block* body = as<OnCore>(stmt) != nullptr ? &as<OnCore>(stmt)->body : nullptr;
+  const auto* loop = as<For>(stmt);
+  if (loop != nullptr && proves(lt(loop->begin, loop->end)) && !jumps_out(loop->body)) {
+    firsts[loop->var] = substitute(loop->begin, firsts);
+    body = &loop->body;
+  }
+  if (body == nullptr) return false;
+  const auto first = std::ranges::find_if(*body, [&](const Stmt& inner) { return effects_of(inner).touches(tile); });
+  return first != body->end() && sets_whole(*first, tile, facts, firsts);
+}
+
+/// The block with the tile allocated as deep inside it as no value is lost; nothing if it needs one from outside.
+std::optional<Block> allocate_inside(Block block, const Stmt& allocation, Facts facts) {
+  const Buffer& tile = as<Allocate>(allocation)->buffer;
+  const auto touches = [&](const Stmt& stmt) { return effects_of(stmt).touches(tile); };
+  const auto first = std::ranges::find_if(block, touches);
+  if (first == block.end()) return block;
+  std::for_each(block.begin(), first, [&](const Stmt& stmt) { facts.step_over(stmt); });
+  if (std::ranges::count_if(block, touches) == 1 && as<Parallel>(*first) == nullptr &&
+      !own_effects(*first).touches(tile)) {
+    bool fits = true;
+    const Stmt narrowed = map_blocks(*first, [&](const Block& body) {
+      const std::optional<Block> inner = allocate_inside(body, allocation, facts.inside(*first, body));
+      fits = fits && inner;
+      return inner.value_or(body);
+    });
+    if (fits) {
+      *first = narrowed;
+      return block;
+    }
+  }
+  if (!sets_whole(*first, tile, facts)) return std::nullopt;
+  block.insert(first, allocation);
+  return block;
+}
+
 /// An accumulator that vector code changes lives in UB, since nothing but products can write L0C. Each run of
 /// statements in which only the cube core touches it is done in L0C, and its result replaces, or is added to, the tile.
 class SumSplitter {
@@ -41,22 +83,6 @@ class SumSplitter {
       if (touches(*first)) end = first + 1;
     }
     return end;
-  }
-
-  /// Whether the statement sets the whole tile before it reads any of it. `firsts` are the first values of loops.
-  [[nodiscard]] bool overwrites(const Stmt& stmt, const Facts& facts, Substitution firsts = {}) const {
-    const auto proves = [&](const Expr& condition) { return facts.proves(substitute(condition, firsts)); };
-    if (const auto* fill = as<Fill>(stmt)) return fill->destination.is_whole();
-    if (const auto* gemm = as<Gemm>(stmt)) return gemm->c.is_whole() && proves(gemm->clear);
-    const Block* body = as<OnCore>(stmt) != nullptr ? &as<OnCore>(stmt)->body : nullptr;
-    if (const auto* loop = as<For>(stmt);
-        loop != nullptr && proves(lt(loop->begin, loop->end)) && !jumps_out(loop->body)) {
-      firsts[loop->var] = substitute(loop->begin, firsts);
-      body = &loop->body;
-    }
-    if (body == nullptr) return false;
-    const auto first = std::ranges::find_if(*body, [&](const Stmt& inner) { return touches(inner); });
-    return first != body->end() && overwrites(*first, facts, firsts);
   }
 
   /// Brings a region of the sums into the tile: in place of its values where `replaces`, else on top of them.
@@ -119,7 +145,7 @@ class SumSplitter {
         return multiplies(Block(first, end));
       };
       const auto* gemm = as<Gemm>(stmt);
-      if (touches(stmt) && (!has_values || overwrites(stmt, facts)) && takes_run(is_cubes)) {
+      if (touches(stmt) && (!has_values || sets_whole(stmt, tile_, facts)) && takes_run(is_cubes)) {
         append(result, on_cube(Block(first, end), false));
       } else if (touches(stmt) && takes_run(only_adds) && (gemm == nullptr || end != first + 1)) {
         append(result, on_cube(Block(first, end), true));
@@ -179,6 +205,16 @@ Block mirror_sums(const Buffer& tile, const std::vector<Step>& steps, const Stmt
 }
 
 }  // namespace
+
+Block shorten_lives_of_sums(const Block& body, const Facts& facts) {
+  Block result = body;
+  visit(body, [&](const Stmt& allocation) {
+    if (as<Allocate>(allocation) == nullptr || as<Allocate>(allocation)->buffer->bank != Bank::L0C) return;
+    const Block without = replace(result, {allocation}, [](const Stmt&) { return Block{}; });
+    result = allocate_inside(without, allocation, facts).value_or(result);
+  });
+  return result;
+}
 
 Block place_accumulator(const Buffer& tile, const Kernel& kernel, const Job& job) {
   std::vector<Step> steps = steps_of(kernel, job);

@@ -101,6 +101,7 @@ Kernel assign_banks(const Kernel& kernel, const Job& job) {
     result.body = redirect(result.body, allocation->buffer, in_bank(allocation->buffer, Bank::Unified));
   }
   if (!accumulators.empty()) {
+    result.body = shorten_lives_of_sums(result.body, job.facts(result));
     result.body = fold_clears(result.body, [](const Buffer& tile) { return tile->bank == Bank::L0C; });
     result = simplify(job.function, result);
   }

@@ -47,5 +47,7 @@ bool vector_cores_differ(const Kernel& kernel);
 [[nodiscard]] Block place_operand(const Buffer& tile, const Kernel& kernel, const Job& job);
 /// Puts an accumulator of products in L0C.
 [[nodiscard]] Block place_accumulator(const Buffer& tile, const Kernel& kernel, const Job& job);
+/// Allocates each accumulator inside the loops that carry no value in it, so that others can take its place in L0C.
+[[nodiscard]] Block shorten_lives_of_sums(const Block& body, const Facts& facts);
 
 }  // namespace tw::ascend
