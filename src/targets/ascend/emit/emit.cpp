@@ -4,7 +4,6 @@
 
 #include "support/join.h"
 #include "targets/ascend/emit/kernel.h"
-#include "targets/ascend/job.h"
 
 namespace tw::ascend {
 namespace {
@@ -128,8 +127,7 @@ class EntryWriter {
 
   void write_launch(const Kernel& kernel) {
     out_.span = kernel.span;
-    const int64_t cores_of_block = mix_of(kernel) == Mix::Vector && kernel.vector_core ? kVectorCores : 1;
-    const Expr count = out_.facts.simplify(kernel.grid.at(0) * cores_of_block);
+    const Expr count = out_.facts.simplify(launched_cores(kernel));
     if (as_int(count).value_or(1) <= 0) return;
     std::string blocks = out_.print(count).text;
     if (!as_int(count)) {

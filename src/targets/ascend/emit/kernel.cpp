@@ -62,6 +62,11 @@ class KernelWriter {
 
   std::string write(const std::string& name) {
     write_head(name);
+    if (mix_ == Mix::Vector) {
+      lines_.add("// A compiler that ignores the task type starts twice as many vector cores.");
+      lines_.add("if (AscendC::GetBlockIdx() >= {}) return;",
+                 out_.print(launched_cores(kernel_)).as(cxx::Binding::Sum));
+    }
     for (const auto& [tensor, address] : file_.addresses) declare_global(tensor, address);
     lines_.add("AscendC::TPipe tw_pipe;");
     write_block(kernel_.body);
@@ -314,6 +319,10 @@ std::vector<Parameter> kernel_parameters(const Function& function) {
   parameters.insert(parameters.end(), function.scratch.begin(), function.scratch.end());
   parameters.insert(parameters.end(), function.symbols.begin(), function.symbols.end());
   return parameters;
+}
+
+Expr launched_cores(const Kernel& kernel) {
+  return kernel.grid.at(0) * (mix_of(kernel) == Mix::Vector && kernel.vector_core ? kVectorCores : 1);
 }
 
 std::string write_kernel(File& file, const Kernel& kernel, const std::string& name) {

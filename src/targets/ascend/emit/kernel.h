@@ -36,6 +36,9 @@ std::string_view passed_type(DType dtype);
 /// The parameters, then the scratch tensors, then the symbols.
 std::vector<Parameter> kernel_parameters(const Function& function);
 
+/// The count that a launch is given: of vector cores if the kernel uses no others, else of AI cores.
+Expr launched_cores(const Kernel& kernel);
+
 /// The definition of a kernel.
 std::string write_kernel(File& file, const Kernel& kernel, const std::string& name);
 
