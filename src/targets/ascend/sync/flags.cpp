@@ -146,6 +146,8 @@ SignalPlan::SignalPlan(const Outline& outline, const PipeFlags& flags) : before(
   });
   for_each(FlagKind::Barrier,
            [&](const PipeFlag& flag, size_t f) { before[flag.wait_before].push_back({Kind::Drain, f}); });
+  for_each(FlagKind::TrailingBarrier,
+           [&](const PipeFlag& flag, size_t f) { after[flag.set_after].push_back({Kind::Drain, f}); });
 }
 
 bool assign_ids(const Outline& outline, PipeFlags& flags, const PipeFlag& sample) {

@@ -19,6 +19,8 @@ struct PipeFlag {
     Immediate,
     /// No flag, but a barrier of pipe `from` before `wait_before`.
     Barrier,
+    /// The same, after `set_after`.
+    TrailingBarrier,
   };
 
   Kind kind = Kind::Forward;
@@ -31,8 +33,9 @@ struct PipeFlag {
   /// The first of `rotation.period` ids.
   int id = 0;
 
+  [[nodiscard]] bool is_barrier() const { return from == to; }
   [[nodiscard]] bool has_event_of(const PipeFlag& other) const {
-    return kind != Kind::Barrier && from == other.from && to == other.to;
+    return !is_barrier() && from == other.from && to == other.to;
   }
 };
 

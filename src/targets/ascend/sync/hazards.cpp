@@ -18,9 +18,10 @@ size_t index_of(Pipe pipe) { return static_cast<size_t>(pipe); }
 /// Returns whether that added any.
 bool absorb(std::vector<uint64_t>& into, const std::vector<uint64_t>& more) {
   uint64_t added = 0;
-  for (size_t w = 0; w < into.size(); ++w) {
-    added |= more[w] & ~into[w];
-    into[w] |= more[w];
+  const uint64_t* next = more.data();
+  for (uint64_t *word = into.data(), *end = word + into.size(); word != end; ++word, ++next) {
+    added |= *next & ~*word;
+    *word |= *next;
   }
   return added != 0;
 }
@@ -39,7 +40,7 @@ class HazardFinder::Walk {
         unordered_(outline_.size()) {
     for (const PipeFlag& flag : flags) {
       first_observer_.push_back(observers_);
-      if (flag.kind != PipeFlag::Kind::Barrier) observers_ += slots_of(flag);
+      if (!flag.is_barrier()) observers_ += slots_of(flag);
     }
   }
 
@@ -97,7 +98,12 @@ class HazardFinder::Walk {
   void repeat(int index, Bits& pending) {
     const OutlineNode& loop = outline_[index];
     const auto [least, most] = loop.steps;
-    Bits head = pending;
+    // What reaches the loop only grows, so each visit goes on from where the last one in these phases settled.
+    int context = 0;
+    for (const int outer : loop.loops) context = context * outline_[outer].period + phases_[outer];
+    Bits& head = heads_[{index, context}];
+    head.resize(pending.size());
+    absorb(head, pending);
     Bits left = least <= 0 ? pending : nothing();
     do {
       pending = head;
@@ -190,6 +196,7 @@ class HazardFinder::Walk {
   std::vector<size_t> first_observer_;
   /// For each loop that is being walked, its step modulo its period.
   std::vector<int> phases_;
+  std::map<std::pair<int, int>, Bits> heads_;
   std::vector<Bits> unordered_;
 };
 

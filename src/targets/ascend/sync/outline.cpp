@@ -240,7 +240,8 @@ ByteRange Outline::bytes_of(const Region& region, const OutlineNode& node, const
     if (d + 1 == shape.size()) {
       // A row's padding goes with its last element.
       const int64_t end = (high + region.extents[d] - 1) * stride + 1;
-      pitch = high + region.extents[d] >= shape[d] && node.pipe != Pipe::Scalar ? std::max(end, pitch) : end;
+      pitch =
+          high + region.extents[d] >= shape[d] && node.pipe != Pipe::Scalar ? std::max(shape[d] * stride, pitch) : end;
     } else {
       last += std::min(high + region.extents[d] - 1, shape[d] - 1) * stride;
       pitch = stride;

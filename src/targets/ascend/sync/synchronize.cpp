@@ -137,17 +137,23 @@ class FlagPlanner {
 
   void order_within_pipes() {
     for (std::vector<Hazard> left = finder_.find(flags_, true); !left.empty(); left = finder_.find(flags_, true)) {
+      const bool is_carried = left.front().is_carried;
+      std::erase_if(left, [&](const Hazard& hazard) { return hazard.is_carried != is_carried; });
+      // Barriers inside branches come last, since those outside may serve for them.
+      const auto is_in_branch = [&](const Hazard& hazard) {
+        const auto [source, target] = outline_.siblings_around(hazard.earlier, hazard.later);
+        return inside_branches(target, hazard.later) != target ||
+               (!is_carried && inside_branches(source, hazard.earlier) != source);
+      };
+      if (!std::ranges::all_of(left, is_in_branch)) std::erase_if(left, is_in_branch);
       const size_t first_new = flags_.size();
       for (const Hazard& hazard : left) {
-        if (hazard.is_carried != left.front().is_carried) break;
-        const Pipe pipe = outline_[hazard.later].pipe;
         // Saves a walk for each barrier. If this errs, the next walk finds the hazard again.
         const auto lies_between = [&](const PipeFlag& other) {
-          return other.from == pipe && other.wait_before <= hazard.later &&
-                 (hazard.is_carried || hazard.earlier < other.wait_before);
+          return other.from == outline_[hazard.later].pipe && other.wait_before <= hazard.later &&
+                 (is_carried || hazard.earlier < other.wait_before);
         };
-        if (std::any_of(flags_.begin() + first_new, flags_.end(), lies_between)) continue;
-        flags_.push_back(barrier(pipe, outline_.siblings_around(hazard.earlier, hazard.later).second));
+        if (std::none_of(flags_.begin() + first_new, flags_.end(), lies_between)) flags_.push_back(barrier_for(hazard));
       }
     }
     // A barrier that was added between a loop's steps may also serve the first.
@@ -155,6 +161,25 @@ class FlagPlanner {
       return flag.kind == PipeFlag::Kind::Barrier && flag.from != Pipe::All &&
              !outline_[flag.wait_before].blocks.empty();
     });
+  }
+
+  /// Outside the loops that hold just one of the two, but inside such branches, which may be rarely taken.
+  [[nodiscard]] PipeFlag barrier_for(const Hazard& hazard) const {
+    const auto [source, target] = outline_.siblings_around(hazard.earlier, hazard.later);
+    const Pipe pipe = outline_[hazard.later].pipe;
+    const int before = inside_branches(target, hazard.later);
+    const int after = inside_branches(source, hazard.earlier);
+    if (hazard.is_carried || before != target || after == source) return barrier(pipe, before);
+    return {PipeFlag::Kind::TrailingBarrier, pipe, pipe, after, outline_[after].last + 1, 0, {}};
+  }
+
+  /// The first statement that is no `If`, on the way from `outer` down to `inner`.
+  [[nodiscard]] int inside_branches(int outer, int inner) const {
+    int found = inner;
+    for (int node = inner; node != outline_[outer].parent; node = outline_[node].parent) {
+      if (as<If>(outline_[node].stmt) == nullptr) found = node;
+    }
+    return found;
   }
 
   void drop_implied(bool within_pipe, const std::function<bool(const PipeFlag&)>& may_go) {
@@ -171,7 +196,7 @@ class FlagPlanner {
 
   std::optional<PipeFlag> event_without_ids() {
     for (const PipeFlag& flag : flags_) {
-      if (flag.kind != PipeFlag::Kind::Barrier && !assign_ids(outline_, flags_, flag)) return flag;
+      if (!flag.is_barrier() && !assign_ids(outline_, flags_, flag)) return flag;
     }
     return std::nullopt;
   }
