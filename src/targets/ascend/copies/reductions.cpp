@@ -76,7 +76,7 @@ class LineCombiner {
     // A step must write from a block boundary on, so it may reach back into a margin of identities.
     const int64_t margin = reverse || !along_rows() ? 0 : granule(wide_);
     const Region sums = prepared_copy(margin);
-    const Region shifted = allocate("_shifted", with_length(length_));
+    const Region shifted = allocate_lines("_shifted", length_);
     for (int64_t shift = 1; shift < length_; shift *= 2) {
       const int64_t first = reverse ? 0 : shift / granule(wide_) * granule(wide_);
       const int64_t count = length_ - (reverse ? shift : first);
@@ -171,8 +171,19 @@ class LineCombiner {
     return Region::whole(tile);
   }
 
+  Region allocate_lines(const std::string& suffix, int64_t length) {
+    return allocate(suffix, with_length(round_up(length, granule(wide_))));
+  }
+
   /// Sets `count` elements of each line, from `first` on. `term` counts from there.
   void assign(const Region& tile, int64_t first, int64_t count, const Term& term) {
+    if (count == 1 && along_rows() && !lines_.empty()) {
+      // A single column would be a scatter.
+      assign(tile, first, 2, [&](const Offsets& line, const Expr& k) {
+        return select(eq(k, 0), term(line, integer(0)), read(tile, line, k + first));
+      });
+      return;
+    }
     Window window{{}, boolean(true)};
     for (const int64_t extent : with_length(count)) window.ranges.push_back({integer(0), integer(extent)});
     const auto store = [&](Offsets line) {
@@ -190,7 +201,7 @@ class LineCombiner {
 
   /// The source's terms after `margin` identities. Those that do not exist are identities too.
   Region prepared_copy(int64_t margin) {
-    Region copy = allocate("_terms", with_length(margin + length_));
+    Region copy = allocate_lines("_terms", margin + length_);
     assign(copy, 0, is_uncut(source_) ? margin : margin + length_,
            [&](const Offsets&, const Expr&) { return identity(); });
     const auto store = [&](const Offsets& offsets) {
@@ -206,7 +217,7 @@ class LineCombiner {
   int64_t fold_source(Region& folded, int64_t unit) {
     const int64_t half = std::max(length_ / 2 / unit * unit, std::min(length_, unit));
     const bool pairs = 2 * half <= length_;
-    folded = allocate("_partial", with_length(half));
+    folded = allocate_lines("_partial", half);
     assign(folded, 0, half, [&](const Offsets& line, const Expr& k) {
       return pairs ? join(term(line, k), term(line, k + half)) : term(line, k);
     });

@@ -32,7 +32,8 @@ Region region_swept(const Expr& element, const ElementLoop& loop, const Facts& i
       for (size_t d = 0; d < loop.box.size(); ++d) extent += index->steps[d] * (loop.box[d].most - 1);
       region.corner[k] = index->base;
       region.extents[k] = std::clamp<int64_t>(size - as_int(index->base).value_or(0), 1, extent);
-      continue;
+      // Past the end of a row, the region would seem to reach into the next buffer.
+      if (k + 1 < region.corner.size() || inside.range(index->base).high <= size - region.extents[k]) continue;
     }
     const Interval range = inside.range(element->args[k]);
     const int64_t low = std::clamp<int64_t>(range.low, 0, size - 1);
