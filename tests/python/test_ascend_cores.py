@@ -222,6 +222,30 @@ def test_vector_cores_each_write_half_an_operand_and_a_tensor_is_passed_twice(ma
     np.testing.assert_array_equal(x, expected)
 
 
+def test_bfloat16_in_and_out_of_accumulators_that_take_turns_in_l0c():
+    @T.prim_func
+    def twice(X: T.Tensor((2, 144, 16), "float32"), Out: T.Tensor((2, 2, 144, 144), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((144, 16), "bfloat16")
+            rounded = T.alloc_shared((144, 144), "bfloat16")
+            # Each is more than half of L0C.
+            c, d = (T.alloc_fragment((144, 144), "float32") for _ in "cd")
+            for step in T.serial(2):
+                T.copy(X[step, 0, 0], x)
+                T.gemm(x, x, c, transpose_B=True, clear_accum=True)
+                T.copy(c, Out[step, 0, 0, 0])
+                T.gemm(x, x, d, transpose_B=True, clear_accum=True)
+                T.copy(d, rounded)
+                T.copy(rounded, Out[step, 1, 0, 0])
+
+    x = whole(2, 144, 16, dtype="float32") * 7
+    out = tw.compile(twice, out_idx=[1], target=TARGET)(x)
+    expected = exact(x, x.transpose(0, 2, 1))
+    fraction, exponent = np.frexp(expected)
+    np.testing.assert_array_equal(out[:, 0], expected)
+    np.testing.assert_array_equal(out[:, 1], np.ldexp(np.rint(fraction * 256) / 256, exponent))
+
+
 def test_hand_overs_that_cannot_be_ordered_are_refused():
     def product(has_flags):
         @T.prim_func
