@@ -1,4 +1,4 @@
-"""tilelang_add_ascendc_kernel: on the host implementation, with a mock of bisheng, and with the real one if it is there."""
+"""tilelang_add_ascendc_kernel: on the host implementation, with a mock of bisheng, and with the real one."""
 
 import json
 import os
