@@ -43,8 +43,9 @@ Region region_swept(const Expr& element, const ElementLoop& loop, const Facts& i
   return region;
 }
 
+/// Separate bits may be joined by either operation.
 void collect_or_terms(const Expr& expr, std::vector<Expr>& terms) {
-  if (expr->op != Op::BitOr) {
+  if (expr->op != Op::BitOr && expr->op != Op::Add) {
     terms.push_back(expr);
     return;
   }
@@ -57,7 +58,7 @@ std::optional<std::pair<Expr, int64_t>> as_single_bit(const Expr& term) {
   if (term->op != Op::Shl && term->op != Op::Mul) return std::nullopt;
   const auto lowest_bit = as_single_bit(term->args[0]);
   for (int64_t position = 1; lowest_bit && lowest_bit->second == 0 && position < 8; ++position) {
-    if (is_int(term->args[1], term->op == Op::Shl ? position : 1 << position)) {
+    if (is_int(term->args[1], term->op == Op::Shl ? position : int64_t{1} << position)) {
       return std::pair(lowest_bit->first, position);
     }
   }
@@ -80,6 +81,19 @@ std::optional<Lanes> lanes_in_place(const Expr& element, const ElementLoop& loop
   }
   return Lanes{inside.simplify(at_origin(with_mask(element, {}), loop)), offset->steps,
                region_swept(element, loop, inside)};
+}
+
+std::optional<Expr> first_of_run(const Expr& index, const ElementLoop& loop) {
+  const std::optional<LinearIndex> linear = index->dtype == DType::I32 ? linear_in(index, loop.vars) : std::nullopt;
+  if (!linear) return std::nullopt;
+  int64_t inner = 1;
+  for (size_t d = loop.vars.size(); d-- > 0;) {
+    if (!uses(index, loop.vars[d])) continue;
+    // Temporaries never pad rows of whole blocks of bytes.
+    if (linear->steps[d] != inner || (inner > 1 && inner % kBlockBytes != 0)) return std::nullopt;
+    inner *= loop.box[d].most;
+  }
+  return linear->base;
 }
 
 GatherPlan plan_gather(const Expr& element, const ElementLoop& loop, const Facts& inside, bool is_npu) {

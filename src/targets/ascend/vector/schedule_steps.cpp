@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "support/arithmetic.h"
@@ -247,6 +248,13 @@ class StepScheduler {
     Lanes lanes = lanes_of(input);
     if (source.dimensions == dimensions && !source.is_spread &&
         (homes_[input.step].temporary || is_flat(lanes, dimensions, unit))) {
+      return lanes;
+    }
+    if (unit == kSpreadElements && source.kind == StepKind::Tile && std::has_single_bit(dimensions)) {
+      // The rest of a row's last block belongs to its tile.
+      size_t row = lanes.region.extents.size() - 1;
+      while (row > 0 && lanes.region.extents[row] == 1) --row;
+      lanes.region.extents[row] = round_up(lanes.region.extents[row], unit);
       return lanes;
     }
     const Home copy = new_home(input.dtype, dimensions);

@@ -197,26 +197,19 @@ class StepSelector {
     return value_of(required(float_formula(expr, rules_.fast_math), expr));
   }
 
-  /// A variable plus a scalar, in any type that holds the sums exactly.
+  /// For numbers that go up by one from each point to the next.
   std::optional<StepValue> counted(const Expr& expr) {
     const Dimensions dimensions = dimensions_of(expr);
-    if (!std::has_single_bit(dimensions) || expr->reads_memory || !is_native_number(expr->dtype)) return std::nullopt;
-    const auto count_from = [&](const Expr& first) {
-      return add({Kind::Count, expr->dtype, dimensions, "", {}, {value(first)}});
-    };
-    const size_t d = std::countr_zero(dimensions);
+    if (dimensions == 0 || expr->reads_memory || !is_native_number(expr->dtype)) return std::nullopt;
+    const bool is_shifted = expr->dtype != DType::I32 && expr->op == Op::Add && is_scalar(expr->args[1]);
+    const Expr& converted = is_shifted ? expr->args[0] : expr;
+    const Expr& index = converted->op == Op::Cast && expr->dtype != DType::I32 ? converted->args[0] : converted;
+    const std::optional<Expr> first = first_of_run(index, loop_);
+    if (!first || !is_scalar(*first) || (is_shifted && !is_int(*first, 0))) return std::nullopt;
     const int64_t exact = expr->dtype == DType::F16 ? 2048 : int64_t{1} << (bits(expr->dtype) == 16 ? 14 : 24);
-    const Expr own = cast(expr->dtype, loop_.vars[d]);
-    if (expr->op == Op::Add && expr->args[0] == own && is_scalar(expr->args[1]) && loop_.box[d].most <= exact) {
-      return count_from(expr->args[1]);
-    }
-    const Expr& index = expr->op == Op::Cast && expr->dtype != DType::I32 ? expr->args[0] : expr;
-    if (index->dtype != DType::I32) return std::nullopt;
-    const std::optional<LinearIndex> linear = linear_in(index, {loop_.vars[d]});
-    if (!linear || linear->steps[0] != 1 || !is_scalar(linear->base)) return std::nullopt;
     const Interval range = inside_.range(index);
     if (index != expr && (range.low < -exact || range.high > exact)) return std::nullopt;
-    return count_from(cast(expr->dtype, linear->base));
+    return add({Kind::Count, expr->dtype, dimensions, "", {}, {value(is_shifted ? expr->args[1] : cast(expr->dtype, *first))}});
   }
 
   StepValue loaded(const Expr& expr) {
