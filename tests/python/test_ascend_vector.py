@@ -9,6 +9,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright import kernels
 
 BF16 = ml_dtypes.bfloat16
 ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-20}
@@ -195,10 +196,8 @@ def test_rope_written_in_four_ways():
                 Y[0, r, j] = X[r, j] * C[r, j] + T.if_then_else(j % 2 == 0, -1.0, 1.0) * X[r, j ^ 1] * S[r, j]
             for i, j in T.Parallel(8, half):
                 r = block * 8 + i
-                even, odd = X[r, 2 * j], X[r, 2 * j + 1]
-                first, second = even * C[r, 2 * j] - odd * S[r, 2 * j], odd * C[r, 2 * j + 1] + even * S[r, 2 * j + 1]
-                Y[1, r, 2 * j] = first
-                Y[1, r, 2 * j + 1] = second
+                Y[1, r, 2 * j] = X[r, 2 * j] * C[r, 2 * j] - X[r, 2 * j + 1] * S[r, 2 * j]
+                Y[1, r, 2 * j + 1] = X[r, 2 * j + 1] * C[r, 2 * j + 1] + X[r, 2 * j] * S[r, 2 * j + 1]
             for i, j in T.Parallel(8, dim):
                 r = block * 8 + i
                 Y[2, r, j] = X[r, j] * C[r, j] + T.if_then_else(j < half, -X[r, j + half], X[r, j - half]) * S[r, j]
@@ -298,3 +297,119 @@ def test_what_stays_scalar_is_right_and_noted():
     assert "no scatter" in kernel.explain() and "not vectorised" in kernel.explain()
     x, index = normal(16), np.random.default_rng(0).permutation(16).astype(np.int32)
     np.testing.assert_allclose(kernel(x, index), tw.compile(main, out_idx=-1, target="cpu")(x, index), 1e-6)
+
+
+def test_integer_division_is_exact():
+    x = np.random.default_rng(0).integers(-(2**31), 2**31, 256, np.int32) >> np.arange(256, dtype=np.int32) % 32
+    x[:4] = [2**31 - 1, -(2**31), 2**24 + 1, -(2**24) - 1]
+    divisors = [3, 7, -5, 64, 1000003]
+    functions = [lambda x, d=d: x // d for d in divisors] + [lambda x, d=d: x % d for d in divisors]
+    np.testing.assert_array_equal(table_of(functions, x, dtype="int32"), [function(x) for function in functions])
+
+
+def test_global_stores_touch_only_what_their_masks_allow():
+    rows, columns = T.dynamic("rows, columns")
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, columns), "float16"), Y: T.Tensor((3, rows, columns), "float16")):
+        with T.Kernel(T.ceildiv(rows, 8), T.ceildiv(columns, 32)) as (by, bx):
+            for i, j in T.Parallel(8, 32):
+                if 3 <= bx * 32 + j <= by * 8 + i:
+                    Y[0, by * 8 + i, bx * 32 + j] = X[by * 8 + i + 1, bx * 32 + j - 4] + 1
+            for i, j in T.Parallel(8, 32):
+                Y[1, rows - 1 - by * 8 - i, columns - 1 - bx * 32 - j] = -X[by * 8 + i, bx * 32 + j]
+            for i, j in T.Parallel(8, 32):
+                Y[2, by * 8 + i, bx * 32 + j] *= X[(by * 8 + i) // 3, (bx * 32 + j) // 3]
+
+    x, result, expected = normal(45, 41, dtype="float16"), *np.full((2, 3, 45, 41), 2, np.float16)
+    vectorized(main, outputs=None)(x, result)
+    tw.compile(main, target="cpu")(x, expected)
+    np.testing.assert_array_equal(result, expected)
+
+
+def test_the_dialect_gives_one_instruction_for_each_operation():
+    @T.prim_func
+    def main(A: T.Tensor((4, 128)), B: T.Tensor((4, 128))):
+        with T.Kernel(1, threads=1, is_npu=True):
+            a, b, mask = T.alloc_ub((4, 128), "float"), T.alloc_ub((4, 128), "float"), T.alloc_ub((64,), "uint8")
+            T.copy(A, a)
+            T.tile.createvecindex(b, -256.0)
+            T.tile.compare(mask, a, b, "GT")
+            T.tile.select(a, mask, a, 1.0, "VSEL_TENSOR_SCALAR_MODE")
+            T.tile.axpy(a, b, 2.0)
+            T.tile.mul_add_dst(a, b, b)
+            T.tile.max(a, a, b)
+            T.tile.sub(a, a, 2)
+            T.tile.relu(a, a)
+            T.copy(a, B)
+
+    kernel, a, b = vectorized(main), normal(4, 128), np.arange(-256, 256).reshape(4, 128)
+    expected = "CreateVecIndex Compare Select Axpy MulAddDst Max Adds Relu"
+    assert instructions(kernel.get_kernel_source()) == expected.split()
+    np.testing.assert_allclose(kernel(a), np.maximum(np.maximum(np.where(a > b, a, 1) + 2 * b + b * b, b) - 2, 0), 1e-6)
+
+
+def test_norms_in_the_dialect():
+    rows, width = 21, 200
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, width)), Y: T.Tensor((2, rows, width))):
+        with T.Kernel(3, is_npu=True) as (block, core):
+            x, y, wide = (T.alloc_ub((4, width), "float") for _ in range(3))
+            total = T.alloc_ub((4, 1), "float")
+            first = block * 8 + core * 4
+            T.copy(X[first, 0], x)
+            T.tile.mul(y, x, x)
+            T.reduce_sum(y, total, dim=-1)
+            T.tile.div(total, total, width)
+            T.tile.rsqrt(total, total)
+            T.tile.broadcast(wide, total)
+            T.tile.mul(y, x, wide)
+            T.copy(y, Y[0, first, 0])
+            T.reduce_max(x, total, dim=-1)
+            T.tile.broadcast(wide, total)
+            T.tile.sub(x, x, wide)
+            T.tile.exp(x, x)
+            T.reduce_sum(x, total, dim=-1)
+            T.tile.broadcast(wide, total)
+            T.tile.div(x, x, wide)
+            T.copy(x, Y[1, first, 0])
+
+    x = normal(rows, width)
+    expected = [x / np.sqrt((x * x).mean(1, keepdims=True)), np.exp(x) / np.exp(x).sum(1, keepdims=True)]
+    np.testing.assert_allclose(vectorized(main)(x), expected, 1e-5)
+
+
+def test_masked_softmax():
+    @T.prim_func
+    def main(X: T.Tensor((37, 100)), Y: T.Tensor((37, 100))):
+        with T.Kernel(3) as block:
+            x, row = T.alloc_fragment((16, 100), "float32"), T.alloc_fragment((16,), "float32")
+            for i, j in T.Parallel(16, 100):
+                x[i, j] = T.if_then_else(j <= block * 16 + i, X[block * 16 + i, j], -T.infinity("float32"))
+            T.reduce_max(x, row, dim=1)
+            for i, j in T.Parallel(16, 100):
+                x[i, j] = T.exp(x[i, j] - row[i])
+            T.reduce_sum(x, row, dim=1)
+            for i, j in T.Parallel(16, 100):
+                Y[block * 16 + i, j] = x[i, j] / row[i]
+
+    kernel, x = vectorized(main), normal(37, 100)
+    weights = np.tril(np.exp(x))
+    assert "GetValue" not in kernel.get_kernel_source()
+    np.testing.assert_allclose(kernel(x), weights / weights.sum(1, keepdims=True), 1e-5)
+
+
+def test_the_library_runs_unedited():
+    x, gain = normal(19, 1000, dtype=BF16), normal(1000, dtype=BF16, seed=1)
+    wide = x.astype(np.float64)
+    normed = wide / np.sqrt((wide**2).mean(1, keepdims=True) + 1e-6) * gain.astype(np.float64)
+    np.testing.assert_allclose(kernels.rms_norm(x, gain, target="ascendc").astype(np.float64), normed, 2**-7)
+    weights = np.exp(wide) / np.exp(wide).sum(1, keepdims=True)
+    np.testing.assert_allclose(kernels.softmax(x.astype(np.float32), target="ascendc"), weights, 1e-5)
+
+    x, cos, sin = normal(5, 3, 48), normal(9, 24, seed=1), normal(9, 24, seed=2)
+    positions = np.array([8, 0, 3, 3, 1], np.int32)
+    (low, high), c, s = np.split(x, 2, 2), cos[positions, None], sin[positions, None]
+    expected = np.concatenate([low * c - high * s, high * c + low * s], 2)
+    np.testing.assert_allclose(kernels.rope(x, cos, sin, positions, target="ascendc"), expected, 1e-6, 1e-6)

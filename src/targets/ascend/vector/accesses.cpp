@@ -203,17 +203,18 @@ std::optional<ElementLoop> over_destination(const ElementLoop& loop, const Assig
     result.vars.push_back(var);
     if (k != row) {
       result.box.push_back(extent);
-      indices[k] = index->base + var * step;
-      points[loop.vars[d]] = var;
+      points[loop.vars[d]] = step > 0 ? var : extent.count - 1 - var;
+      indices[k] = index->base + points[loop.vars[d]] * step;
       continue;
     }
     const int64_t gap = std::abs(step);
     const Expr low = step > 0 ? index->base : index->base + (extent.count - 1) * step;
     const Expr lead = facts.simplify(low % block);
     const Expr count = facts.simplify(lead + (extent.count - 1) * gap + 1);
-    result.box.push_back({count, facts.range(lead).high + (extent.most - 1) * gap + 1, true});
+    result.box.push_back(is_fixed ? Extent::of(block)
+                                  : Extent{count, facts.range(lead).high + (extent.most - 1) * gap + 1, true});
     indices[k] = low / block * block + var;
-    covered = both(le(lead, var), eq((var - lead) % gap, 0));
+    covered = is_fixed ? eq(var, lead) : both(le(lead, var), eq((var - lead) % gap, 0));
     const Expr rising = maximum(var - lead, 0) / gap;
     if (!is_fixed) points[loop.vars[d]] = step > 0 ? rising : extent.count - 1 - rising;
   }

@@ -75,6 +75,9 @@ using LoopLowering = std::function<Block(const ElementLoop&, const Facts&)>;
 /// place's dimensions.
 [[nodiscard]] Block refine(ElementLoop loop, Facts facts, const LoopLowering& lowering);
 
+/// The loop without the first steps of a variable, if a term of all its masks rules those out.
+[[nodiscard]] std::optional<ElementLoop> without_masked_start(const ElementLoop& loop, const Facts& facts);
+
 /// A loop of `kind` over strips of `size` steps of one dimension, each of them refined and lowered.
 [[nodiscard]] Block in_strips(const ElementLoop& loop, size_t dimension, int64_t size, LoopKind kind,
                               const Facts& facts, const LoopLowering& lowering);

@@ -60,10 +60,37 @@ class BodyFlattener {
         if (part->op == Op::Load) loaded.insert(part->args[0]->buffer);
       });
     }
+    for (ElementLoop& phase : phases_) complete_rows(phase);
     return phases_;
   }
 
  private:
+  /// A phase that stores every other element of a row of global memory also stores those between, unchanged, if this
+  /// loop is to store them anyway. The row is then one copy.
+  void complete_rows(ElementLoop& phase) const {
+    const auto is_neighbour = [&](const Expr& a, const Expr& b) {
+      if (a->buffer != b->buffer || a->buffer->scope != Scope::Global || b->reads_memory) return false;
+      std::vector<Expr> moved = indices_of(a);
+      const std::optional<LinearIndex> last = linear_in(moved.back(), loop_.vars);
+      const std::optional<int64_t> gap = as_int(inside_.simplify(moved.back() - indices_of(b).back()));
+      moved.back() = indices_of(b).back();
+      const auto skips = [&](int64_t step) { return step == 0 || step > std::abs(*gap); };
+      return last && gap && std::ranges::all_of(last->steps, skips) && is_same(place(a->buffer, moved), b);
+    };
+    for (const ElementLoop& other : phases_) {
+      for (size_t k = 0; &other != &phase && k < other.assignments.size(); ++k) {
+        const Expr& element = other.assignments[k].place;
+        const auto stores = [&](const Assignment& own) { return is_same(own.place, element); };
+        const auto borders = [&](const Assignment& own) { return !own.atomic && is_neighbour(own.place, element); };
+        if (other.assignments[k].atomic || std::ranges::any_of(phase.assignments, stores) ||
+            std::ranges::none_of(phase.assignments, borders)) {
+          continue;
+        }
+        phase.assignments.insert(phase.assignments.begin(), {element, load(element)});
+      }
+    }
+  }
+
   void run(const Block& block) {
     for (const Stmt& stmt : block) {
       if (calls_extern(stmt)) throw NotVectorizable("it calls an extern function");

@@ -117,9 +117,15 @@ Expr compare_int32(const Expr& expr, const Facts& facts) {
 Expr divide_down(const Expr& a, const Expr& b, const Facts& facts) {
   const int64_t divisor = as_int(b).value_or(0);
   if (is_power_of_two(divisor)) return shifted_right(a, std::countr_zero(static_cast<uint64_t>(divisor)));
-  if (a->dtype != DType::I32 || !is_exact_in_float(a, facts)) return {};
-  // A correctly rounded quotient of such a number reaches no whole number that the true one does not.
-  return cast(DType::I32, make(Op::Floor, {make(Op::Div, {cast(DType::F32, a), cast(DType::F32, b)})}));
+  if (a->dtype != DType::I32) return {};
+  // A correctly rounded quotient of an exact number reaches no whole number that the true one does not.
+  const auto estimate = [&](const Expr& x) {
+    return cast(DType::I32, make(Op::Floor, {make(Op::Div, {cast(DType::F32, x), cast(DType::F32, b)})}));
+  };
+  if (is_exact_in_float(a, facts)) return estimate(a);
+  // What the first estimate leaves is within a few hundred of the divisor, so it is exact.
+  if (!stays_within(b, -kExactInFloat / 2, kExactInFloat / 2, facts)) return {};
+  return estimate(a) + estimate(a - estimate(a) * b);
 }
 
 Expr word_formula(const Expr& expr, const Facts& facts) {

@@ -276,6 +276,21 @@ Block refine(ElementLoop loop, Facts facts, const LoopLowering& lowering) {
   return out;
 }
 
+std::optional<ElementLoop> without_masked_start(const ElementLoop& loop, const Facts& facts) {
+  for (const Expr& term : common_mask_terms(loop)) {
+    if (term->op != Op::Lt && term->op != Op::Le) continue;
+    const Expr opposite = make(term->op == Op::Lt ? Op::Le : Op::Lt, {term->args[1], term->args[0]});
+    const std::optional<UpperBound> bound = as_upper_bound(opposite, loop, facts);
+    if (!bound) continue;
+    const size_t d = bound->dimension;
+    const Expr skipped = facts.simplify(maximum(bound->limit, 0));
+    ElementLoop rest = substituted(replacing(loop, term, boolean(true)), loop.vars[d], loop.vars[d] + skipped);
+    rest.box[d] = {facts.simplify(loop.box[d].count - skipped), loop.box[d].most - facts.range(skipped).low};
+    return rest;
+  }
+  return std::nullopt;
+}
+
 Block in_strips(const ElementLoop& loop, size_t dimension, int64_t size, LoopKind kind, const Facts& facts,
                 const LoopLowering& lowering) {
   const Var strip = make_var("strip");

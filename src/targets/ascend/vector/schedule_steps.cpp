@@ -258,8 +258,14 @@ class StepScheduler {
       return lanes;
     }
     const Home copy = new_home(input.dtype, dimensions);
-    borrowed_.push_back(copy.temporary);
     move(copy.lanes, lanes, dimensions);
+    if (source.kind == StepKind::Tile && source.dimensions == dimensions) {
+      // Later steps read the copy too.
+      homes_[input.step].lanes = copy.lanes;
+      homes_[input.step].temporary = copy.temporary;
+    } else {
+      borrowed_.push_back(copy.temporary);
+    }
     return copy.lanes;
   }
 

@@ -209,7 +209,12 @@ class StepSelector {
     const int64_t exact = expr->dtype == DType::F16 ? 2048 : int64_t{1} << (bits(expr->dtype) == 16 ? 14 : 24);
     const Interval range = inside_.range(index);
     if (index != expr && (range.low < -exact || range.high > exact)) return std::nullopt;
-    return add({Kind::Count, expr->dtype, dimensions, "", {}, {value(is_shifted ? expr->args[1] : cast(expr->dtype, *first))}});
+    return add({Kind::Count,
+                expr->dtype,
+                dimensions,
+                "",
+                {},
+                {value(is_shifted ? expr->args[1] : cast(expr->dtype, *first))}});
   }
 
   StepValue loaded(const Expr& expr) {
@@ -366,6 +371,12 @@ class StepSelector {
     const bool swaps = is_scalar(condition->args[0]);
     const Expr& a = condition->args[swaps ? 1 : 0];
     const Expr& b = condition->args[swaps ? 0 : 1];
+    // Subtracting repeats a row and a column of indices in one instruction, where comparing would copy both.
+    const auto is_index = [&](const Expr& side) {
+      return side->op == Op::Cast && side->dtype == DType::F32 && is_integer(side->args[0]->dtype) &&
+             !is_scalar(side) && dimensions_of(side) != dimensions;
+    };
+    if (is_index(a) && is_index(b)) return bits_of(make(op, {a - b, real(0)}), dimensions);
     constexpr const char* kModes[][2] = {{"EQ", "EQ"}, {"NE", "NE"}, {"LT", "GT"}, {"LE", "GE"}};
     VectorStep step{Kind::Compare, DType::Bool, dimensions, is_scalar(b) ? "CompareScalar" : "Compare"};
     step.inputs = values_of(is_scalar(b) ? std::vector{a} : std::vector{a, b});

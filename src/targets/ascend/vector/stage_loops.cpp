@@ -43,15 +43,18 @@ struct StagedBox {
   }
 };
 
-/// With `x ^ 1` and the like as sums, of which the part that does not vary can be taken out.
-std::vector<Expr> indices_as_sums(const Expr& element, const Facts& inside) {
+/// With `x ^ 1` and quotients as sums, of which the part that does not vary can be taken out.
+std::vector<Expr> indices_as_sums(const Expr& element, const ElementLoop& loop, const Facts& inside) {
+  const auto as_sum = [&](const Expr& part) {
+    const int64_t number = part->op == Op::BitXor || part->op == Op::FloorDiv ? as_int(part->args[1]).value_or(0) : 0;
+    if (number < 1 || !loop.varies(part)) return part;
+    const Expr& x = part->args[0];
+    if (part->op == Op::BitXor) return is_power_of_two(number) ? x + number - x / number % 2 * (2 * number) : part;
+    const std::optional<LinearIndex> linear = linear_in(x, loop.vars);
+    return linear ? linear->base / number + (linear->base % number + (x - linear->base)) / number : part;
+  };
   std::vector<Expr> indices = indices_of(element);
-  for (Expr& index : indices) {
-    index = inside.simplify(rewrite(index, [](const Expr& part) {
-      const int64_t bit = part->op == Op::BitXor ? as_int(part->args[1]).value_or(0) : 0;
-      return is_power_of_two(bit) ? part->args[0] + bit - part->args[0] / bit % 2 * (2 * bit) : part;
-    }));
-  }
+  for (Expr& index : indices) index = inside.simplify(rewrite(index, as_sum));
   return indices;
 }
 
@@ -86,8 +89,14 @@ class LoopStager {
   Block run() {
     for (StagedBox& window : loads_) {
       window.allocate(loop_.span, out_);
-      const Expr zero = constant({window.tile->dtype, 0});
-      out_.push_back(make_stmt(Copy{window.region, Region::whole(window.tile), zero}, loop_.span));
+      // What lies past the ends is never used, so it need not be cleared.
+      Region used = Region::whole(window.tile);
+      for (size_t k = 0, d = 0; k < window.region.ends.size(); ++k) {
+        if (window.region.extents[k] == 1) continue;
+        if (window.region.ends[k]) used.ends[d] = facts_.simplify(window.region.ends[k] - window.region.corner[k]);
+        ++d;
+      }
+      out_.push_back(make_stmt(Copy{window.region, used, constant({window.tile->dtype, 0})}, loop_.span));
     }
     ElementLoop computation = loop_.with({});
     Block stores;
@@ -131,7 +140,7 @@ class LoopStager {
   void plan_load(const Expr& access) {
     const Expr& element = access->args[0];
     const Buffer& buffer = element->buffer;
-    const std::vector<Expr> indices = indices_as_sums(element, inside_);
+    const std::vector<Expr> indices = indices_as_sums(element, loop_, inside_);
     const int64_t needed = points_of([&](const Var& var) { return uses(with_mask(element, {}), var); });
     const int64_t largest = std::min<int64_t>(kSparsestWindow * needed + kRepeatBytes, INT32_MAX);
     StagedBox window{{buffer, indices, std::vector<int64_t>(indices.size(), 1), std::vector<Expr>(indices.size())}, {}};
@@ -149,6 +158,11 @@ class LoopStager {
       }
       window.region.corner[k] = facts_.simplify(first + range.low);
       window.region.extents[k] = range.high - range.low + 1;
+      for (size_t d = 0; d < loop_.vars.size() && indices[k]->dtype == DType::I32; ++d) {
+        const Expr& count = loop_.box[d].count;
+        if (as_int(count) || facts_.simplify(indices[k] - window.region.corner[k]) != loop_.vars[d]) continue;
+        if (!is_clipped_.contains(access)) window.region.ends[k] = facts_.simplify(window.region.corner[k] + count);
+      }
       if (window.region.extents[k] > largest || window.size() > largest) return peel_for(indices[k], element);
     }
     for (size_t w = 0; w < loads_.size() && !window_of_[access]; ++w) {
@@ -164,9 +178,11 @@ class LoopStager {
     if (known.buffer != other.buffer) return false;
     Region both = known;
     for (size_t k = 0; k < known.corner.size(); ++k) {
+      if (other.corner[k]->dtype != known.corner[k]->dtype) return false;
       const std::optional<int64_t> shift = as_int(facts_.simplify(other.corner[k] - known.corner[k]));
       if (!shift) return false;
       const int64_t low = std::min<int64_t>(*shift, 0);
+      if (*shift != 0 || known.ends[k] != other.ends[k]) both.ends[k] = {};
       both.corner[k] = facts_.simplify(known.corner[k] + low);
       both.extents[k] = std::max(known.extents[k], *shift + other.extents[k]) - low;
       const bool is_dense = !loop_.box.empty() && other.extents[k] == loop_.box.back().most;
@@ -228,7 +244,7 @@ class LoopStager {
       return load(kept);
     }
     const Expr& element = access->args[0];
-    const Expr inner = loads_[*window].in_tile(indices_as_sums(element, inside_), inside_);
+    const Expr inner = loads_[*window].in_tile(indices_as_sums(element, loop_, inside_), inside_);
     if (is_clipped_.contains(original)) return load(with_mask(inner, mask_of(element)), access->args[1]);
     // The copy reads zeros outside the buffer.
     const bool pads_alike = access->args[1]->op == Op::Const && access->args[1]->bits == 0;
@@ -278,6 +294,15 @@ class LoopStager {
 };
 
 Block stage_loop(const ElementLoop& loop, const Facts& facts) {
+  // A copy clips to its buffer by itself, but no further.
+  const Facts inside = loop.inside(facts);
+  const auto is_masked = [&](const Assignment& one) {
+    return is_global(one.place) && !is_true(mask_beyond_bounds(one.place, inside));
+  };
+  if (std::ranges::any_of(loop.assignments, is_masked)) {
+    if (const std::optional<ElementLoop> rest = without_masked_start(loop, facts))
+      return refine(*rest, facts, stage_loop);
+  }
   LoopStager stager(loop, facts);
   if (const std::optional<Peel> peel = stager.plan()) {
     return in_strips(loop, peel->dimension, 1, LoopKind::Pipelined, facts, stage_loop);
