@@ -51,7 +51,11 @@ def table_of(functions, *arrays, dtype, target="ascendc"):
 
 def test_functions_have_float32_accuracy():
     unary = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh floor ceil trunc round abs".split()
-    cases = {name: (lambda x, y, f=getattr(T, name): f(x), lambda x, y, f=getattr(np, name): f(x)) for name in unary}
+
+    def of_first(function):
+        return lambda x, y: function(x)
+
+    cases = {name: (of_first(getattr(T, name)), of_first(getattr(np, name))) for name in unary}
     cases |= {
         "exp10": (lambda x, y: T.exp10(x), lambda x, y: 10**x),
         "rsqrt": (lambda x, y: T.rsqrt(x), lambda x, y: 1 / np.sqrt(x)),
@@ -213,9 +217,9 @@ def test_rope_written_in_four_ways():
 
 def test_awkward_stores_variables_and_run_time_extents():
     @T.prim_func
-    def main(X: T.Tensor((24, 24)), Index: T.Tensor((24,), "int32"), Out: T.Tensor((7, 24, 24)), n: T.int32):
+    def main(X: T.Tensor((24, 24)), Index: T.Tensor((24,), "int32"), Out: T.Tensor((9, 24, 24)), n: T.int32):
         with T.Kernel(1):
-            x, out = T.alloc_shared((24, 24), "float32"), T.alloc_shared((7, 24, 24), "float32")
+            x, out = T.alloc_shared((24, 24), "float32"), T.alloc_shared((9, 24, 24), "float32")
             T.copy(X, x)
             T.fill(out, -1)
             for i, j in T.Parallel(24, 24):
@@ -233,17 +237,20 @@ def test_awkward_stores_variables_and_run_time_extents():
                 out[4, i, j] = total
                 out[5, i, j] = X[Index[i], Index[j]]
             for i, j in T.Parallel(24, 24):
+                if i >= n and x[i, j] > 0:
+                    out[7, i - n, j] = x[i, j]
+                if 0 <= j - n + 3 < 24:
+                    out[8, i, j - n + 3] = x[i, j]
+            for i, j in T.Parallel(24, 24):
                 old = x[i, j]
                 x[i, j] = out[0, i, j]
                 out[6, i, j] = old - x[i, j]
             T.copy(out, Out)
 
-    kernel = vectorized(main, outputs=2)
+    kernel, reference = vectorized(main, outputs=2), tw.compile(main, out_idx=2, target="cpu")
     x, index = normal(24, 24), np.random.default_rng(0).integers(0, 24, 24, np.int32)
     for n in (0, 5, 11):
-        np.testing.assert_allclose(
-            kernel(x, index, n), tw.compile(main, out_idx=2, target="cpu")(x, index, n), 1e-6, 1e-6
-        )
+        np.testing.assert_allclose(kernel(x, index, n), reference(x, index, n), 1e-6, 1e-6)
 
 
 def test_tensors_may_be_the_same_memory():
@@ -343,10 +350,11 @@ def test_the_dialect_gives_one_instruction_for_each_operation():
             T.tile.relu(a, a)
             T.copy(a, B)
 
-    kernel, a, b = vectorized(main), normal(4, 128), np.arange(-256, 256).reshape(4, 128)
+    kernel, a, b = vectorized(main), (normal(4, 128) * 200).round(), np.arange(-256, 256).reshape(4, 128)
     expected = "CreateVecIndex Compare Select Axpy MulAddDst Max Adds Relu"
     assert instructions(kernel.get_kernel_source()) == expected.split()
-    np.testing.assert_allclose(kernel(a), np.maximum(np.maximum(np.where(a > b, a, 1) + 2 * b + b * b, b) - 2, 0), 1e-6)
+    chosen = np.where(a > b, a, 1)
+    np.testing.assert_array_equal(kernel(a), np.maximum(np.maximum(chosen + 2 * b + b * b, b) - 2, 0))
 
 
 def test_norms_in_the_dialect():

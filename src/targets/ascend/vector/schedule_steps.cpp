@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <bit>
-#include <map>
 
 #include "support/arithmetic.h"
 #include "support/error.h"
-#include "targets/ascend/vector/steps.h"
+#include "targets/ascend/vector/temporaries.h"
 
 namespace tw::ascend {
 namespace {
@@ -12,9 +11,7 @@ namespace {
 using StepKind = VectorStep::Kind;
 
 constexpr size_t kNever = SIZE_MAX;
-/// One repeat of `Brcb` takes so many elements.
-constexpr int64_t kSpreadElements = 8;
-/// The most repeats of it after which its source is on a block boundary again.
+/// The most repeats of `Brcb` after which its source is on a block boundary again.
 constexpr int64_t kSpreadRepeats = 254;
 
 bool is_same_lanes(const Lanes& a, const Lanes& b) { return a.start == b.start && a.strides == b.strides; }
@@ -39,21 +36,28 @@ class StepScheduler {
     find_uses();
     fuse_products();
     find_uses();
+    int64_t granule = 1;
     for (const VectorStep& step : steps_) {
-      if (step.dtype != DType::Bool) granule_ = std::max(granule_, block_elements(step.dtype));
+      if (step.dtype != DType::Bool) granule = std::max(granule, block_elements(step.dtype));
     }
+    Box largest;
+    for (const Extent& extent : loop_.box) largest.push_back(Extent::of(extent.most));
+    VectorCode code;
+    Temporaries for_tables(largest, granule, "table", loop_.span, code.tables);
+    Temporaries for_body(loop_.box, granule, "temporary", loop_.span, code.body);
     for (size_t s = 0; s < steps_.size(); ++s) {
-      if (steps_[s].kind == StepKind::Store) aim_at_destination(s);
+      if (steps_[s].kind == StepKind::Store) aim_at_destination(s, for_body);
     }
     if (makes_tables) find_tables();
     for (const bool tables : {true, false}) {
-      out_ = tables ? &code_.tables : &code_.body;
+      out_ = tables ? &code.tables : &code.body;
+      temporaries_ = tables ? &for_tables : &for_body;
       for (size_t s = 0; s < steps_.size(); ++s) {
         if (is_live(s) && homes_[s].is_table == tables) emit(s);
       }
-      spare_.clear();
     }
-    return std::move(code_);
+    code.bytes = for_tables.allocated_bytes() + for_body.allocated_bytes();
+    return code;
   }
 
  private:
@@ -119,11 +123,12 @@ class StepScheduler {
   }
 
   /// Lets the step that computes a stored value write it there, if no later step needs what it would overwrite.
-  void aim_at_destination(size_t store) {
+  void aim_at_destination(size_t store, const Temporaries& temporaries) {
     const Lanes& target = steps_[store].lanes;
     const size_t s = steps_[store].inputs[0].step;
     const VectorStep& step = steps_[s];
-    if (homes_[s].lanes.start || (step.kind == StepKind::Select && !is_flat(target, step.dimensions, 1))) return;
+    const bool writes_one_run = step.kind == StepKind::Select || step.kind == StepKind::Count;
+    if (homes_[s].lanes.start || (writes_one_run && !temporaries.is_flat(target, step.dimensions))) return;
     bool is_safe = !reads_tile(s, target.region, &target);
     if (step.accumulates) {
       const VectorStep& term = steps_[step.inputs.back().step];
@@ -159,83 +164,12 @@ class StepScheduler {
     }
   }
 
-  // A temporary is row-major over its dimensions. Its rows are padded to `granule_` elements whatever its type, so that
-  // all values over the same dimensions, and their bits, have their elements in the same positions.
-
-  struct Layout {
-    /// For each of the loop's dimensions.
-    std::vector<int64_t> strides;
-    /// From the first element to the last, or to the end of the last row.
-    Extent flat = Extent::of(1);
-  };
-
-  [[nodiscard]] Extent extent_of(size_t d) const {
-    return out_ == &code_.tables ? Extent::of(loop_.box[d].most) : loop_.box[d];
-  }
-
-  [[nodiscard]] Layout layout_of(Dimensions dimensions) const {
-    Layout layout{std::vector<int64_t>(loop_.box.size())};
-    int64_t stride = 1;
-    for (size_t d = loop_.box.size(); d-- > 0;) {
-      if ((dimensions >> d & 1) == 0) continue;
-      layout.strides[d] = stride;
-      layout.flat = {extent_of(d).count * stride, loop_.box[d].most * stride};
-      stride = round_up(layout.flat.most, granule_);
-    }
-    return layout;
-  }
-
-  [[nodiscard]] Box box_of(Dimensions dimensions) const {
-    Box box;
-    for (size_t d = 0; d < loop_.box.size(); ++d) {
-      if ((dimensions >> d & 1) != 0) box.push_back(extent_of(d));
-    }
-    return box.empty() ? Box{Extent::of(1)} : box;
-  }
-
   [[nodiscard]] static Lanes over(Lanes lanes, Dimensions dimensions) {
     for (size_t d = lanes.strides.size(); d-- > 0;) {
       if ((dimensions >> d & 1) == 0) lanes.strides.erase(lanes.strides.begin() + d);
     }
     if (lanes.strides.empty()) lanes.strides = {1};
     return lanes;
-  }
-
-  /// Whether a tile's elements lie as a temporary's would, with nothing between them, in a multiple of `unit`.
-  [[nodiscard]] bool is_flat(const Lanes& lanes, Dimensions dimensions, int64_t unit) const {
-    const Layout layout = layout_of(dimensions);
-    const Box box = box_of(dimensions);
-    int64_t inner = 1;
-    for (size_t d = 1; d < box.size(); ++d) inner *= as_int(box[d].count).value_or(0);
-    return lanes.strides == layout.strides && inner * box[0].most == layout.flat.most &&
-           facts_.divides(unit, layout.flat.count);
-  }
-
-  Home new_home(DType dtype, Dimensions dimensions, bool is_spread = false) {
-    Layout layout = layout_of(dimensions);
-    // Comparisons run on to the end of a repeat, which may be one of 16-bit elements.
-    int64_t elements = round_up(layout.flat.most, kRepeatBytes / std::min<int64_t>(bytes(dtype), 4));
-    if (dtype == DType::Bool) {
-      dtype = DType::U16;
-      elements /= 16;
-    } else if (is_spread) {
-      elements = round_up(layout.flat.most, kSpreadElements) * block_elements(dtype);
-      for (int64_t& stride : layout.strides) stride *= block_elements(dtype);
-    }
-    std::vector<Buffer>& spare = spare_[{dtype, elements}];
-    if (spare.empty()) {
-      spare.push_back(
-          make_tile_in(Bank::Unified, out_ == &code_.tables ? "table" : "temporary", dtype, {elements}, loop_.span));
-      out_->push_back(make_stmt(Allocate{spare.back()}, loop_.span));
-      code_.bytes += footprint(spare.back());
-    }
-    const Buffer tile = spare.back();
-    spare.pop_back();
-    return {{place(tile, {integer(0)}), layout.strides, Region::whole(tile)}, tile};
-  }
-
-  void release(const Buffer& tile) {
-    if (tile) spare_[{tile->dtype, tile_shape(tile)[0]}].push_back(tile);
   }
 
   [[nodiscard]] Lanes lanes_of(const StepValue& input) const {
@@ -246,10 +180,10 @@ class StepScheduler {
   Lanes flat_input(const StepValue& input, Dimensions dimensions, int64_t unit) {
     const VectorStep& source = steps_[input.step];
     Lanes lanes = lanes_of(input);
-    if (source.dimensions == dimensions && !source.is_spread &&
-        (homes_[input.step].temporary || is_flat(lanes, dimensions, unit))) {
+    const bool is_whole = temporaries_->is_flat(lanes, dimensions) &&
+                          facts_.divides(unit, temporaries_->layout_of(dimensions).flat.count);
+    if (source.dimensions == dimensions && !source.is_spread && (homes_[input.step].temporary || is_whole))
       return lanes;
-    }
     if (unit == kSpreadElements && source.kind == StepKind::Tile && std::has_single_bit(dimensions)) {
       // The rest of a row's last block belongs to its tile.
       size_t row = lanes.region.extents.size() - 1;
@@ -257,16 +191,16 @@ class StepScheduler {
       lanes.region.extents[row] = round_up(lanes.region.extents[row], unit);
       return lanes;
     }
-    const Home copy = new_home(input.dtype, dimensions);
-    move(copy.lanes, lanes, dimensions);
+    Lanes copy = temporaries_->take(input.dtype, dimensions);
+    move(copy, lanes, dimensions);
     if (source.kind == StepKind::Tile && source.dimensions == dimensions) {
       // Later steps read the copy too.
-      homes_[input.step].lanes = copy.lanes;
-      homes_[input.step].temporary = copy.temporary;
+      homes_[input.step].lanes = copy;
+      homes_[input.step].temporary = copy.region.buffer;
     } else {
-      borrowed_.push_back(copy.temporary);
+      borrowed_.push_back(copy.region.buffer);
     }
-    return copy.lanes;
+    return copy;
   }
 
   /// Runs the instruction on the same bytes as `type`.
@@ -282,18 +216,18 @@ class StepScheduler {
     if (is_same_lanes(target.as_type(source.dtype()), source)) return;
     const Lanes to = over(target, dimensions);
     const Lanes from = over(source, dimensions);
-    const Box box = box_of(dimensions);
+    const Box box = temporaries_->box_of(dimensions);
     if (bits(source.dtype()) != 8) {
       const DType type = bits(source.dtype()) == 16 ? DType::I16 : DType::I32;
       issue_as(type, {"Adds", to, {from}, {value(integer(0, type))}}, box);
       return;
     }
-    const Home wide = new_home(DType::F16, dimensions);
-    const Lanes between = over(wide.lanes, dimensions);
+    const Lanes wide = temporaries_->take(DType::F16, dimensions);
+    const Lanes between = over(wide, dimensions);
     append(*out_, issue({"Cast", between, {from}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
     append(*out_,
            issue({"Cast", to.as_type(from.dtype()), {between}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
-    release(wide.temporary);
+    temporaries_->release(wide.region.buffer);
   }
 
   /// Takes over the temporary of an input that dies here, if the instruction can work in place; else finds another.
@@ -312,9 +246,8 @@ class StepScheduler {
       home.temporary = old.temporary;
       return;
     }
-    const Home fresh = new_home(step.dtype, step.dimensions, step.is_spread);
-    home.lanes = fresh.lanes;
-    home.temporary = fresh.temporary;
+    home.lanes = temporaries_->take(step.dtype, step.dimensions, step.is_spread);
+    home.temporary = home.lanes.region.buffer;
   }
 
   void emit(size_t s) {
@@ -332,10 +265,10 @@ class StepScheduler {
     for (const StepValue& input : step.inputs) {
       Home& old = homes_[input.step];
       if (old.last_use != s) continue;
-      if (old.temporary != homes_[s].temporary) release(old.temporary);
+      if (old.temporary && old.temporary != homes_[s].temporary) temporaries_->release(old.temporary);
       old.temporary = nullptr;
     }
-    for (; !borrowed_.empty(); borrowed_.pop_back()) release(borrowed_.back());
+    for (; !borrowed_.empty(); borrowed_.pop_back()) temporaries_->release(borrowed_.back());
   }
 
   /// A call that writes the first tensor and reads the others.
@@ -356,7 +289,7 @@ class StepScheduler {
     const VectorStep& step = steps_[s];
     const Dimensions dimensions = step.dimensions;
     const Lanes& result = homes_[s].lanes;
-    const Expr count = layout_of(dimensions).flat.count;
+    const Expr count = temporaries_->layout_of(dimensions).flat.count;
     std::vector<Lanes> tensors = {result};
     std::vector<PipeArgument> rest = step.options;
     switch (step.kind) {
@@ -369,11 +302,12 @@ class StepScheduler {
       case StepKind::Count:
         return out_->push_back(call("CreateVecIndex", tensors, {rest[0], value(count)}));
       case StepKind::Gather:
-        return append(
-            *out_, for_each_run({over(result, dimensions), over(lanes_of(step.inputs[0]), dimensions)},
-                                box_of(dimensions), loop_.span, [&](const std::vector<Lanes>& run, const Expr& length) {
-                                  return call("Gather", {run[0], step.lanes, run[1]}, {rest[0], value(length)});
-                                }));
+        return append(*out_, for_each_run({over(result, dimensions), over(lanes_of(step.inputs[0]), dimensions)},
+                                          temporaries_->box_of(dimensions), loop_.span,
+                                          [&](const std::vector<Lanes>& run, const Expr& length) {
+                                            return call("Gather", {run[0], step.lanes, run[1]},
+                                                        {rest[0], value(length)});
+                                          }));
       case StepKind::Compare: {
         const int64_t repeat = kRepeatBytes / bytes(step.inputs[0].dtype);
         tensors = {result.as_type(DType::U8)};
@@ -410,10 +344,10 @@ class StepScheduler {
       move(result, lanes_of(step.inputs.back()), step.dimensions);
       instruction.sources.pop_back();
     }
-    Box box = box_of(step.dimensions);
+    Box box = temporaries_->box_of(step.dimensions);
     if (step.is_spread) box = {Extent::of(block_elements(step.dtype))};
     // With their padding, the rows of temporaries are one run.
-    if (owns_padding && box.size() > 1) box.back() = Extent::of(round_up(box.back().most, granule_));
+    if (owns_padding && !step.is_spread) box = temporaries_->padded_box_of(step.dimensions);
     if (step.function == "And" || step.function == "Or" || step.function == "Not") {
       issue_as(DType::U16, instruction, box);
     } else {
@@ -422,7 +356,7 @@ class StepScheduler {
   }
 
   void emit_spread(const Lanes& result, const Lanes& source, Dimensions dimensions) {
-    const Extent flat = layout_of(dimensions).flat;
+    const Extent flat = temporaries_->layout_of(dimensions).flat;
     const Expr repeats = ceil_div(flat.count, kSpreadElements);
     const PipeArgument strides = structure("BrcbRepeatParams", {integer(1), integer(kSpreadElements)});
     for (int64_t first = 0; first * kSpreadElements < flat.most; first += kSpreadRepeats) {
@@ -438,10 +372,8 @@ class StepScheduler {
   const ElementLoop& loop_;
   const Facts& facts_;
   std::vector<Home> homes_;
-  int64_t granule_ = 1;
-  VectorCode code_;
   Block* out_ = nullptr;
-  std::map<std::pair<DType, int64_t>, std::vector<Buffer>> spare_;
+  Temporaries* temporaries_ = nullptr;
   /// The copies that the current step reads.
   std::vector<Buffer> borrowed_;
 };

@@ -16,6 +16,11 @@ namespace {
 constexpr int64_t kSmallestStrip = 128;
 constexpr int64_t kSmallestBudget = 2048;
 
+/// A masked store rewrites the elements that it skips, so they must exist.
+bool may_leave_tile(const Expr& element, const Facts& inside) {
+  return !is_true(mask_of(element)) && !inside.proves(in_bounds(element->buffer, indices_of(element)));
+}
+
 /// One attempt at a kernel, with a limit on each loop's temporaries.
 class LoopVectorizer {
  public:
@@ -72,7 +77,9 @@ class LoopVectorizer {
         if (assignment.atomic) throw NotVectorizable("it has an atomic that is not on a box of global memory");
         if (!in_unified(tile)) throw NotVectorizable(fmt::format("its stores to '{}' fill no box", tile->name));
       }
-      const auto is_direct = [&](const Assignment& one) { return lanes_in_place(one.place, loop, inside).has_value(); };
+      const auto is_direct = [&](const Assignment& one) {
+        return !may_leave_tile(one.place, inside) && lanes_in_place(one.place, loop, inside).has_value();
+      };
       return std::ranges::all_of(loop.assignments, is_direct) ? emit(loop, facts, loop) : store_indirectly(loop, facts);
     } catch (const NeedsSingleRows&) {
       return in_strips(loop, 0, 1, LoopKind::Serial, facts, lowering_);
@@ -131,6 +138,12 @@ class LoopVectorizer {
 
   Block gather_into_place(const ElementLoop& loop, const Facts& facts) {
     const Assignment& store = loop.assignments[0];
+    if (may_leave_tile(store.place, loop.inside(facts))) {
+      const Expr element = with_mask(store.place, {});
+      const Assignment bounded{with_mask(element, in_bounds(element->buffer, indices_of(element))),
+                               select(mask_of(store.place), store.value, load(element))};
+      return refine(loop.with({bounded}), facts, clipping_);
+    }
     if (lanes_in_place(store.place, loop, loop.inside(facts))) return refine(loop, facts, lowering_);
     const bool has_words = bytes(store.value->dtype) == 2 || bytes(store.value->dtype) == 4;
     const std::optional<ElementLoop> rows = has_words ? over_destination(loop, store, facts) : std::nullopt;
@@ -141,6 +154,16 @@ class LoopVectorizer {
     if (rows) return refine(*rows, facts, directly);
     const bool has_rows = loop.vars.size() > 1 && has_words && !store.place->reads_memory;
     return has_rows ? in_strips(loop, 0, 1, LoopKind::Serial, facts, lowering_) : scatter(loop);
+  }
+
+  /// Shrinks the box of a store that only its tile's bounds mask, until they no longer do.
+  Block clip(const ElementLoop& loop, const Facts& facts) {
+    const Expr& element = loop.assignments[0].place;
+    if (is_true(mask_of(element))) return gather_into_place(loop, facts);
+    if (const std::optional<ElementLoop> rest = without_masked_start(loop, facts))
+      return refine(*rest, facts, clipping_);
+    if (loop.vars.size() < 2 || element->reads_memory) return scatter(loop);
+    return in_strips(loop, 0, 1, LoopKind::Serial, facts, clipping_);
   }
 
   Block scatter(const ElementLoop& loop) {
@@ -155,6 +178,7 @@ class LoopVectorizer {
   bool makes_tables_;
   Block tables_;
   LoopLowering lowering_ = [this](const ElementLoop& loop, const Facts& facts) { return lower(loop, facts); };
+  LoopLowering clipping_ = [this](const ElementLoop& loop, const Facts& facts) { return clip(loop, facts); };
 };
 
 }  // namespace
