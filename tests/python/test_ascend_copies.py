@@ -38,15 +38,15 @@ class RandomCopy:
         self.dtype = dtypes[rng.random() < 0.25]
         self.extents = [rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 5]), rng.choice([1, 3, 8, 16, 32, 37])]
         margins = [rng.choice([0, 0, 0, 1, 8]) if d else rng.choice([0, 1]) for d in range(3)]
-        self.shape = [extent + margin for extent, margin in zip(self.extents, margins)]
+        self.shape = [extent + margin for extent, margin in zip(self.extents, margins, strict=True)]
         self.near = [rng.choice([0, margin]) for margin in margins]
         self.far = [rng.choice([0, 1, None]) for _ in range(3)]
         self.cut = rng.choice([None, None, None, 1, 2])
 
     def slices(self, corner, moves, length):
-        starts = [move if start is None else start for start, move in zip(corner, moves)]
+        starts = [move if start is None else start for start, move in zip(corner, moves, strict=True)]
         counts = [T.min(length, n) if d == self.cut and n > 1 else n for d, n in enumerate(self.extents)]
-        return tuple(slice(start, start + count) for start, count in zip(starts, counts))
+        return tuple(slice(start, start + count) for start, count in zip(starts, counts, strict=True))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -110,7 +110,7 @@ def test_random_copies_agree_with_the_cpu(seed):
             kernel(tensors[-1], tensors[:-1], tiles, *scalars)
             results.append((memory, tiles))
         for k, case in enumerate(cases):
-            for ours, theirs in zip(*results):
+            for ours, theirs in zip(*results, strict=True):
                 np.testing.assert_array_equal(ours[k], theirs[k], f"{vars(case)} {rows} {columns} {step} {scalars}")
 
 
@@ -154,17 +154,21 @@ def test_copies_past_the_limits_of_one_call():
         np.testing.assert_array_equal(y, expected)
 
 
-def test_a_conversion_goes_in_pieces_when_its_temporary_would_not_fit():
+def test_copies_go_in_pieces_when_their_temporaries_would_not_fit():
     @T.prim_func
-    def narrow(X: T.Tensor((50, 1000), "float32"), Y: T.Tensor((50, 1000), "float16")):
+    def narrow(
+        X: T.Tensor((50, 1000), "float32"), Y: T.Tensor((50, 1000), "float16"), Z: T.Tensor((50, 1000), "float32")
+    ):
         with T.Kernel(1):
             tile = T.alloc_shared((50, 1000), "float16")
             T.copy(X, tile)
             T.copy(tile, Y)
+            T.copy(X, Z)
 
-    x, y = small_numbers((50, 1000), "float32"), np.zeros((50, 1000), "float16")
-    on_ascend(narrow)(x, y)
-    np.testing.assert_array_equal(y, x)
+    x = small_numbers((50, 1000), "float32")
+    y, z = np.zeros_like(x, "float16"), np.zeros_like(x)
+    on_ascend(narrow)(x, y, z)
+    np.testing.assert_array_equal([y, z], [x, x])
 
 
 def test_atomics_on_tiles():
@@ -213,7 +217,7 @@ JOINS = {"sum": np.add, "max": np.fmax, "min": np.fmin, "abssum": np.add, "absma
 def test_reductions(dtype, shapes):
     cases = [(name, *shapes[k % len(shapes)], k % 3 != 1) for k, name in enumerate(REDUCTIONS)]
     cases += [("sum", shape, axis, True) for shape, axis in shapes[1:3]]
-    box = tuple(map(max, zip(*((1,) * (3 - len(shape)) + shape for shape, _ in shapes))))
+    box = tuple(map(max, zip(*((1,) * (3 - len(shape)) + shape for shape, _ in shapes), strict=True)))
 
     @T.macro
     def run_case(k, case, X, Y):

@@ -39,9 +39,10 @@ class LineCombiner {
   Block reduce(bool clear) {
     const bool whole_repeats = along_rows() && wide_ == DType::F32 && length_ > 1;
     const int64_t goal = whole_repeats ? kRepeatBytes / bytes(wide_) : granule(wide_);
-    // Comparisons have only a count form, so NaN is best dropped before the lines are cut in halves.
+    // Comparisons have only a count form and bytes cannot be gathered, so such terms are best made before any cut.
+    const bool is_awkward = drops_nan_ || bytes(source_.buffer->dtype) == 1;
     const bool is_small = bytes(wide_, product(source_.extents)) <= capacity_of(Bank::Unified) / 4;
-    if (!is_uncut(source_) || (drops_nan_ && is_small)) source_ = prepared_copy(0);
+    if (!is_uncut(source_) || (is_awkward && is_small)) source_ = prepared_copy(0);
     Region rest = source_;
     int64_t length = length_;
     if (!prepared_ && (!whole_repeats || length > goal || !is_plain(source_))) {

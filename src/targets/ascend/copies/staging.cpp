@@ -165,8 +165,12 @@ std::optional<Block> through_temporaries(const Function& function, const Stmt& s
   const bool loads = copy->source.buffer->scope == Scope::Global;
   const bool stores = copy->destination.buffer->scope == Scope::Global;
   if (loads && stores) {
-    // All reads come before all writes.
-    const bool overlaps = may_alias(function, root(copy->source.buffer), root(copy->destination.buffer));
+    // All reads come before all writes. Parameters that overlap are one tensor, so equal boxes coincide.
+    const Region& from = copy->source;
+    const Region& to = copy->destination;
+    const bool coincide = !from.buffer->owner && !to.buffer->owner && from.corner == to.corner &&
+                          from.extents == to.extents && from.buffer->dtype == to.buffer->dtype;
+    const bool overlaps = may_alias(function, root(from.buffer), root(to.buffer)) && !(frugal && coincide);
     return overlaps ? copy_through_tile(*copy, stmt->span) : copy_through_small_tile(*copy, stmt->span);
   }
   if (!loads && !stores) return std::nullopt;
