@@ -42,3 +42,8 @@ set_target_properties(fake_cuda PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_cuda)
 target_link_libraries(cuda_launcher_test PRIVATE fake_cuda)
 set_property(TARGET cuda_launcher_test APPEND PROPERTY INSTALL_RPATH ${PROJECT_BINARY_DIR}/fake_cuda)
+
+# Never built: the examples are a project of their own, and this tells the linter how to read them.
+file(GLOB jit_examples CONFIGURE_DEPENDS examples/jit/*.cpp)
+add_library(jit_examples OBJECT EXCLUDE_FROM_ALL ${jit_examples})
+target_include_directories(jit_examples PRIVATE include/tilewright)

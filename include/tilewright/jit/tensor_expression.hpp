@@ -241,6 +241,8 @@ class ExpressionPlugin : public IJITPlugin {
   /// Whether the latest shapes have a kernel.
   bool IsCompiled() const override;
   PerformanceProfile GetPerformanceProfile() const override;
+  /// The bytes of code that it holds.
+  std::size_t GetMemoryUsage() const override;
 
  private:
   struct Kernels;

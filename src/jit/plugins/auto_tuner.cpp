@@ -74,10 +74,11 @@ void store_choice(const tw::store::Key& key, size_t winner, double milliseconds)
 }
 
 void run_step(const AutoTuner::Step& step, const TuningParameters& parameters) {
+  const uint64_t earlier_errors = tw::jit::errors_reported();
   const StatusCode status = step(parameters);
   if (status == StatusCode::SUCCESS) return;
-  const std::string cause = GetLastErrorMessage();
-  tw::jit::fail(status, "{}{}{}", StatusCodeToString(status), cause.empty() ? "" : ": ", cause);
+  const bool gave_cause = tw::jit::errors_reported() != earlier_errors;
+  tw::jit::fail(status, "{}{}", StatusCodeToString(status), gave_cause ? ": " + GetLastErrorMessage() : "");
 }
 
 }  // namespace
@@ -100,8 +101,6 @@ TuningResult AutoTuner::Tune(const std::string& name, const Step& benchmark, con
     std::optional<size_t> winner;
     for (const TuningParameters& parameters : combinations) {
       TuningTrial& trial = result.trials.emplace_back(TuningTrial{parameters});
-      // So that a step that gives no cause is not blamed for another's.
-      ReportError(StatusCode::SUCCESS, {});
       const StatusCode status = tw::jit::guarded([&] {
         if (prepare) run_step(prepare, parameters);
         const auto times = tw::driver::benchmark([&] { run_step(benchmark, parameters); }, timer, budget);

@@ -113,4 +113,12 @@ PerformanceProfile ExpressionPlugin::GetPerformanceProfile() const {
   return profile;
 }
 
+std::size_t ExpressionPlugin::GetMemoryUsage() const {
+  size_t bytes = 0;
+  for (const Kernels::Entry& entry : kernels_->entries) {
+    if (entry.kernel.IsCompiled()) bytes += entry.kernel.code_->ready->variant->code.size();
+  }
+  return bytes;
+}
+
 }  // namespace tilewright::jit::te

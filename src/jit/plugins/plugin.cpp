@@ -15,17 +15,15 @@ tw::jit::Registry<IJITPlugin>& registered_plugins() {
 template <class Step>
 StatusCode IJITPlugin::attempt(const char* step_name, const Step& step) {
   state_.error.clear();
-  std::string earlier = GetLastErrorMessage();
-  ReportError(StatusCode::SUCCESS, {});
+  const uint64_t earlier_errors = tw::jit::errors_reported();
   StatusCode status = StatusCode::SUCCESS;
   if (const StatusCode thrown = tw::jit::guarded([&] { status = step(); }); thrown != StatusCode::SUCCESS) {
     status = thrown;
   }
-  if (status == StatusCode::SUCCESS) return ReportError(status, std::move(earlier));
+  if (status == StatusCode::SUCCESS) return status;
 
   tw::jit::guarded([&] {
-    std::string cause = GetLastErrorMessage();
-    if (cause.empty()) cause = GetLastError();
+    std::string cause = tw::jit::errors_reported() != earlier_errors ? GetLastErrorMessage() : GetLastError();
     if (cause.empty()) cause = fmt::format("{} returned {}", step_name, StatusCodeToString(status));
     Fail(status, fmt::format("plugin '{}': {}", GetPluginName(), cause));
   });
