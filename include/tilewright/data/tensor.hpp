@@ -36,17 +36,19 @@ class TensorBase {
   [[nodiscard]] void* address() const noexcept { return memory_.get(); }
   /// The CUDA device's ordinal, or -1 for the host's memory.
   [[nodiscard]] int device() const noexcept { return device_; }
+  /// Whether the memory is borrowed, or another tensor's.
+  [[nodiscard]] bool is_view() const noexcept { return is_view_; }
 
   /// Gives the same elements another shape.
   void reshape(Shape shape);
   /// Keeps the memory if the count of elements stays. Otherwise the tensor gets new, uninitialised memory of its own.
   void resize(Shape shape);
   void zero();
+  /// Becomes a view of `whole`, which has the same type, from the element `offset`.
+  void share(const TensorBase& whole, std::size_t offset, Shape shape);
 
  protected:
   void borrow(void* address, Shape shape);
-  /// Shares the memory of `whole`, from the element `offset`.
-  void share(const TensorBase& whole, std::size_t offset, Shape shape);
   void share_rows(const TensorBase& whole, std::size_t begin, std::size_t end);
   void fill_with(const void* element);
   void upload(const void* source, void* stream);
@@ -59,6 +61,7 @@ class TensorBase {
   ElementType type_;
   std::size_t element_size_;
   int device_ = -1;
+  bool is_view_ = false;
 };
 
 /// A dense, row-major array in the device's memory. It moves, but is not copied. Work on it goes to the default stream.

@@ -21,16 +21,6 @@ template <class... Args>
   throw std::invalid_argument("Tensor: " + fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Sizes of 0 do not excuse the others, so any product of some of a tensor's sizes fits in an int64.
-size_t count_elements(const TensorBase::Shape& shape, size_t element_size) {
-  auto size = static_cast<int64_t>(element_size);
-  for (const size_t extent : shape) {
-    if (__builtin_mul_overflow(size, std::max<size_t>(extent, 1), &size))
-      reject_tensor("the shape {} is too large", describe_shape(shape));
-  }
-  return shape.empty() || std::ranges::count(shape, 0) > 0 ? 0 : size / element_size;
-}
-
 int ordinal_of(DLDevice device) { return device.device_type == kDLCUDA ? device.device_id : -1; }
 
 /// The device that can use memory at this address.
@@ -78,11 +68,19 @@ std::string describe_shape(const TensorBase::Shape& shape) {
   return fmt::format("({})", join(shape, ", ", [](size_t size) { return std::to_string(size); }));
 }
 
-void resize_on(DLDevice device, TensorBase& tensor, const TensorBase::Shape& shape) {
-  if (tensor.shape() == shape) return;
+size_t count_elements(const TensorBase::Shape& shape, size_t element_size) {
+  auto size = static_cast<int64_t>(element_size);
+  for (const size_t extent : shape) {
+    if (__builtin_mul_overflow(size, std::max<size_t>(extent, 1), &size))
+      reject_tensor("the shape {} is too large", describe_shape(shape));
+  }
+  return shape.empty() || std::ranges::count(shape, 0) > 0 ? 0 : size / element_size;
+}
+
+TensorBase allocate_on(DLDevice device, const TensorBase& like, TensorBase::Shape shape) {
   std::optional<runtime::ContextScope> scope;
   if (device.device_type == kDLCUDA) scope.emplace(runtime::primary_context(device.device_id));
-  tensor.resize(shape);
+  return {like.element_type(), like.element_size(), std::move(shape)};
 }
 
 void copy_bytes(DLDevice device, void* destination, const void* source, size_t size, void* stream) {
@@ -135,6 +133,7 @@ TensorBase& TensorBase::operator=(TensorBase&& other) noexcept {
   type_ = other.type_;
   element_size_ = other.element_size_;
   device_ = other.device_;
+  is_view_ = std::exchange(other.is_view_, false);
   return *this;
 }
 
@@ -170,10 +169,12 @@ void TensorBase::borrow(void* address, Shape shape) {
   memory_ = {std::shared_ptr<void>(), address};
   shape_ = std::move(shape);
   numel_ = count;
+  is_view_ = true;
 }
 
 void TensorBase::share(const TensorBase& whole, size_t offset, Shape shape) {
   const size_t count = count_elements(shape, element_size_);
+  if (type_ != whole.type_ || element_size_ != whole.element_size_) reject_tensor("a view cannot change the type");
   if (offset > whole.numel_ || count > whole.numel_ - offset) {
     reject_tensor("a view of shape {} from element {} does not fit in {} elements", describe_shape(shape), offset,
                   whole.numel_);
@@ -182,6 +183,7 @@ void TensorBase::share(const TensorBase& whole, size_t offset, Shape shape) {
   device_ = whole.device_;
   shape_ = std::move(shape);
   numel_ = count;
+  is_view_ = true;
 }
 
 void TensorBase::share_rows(const TensorBase& whole, size_t begin, size_t end) {

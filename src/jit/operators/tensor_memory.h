@@ -20,8 +20,10 @@ using tilewright::jit::TensorBase;
   return tensor.device() < 0 ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, tensor.device()};
 }
 
-/// Gives the tensor that shape, or new memory of that shape on `device` if it has another count of elements.
-void resize_on(DLDevice device, TensorBase& tensor, const TensorBase::Shape& shape);
+/// Refuses a shape in which a product of any of the sizes, in bytes, would overflow an int64.
+[[nodiscard]] size_t count_elements(const TensorBase::Shape& shape, size_t element_size);
+/// Uninitialised, with the element type of `like`.
+[[nodiscard]] TensorBase allocate_on(DLDevice device, const TensorBase& like, TensorBase::Shape shape);
 /// Such as "(2, 3)".
 [[nodiscard]] std::string describe_shape(const TensorBase::Shape& shape);
 

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "cuda_op/abstract/window.hpp"
+
+namespace tilewright::jit {
+
+/// The mean of each window of (H, W) or NCHW images. There is no padding, and a window that does not fit is left out.
+template <class T>
+class AveragePool2D : public Operator<T> {
+ public:
+  AveragePool2D(int pool_h, int pool_w, int stride_h = 1, int stride_w = 1)
+      : window_{{pool_h, pool_w}, {stride_h, stride_w}} {}
+
+  StatusCode Forward(const Tensor<T>& input, Tensor<T>& output) override {
+    return detail::RunPool(detail::Pooling::Average, window_, input, output);
+  }
+
+ private:
+  detail::Window window_;
+};
+
+}  // namespace tilewright::jit

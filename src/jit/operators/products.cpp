@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <cstring>
+
+#include "cuda_op/detail/cuBlas/dot.hpp"
+#include "cuda_op/detail/cuBlas/gemm.hpp"
+#include "cuda_op/detail/cuBlas/gemv.hpp"
+#include "cuda_op/detail/cuDNN/matmul.hpp"
+#include "ir/function.h"
+#include "jit/operators/invocation.h"
+#include "te/module/array.h"
+
+namespace tilewright::jit::detail {
+namespace {
+
+using tw::jit::describe_shape;
+using tw::jit::Extents;
+using tw::jit::guarded;
+using tw::jit::Invocation;
+using tw::jit::Kind;
+using tw::jit::Problem;
+using tw::jit::product_of;
+using tw::jit::ResultShape;
+
+Problem product_problem(Kind kind, const ProductOptions& options, uint64_t weight_version = 0) {
+  return {.key = {{.kind = kind,
+                   .transpose_a = options.transpose_a,
+                   .transpose_b = options.transpose_b,
+                   .scales = options.alpha != 1,
+                   .accumulates = options.beta != 0}},
+          .alpha = options.alpha,
+          .beta = options.beta,
+          .weight_version = weight_version};
+}
+
+/// A tensor's last two dimensions, after any transposition.
+struct Matrices {
+  Extents batch;
+  size_t rows = 0;
+  size_t columns = 0;
+};
+
+Matrices matrices_of(const Invocation& call, const TensorBase& tensor, bool transposed) {
+  const Extents shape = tensor.shape();
+  if (shape.size() < 2) {
+    call.reject(StatusCode::SHAPE_MISMATCH, "a matrix needs at least two dimensions, but has the shape {}",
+                describe_shape(tensor.shape()));
+  }
+  const Extents last = shape.last(2);
+  return {shape.first(shape.size() - 2), last[transposed ? 1 : 0], last[transposed ? 0 : 1]};
+}
+
+enum class Output : uint8_t { Given, Resized };
+
+void multiply(const Invocation& call, const Problem& problem, const TensorBase& a, const TensorBase& b, Output output) {
+  const tw::jit::Form& form = problem.key.form;
+  const Matrices left = matrices_of(call, a, form.transpose_a);
+  const Matrices right = matrices_of(call, b, form.transpose_b);
+  if (left.columns != right.rows) {
+    call.reject(StatusCode::SHAPE_MISMATCH, "the operands {} and {} differ in the size that is summed over: {} and {}",
+                describe_shape(a.shape()), describe_shape(b.shape()), left.columns, right.rows);
+  }
+  if (!left.batch.empty() && !right.batch.empty() && !std::ranges::equal(left.batch, right.batch)) {
+    call.reject(StatusCode::SHAPE_MISMATCH, "the operands {} and {} must have the same batch, or one must have none",
+                describe_shape(a.shape()), describe_shape(b.shape()));
+  }
+  const std::array matrix{left.rows, right.columns};
+  const ResultShape shape{left.batch.empty() ? right.batch : left.batch, matrix};
+  if (output == Output::Given) call.require_output(shape);
+
+  // Matrices that share their right operand are one tall matrix, which fills more of each tile.
+  const size_t batch = product_of(left.batch);
+  const bool is_tall = right.batch.empty() && !form.transpose_a && batch * left.rows <= tw::kMaxDimension;
+  call.run(problem,
+           {is_tall ? batch * left.rows : left.rows, right.columns, left.columns, is_tall ? 1 : batch,
+            product_of(right.batch)},
+           {&a, &b}, shape);
+}
+
+}  // namespace
+
+StatusCode RunGemm(const ProductOptions& options, const TensorBase& input, const StoredTensor& weight,
+                   TensorBase& output) noexcept {
+  return guarded([&] {
+    const Invocation call("Gemm", output);
+    multiply(call, product_problem(Kind::Gemm, options, weight.version), input, call.stored(weight, "SetWeight"),
+             Output::Given);
+  });
+}
+
+StatusCode RunMatMul(const ProductOptions& options, const TensorBase& a, const TensorBase& b, TensorBase& c,
+                     int batch_dim) noexcept {
+  return guarded([&] {
+    const Invocation call("MatMul", c);
+    if (batch_dim != -1 && batch_dim != 0)
+      call.reject(StatusCode::INVALID_ARGUMENT, "batch_dim must be -1 or 0, but is {}", batch_dim);
+    if (batch_dim == -1 && (a.shape().size() > 2 || b.shape().size() > 2)) {
+      call.reject(StatusCode::SHAPE_MISMATCH, "the operands {} and {} must be matrices, unless batch_dim is 0",
+                  describe_shape(a.shape()), describe_shape(b.shape()));
+    }
+    multiply(call, product_problem(Kind::Gemm, options), a, b, Output::Resized);
+  });
+}
+
+StatusCode RunGemv(const ProductOptions& options, const TensorBase& input, const StoredTensor& weight,
+                   TensorBase& output) noexcept {
+  return guarded([&] {
+    const Invocation call("Gemv", output);
+    const TensorBase& vector = call.stored(weight, "SetWeight");
+    const Matrices matrix = matrices_of(call, input, options.transpose_a);
+    if (!matrix.batch.empty() || vector.shape().size() != 1 || vector.numel() != matrix.columns) {
+      call.reject(
+          StatusCode::SHAPE_MISMATCH, "the input and weight must have the shapes {} and (K), but have {} and {}",
+          options.transpose_a ? "(K, M)" : "(M, K)", describe_shape(input.shape()), describe_shape(vector.shape()));
+    }
+    const ResultShape shape{{&matrix.rows, 1}};
+    call.require_output(shape);
+    call.run(product_problem(Kind::Gemv, options, weight.version), {matrix.rows, matrix.columns}, {&input, &vector},
+             shape);
+  });
+}
+
+StatusCode RunDot(const TensorBase& x, const TensorBase& y, void* result) noexcept {
+  return guarded([&] {
+    TensorBase sum(x.element_type(), x.element_size());
+    const Invocation call("Dot", sum);
+    if (x.shape() != y.shape()) {
+      call.reject(StatusCode::SHAPE_MISMATCH, "the shapes {} and {} differ", describe_shape(x.shape()),
+                  describe_shape(y.shape()));
+    }
+    const size_t count = x.is_empty() ? 0 : 1;
+    call.run(product_problem(Kind::Gemv, {}), {1, x.numel()}, {&x, &y}, {{&count, 1}});
+    std::memset(result, 0, x.element_size());
+    tw::jit::copy_bytes(tw::jit::device_of(sum), result, sum.address(), sum.bytes());
+    tw::te::synchronize(tw::jit::device_of(sum));
+  });
+}
+
+}  // namespace tilewright::jit::detail
