@@ -136,6 +136,8 @@ std::vector<Case> cases_of(std::initializer_list<DType> dtypes) {
     if (form.transpose_a) form.scales = form.accumulates = false;
     if (form.kind != Kind::Gemm || form.transpose_a != form.transpose_b)
       cases.emplace_back(ProblemKey{form, ragged_sizes(form.kind)}, false);
+    if (form.kind == Kind::ColumnSoftmax) cases.emplace_back(ProblemKey{form, {2, 35, 3}}, false);
+    if (form.kind >= Kind::Relu) cases.emplace_back(ProblemKey{form, {2056}}, true);
     if (form.kind != Kind::Gemm) continue;
     cases.emplace_back(ProblemKey{form, {1, 3, 5, 1, 1}}, true);
     cases.emplace_back(ProblemKey{form, {3, 1, 5, 1, 1}}, true);

@@ -61,6 +61,8 @@ Function scheduled_step(const GeneralId& id, const te::Hardware& hardware) {
 te::Hardware for_any_length(const GeneralId& id, te::Hardware hardware) {
   if (!hardware.gpu) hardware.overrides.depth = hardware.overrides.symbolic_piece = 64;
   if (id.step == Step::Unfold || is_pool(id.form.kind)) hardware.overrides.symbolic_piece = 16;
+  // A thread for each result would leave most of a GPU idle.
+  if (hardware.gpu && id.form.kind == Kind::Gemv) hardware.overrides.shares_rows = true;
   return hardware;
 }
 
@@ -91,7 +93,7 @@ std::vector<GeneralId> list_catalogue() {
   };
   for (const Form& form : general_forms()) {
     add(last_step(form));
-    if (form.kind == Kind::Gemm) add(moving_step(Step::Transpose, form.dtype));
+    if (form.kind == Kind::Gemm || form.kind == Kind::ColumnSoftmax) add(moving_step(Step::Transpose, form.dtype));
     if (form.kind != Kind::Convolution) continue;
     add(moving_step(Step::Unfold, form.dtype));
     add(moving_step(Step::Spread, form.dtype));
@@ -119,8 +121,10 @@ const std::vector<GeneralId>& general_catalogue() {
 
 std::vector<runtime::Conditions> general_conditions(const GeneralId& id, const te::Hardware& hardware) {
   std::vector<runtime::Conditions> wanted{{.aligned = false, .ragged_symbols = ~uint64_t{0}}};
-  // Only a GPU's products, which load whole tiles, gain enough from alignment to pay for a second variant.
-  if (hardware.gpu && id.step == Step::Whole && id.form.kind == Kind::Gemm) wanted.emplace_back();
+  // Only on a GPU does alignment pay for a second variant: products gain most, and elementwise kernels cost least.
+  const Kind kind = id.form.kind;
+  const bool pays = kind == Kind::Gemm || kind == Kind::Relu || kind == Kind::Axpy || kind == Kind::Scal;
+  if (hardware.gpu && id.step == Step::Whole && pays) wanted.emplace_back();
   return wanted;
 }
 

@@ -74,6 +74,21 @@ class GeneralRun {
     whole(problem);
   }
 
+  /// The kernel gives a whole column to one thread, so long columns are turned into rows.
+  void column_softmax(const Problem& problem) const {
+    constexpr int64_t kLongColumn = 32;
+    const DType dtype = problem.key.form.dtype;
+    const OperandType x = operands_of(problem.key).types[0];
+    const auto [outer, length, inner, unused] = x.extents;
+    if (length < kLongColumn || outer * inner > kMaxDimension) return whole(problem);
+    const StepMemory rows(device_, x.size_in_bytes());
+    const StepMemory results(device_, x.size_in_bytes());
+    const GeneralId transpose = moving_step(Step::Transpose, dtype);
+    step(transpose, {problem.operands[0], {outer, length, inner}}, {rows.address(), {outer, inner, length}}, {});
+    whole({{{Kind::Softmax, dtype}, {outer * inner, length}}, device_, {rows.address(), results.address()}});
+    step(transpose, {results.address(), {outer, inner, length}}, {problem.operands[1], {outer, length, inner}}, {});
+  }
+
   void pool(const Problem& problem) const {
     const OperandTypes operands = operands_of(problem.key);
     const auto& x = operands.types[0].extents;
@@ -145,6 +160,8 @@ void run_general(const Problem& problem, const GeneralKernels& kernels) {
       return run.product(problem);
     case Kind::Convolution:
       return run.convolution(problem);
+    case Kind::ColumnSoftmax:
+      return run.column_softmax(problem);
     case Kind::MaxPool:
     case Kind::AveragePool:
       return run.pool(problem);
