@@ -17,7 +17,7 @@ struct Product {
   /// The result is `alpha * a @ b + beta * addend`. The factors may be variables, and null means 1.
   Expr alpha;
   Expr beta;
-  /// Broadcasts to the result. It is not read if `beta` is 0.
+  /// Broadcasts to the result. If `beta` is 0, not even a NaN in it has an effect.
   std::optional<Tensor> addend;
 };
 

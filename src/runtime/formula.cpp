@@ -83,6 +83,8 @@ std::optional<int64_t> Formula::try_evaluate(std::span<const uint64_t> slots) co
 }
 
 int64_t Formula::evaluate(std::span<const uint64_t> slots) const {
+  // Most sizes of most calls are constants, and the way through an optional costs them several times as much.
+  if (kind == Kind::Constant) return value;
   if (const auto result = try_evaluate(slots)) return *result;
   throw ArgumentError(fmt::format("with these arguments the size {} overflows its type or divides by zero", text));
 }

@@ -319,6 +319,19 @@ TEST(Config, ChangesNoResult) {
   }
 }
 
+TEST(Candidates, LoadAnOldResultAheadOfItsSumAndStillStoreByTma) {
+  for (const int64_t columns : {72, 70}) {
+    ProblemKey key = gemm(DType::F16, 70, columns, 512);
+    key.form.scales = key.form.accumulates = true;
+    const Request request{key, {.block_sizes = {64}}, {}, gpu_or_simulator()};
+    const HostTensor expected = Request{.key = key, .target = "cpu"}.run();
+    EXPECT_EQ(driver::mismatch(request.run(), expected, {1e-3, 1e-3, 0}, "the result", "the CPU's"), std::nullopt);
+  }
+  Request large{kLarge};
+  large.key.form.accumulates = true;
+  EXPECT_THAT(large.compile().explain(), HasSubstr("is stored by TMA"));
+}
+
 TEST(Facts, SurviveTheCache) {
   const driver::TemporaryFolder folder;
   const store::CacheSettings before = store::cache_settings();

@@ -258,3 +258,33 @@ def test_long_share_of_a_thread_stays_a_loop(run):
     assert "#pragma unroll 1\n" in tw.lower(double, {"kind": "cuda", "arch": HOPPER}).kernel_source
     x = integers(100, 48, dtype=FLOAT)
     assert_array_equal(run(double, [1], x), 2 * x)
+
+
+@pytest.mark.parametrize(("rows_down", "is_early", "by_tma"), [(0, True, True), (64, True, False), (0, False, False)])
+def test_a_result_goes_by_tma_only_if_threads_have_read_just_their_own_old_values(run, rows_down, is_early, by_tma):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), HALF), B: T.Tensor((64, 64), HALF), C: T.Tensor((192, 64), FLOAT)):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 64), HALF)
+            b = T.alloc_shared((64, 64), HALF)
+            c = T.alloc_fragment((64, 64), FLOAT)
+            old = T.alloc_fragment((64, 64), FLOAT)
+            T.clear(c)
+            T.clear(old)
+            if is_early:
+                T.copy(C[rows_down, 0], old)
+            multiply_step(A, B, a, b, c, 0, 0, 0)
+            for i, j in T.Parallel(64, 64):
+                C[i, j] = c[i, j] + old[i, j]
+            if not is_early:
+                T.copy(C[rows_down, 0], old)
+                T.copy(old, C[128, 0])
+
+    a, b, c = integers(64, 64), integers(64, 64), integers(192, 64, dtype=FLOAT)
+    expected = c.copy()
+    expected[:64] = product(a, b) + (c[rows_down : rows_down + 64] if is_early else 0)
+    if not is_early:
+        expected[128:] = expected[:64]
+    run(main, None, a, b, c)
+    assert_array_equal(c, expected)
+    assert ("stored by TMA" in plan(main)) == by_tma

@@ -26,7 +26,7 @@ def matmul(
     beta: object = None,
     addend: Tensor | None = None,
 ) -> Tensor:
-    """`alpha * a @ b + beta * addend`, with NumPy's `@`. The addend is not read if `beta` is 0."""
+    """`alpha * a @ b + beta * addend`, with NumPy's `@`. If `beta` is 0, the addend has no effect, even if NaN."""
     op = "matmul"
     product = ops.Product(
         bool(transp_a),

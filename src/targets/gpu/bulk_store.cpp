@@ -40,6 +40,7 @@ class Finder {
       }
       if (as<Parallel>(stmt) != nullptr) {
         examine(stmt, facts);
+        record_fetch(stmt, facts);
       } else {
         const auto* loop = as<For>(stmt);
         const bool repeats = opens_loop || as<While>(stmt) != nullptr;
@@ -54,6 +55,37 @@ class Finder {
   std::unordered_map<Var, BulkStore, ExprHash> found;
 
  private:
+  /// A loop that runs once, and only loads a box into a fragment.
+  struct Fetch {
+    Stmt loop;
+    Layout layout;
+    Region box;
+  };
+
+  void record_fetch(const Stmt& stmt, const Facts& facts) {
+    const Parallel& loop = *as<Parallel>(stmt);
+    const auto* write = loop.body.size() == 1 ? as<Store>(loop.body[0]) : nullptr;
+    if (write == nullptr || !loops_.empty() || write->place->buffer->scope != Scope::Fragment ||
+        write->value->op != Op::Load || write->value->args[1]->reads_memory)
+      return;
+    const auto layout = lowering_.plan.loops.find(loop.vars[0]);
+    const Expr& source = write->value->args[0];
+    const auto is_indirect = [](const Expr& part) { return part->reads_memory; };
+    if (layout == lowering_.plan.loops.end() || source->buffer->scope != Scope::Global ||
+        std::ranges::any_of(source->args, is_indirect))
+      return;
+    if (const std::optional<Region> box = box_accessed_by(stmt, source, facts))
+      fetches_.push_back({stmt, layout->second, *box});
+  }
+
+  /// Whether the statement has gone before, and each thread read in it just the elements that it now stores.
+  [[nodiscard]] bool fetched_own_elements(const Stmt& stmt, const Region& region, const Layout& layout) const {
+    return loops_.empty() && std::ranges::any_of(fetches_, [&](const Fetch& fetch) {
+             return fetch.loop == stmt && fetch.layout == layout && fetch.box.buffer == region.buffer &&
+                    fetch.box.corner == region.corner && fetch.box.extents == region.extents;
+           });
+  }
+
   void examine(const Stmt& stmt, const Facts& facts) {
     const Parallel& loop = *as<Parallel>(stmt);
     const auto layout = lowering_.plan.loops.find(loop.vars[0]);
@@ -73,7 +105,8 @@ class Finder {
     const int64_t element_bytes = bytes(target->buffer->dtype);
     const int64_t piece_bytes = std::gcd(columns * element_bytes, int64_t{kWidestSwizzle});
     if (obstacle.empty() && piece_bytes < kNarrowestSwizzle) obstacle = "a warp's rows are not multiples of 32 bytes";
-    if (obstacle.empty() && !is_unordered(*write, *region)) obstacle = "the kernel may access these elements again";
+    if (obstacle.empty() && !is_unordered(*write, *region, layout->second))
+      obstacle = "the kernel may access these elements again";
     if (obstacle.empty()) {
       const int64_t piece_columns = piece_bytes / element_bytes;
       found[loop.vars[0]] = {*write, *region, piece_columns, count(layout->second.registers) / (piece_columns / 2),
@@ -86,9 +119,10 @@ class Finder {
   }
 
   /// A bulk store lands at an unknown time, so nothing else in the kernel may depend on it.
-  [[nodiscard]] bool is_unordered(const Stmt& write, const Region& region) const {
+  [[nodiscard]] bool is_unordered(const Stmt& write, const Region& region, const Layout& layout) const {
     const Buffer& tensor = root(region.buffer);
     const Block others = rewrite(lowering_.kernel.body, [&](const Stmt& stmt) {
+      if (fetched_own_elements(stmt, region, layout)) return std::optional(Block{});
       return stmt == write
                  ? std::optional(Block{make_stmt(Let{make_var("value", region.buffer->dtype), as_write(write)->value})})
                  : std::nullopt;
@@ -119,6 +153,7 @@ class Finder {
   std::vector<Var> loops_;
   /// What such loops define.
   VarSet changing_;
+  std::vector<Fetch> fetches_;
 };
 
 Expr is_first_lane(const Crew& crew) { return eq(crew.thread % kWarp, 0); }
