@@ -116,6 +116,9 @@ struct OperandTypes {
 
 /// Gives all the arguments to a call of a function from `function_of`, specialised or general, and finishes the call.
 void bind(const Problem& problem, runtime::Call& call);
+/// The same, with no check that could fail, and only for launching a native variant. Requires: the function is for the
+/// problem's own key and `Sizes::Fixed`, and the operands are aligned.
+void bind_unchecked(const Problem& problem, runtime::Call& call);
 
 /// What the mathematics needs, whatever a kernel does. A multiply and an add are two operations.
 struct ProblemWork {

@@ -76,6 +76,14 @@ double scalar_named(const Problem& problem, std::string_view name) {
   return problem.epsilon;
 }
 
+void bind_scalars(const Problem& problem, runtime::Call& call, size_t first) {
+  const auto& parameters = call.signature().parameters;
+  for (size_t index = first; index < parameters.size(); ++index) {
+    const runtime::ParameterSpec& scalar = parameters[index];
+    call.set_scalar(index, Scalar::of_float(scalar.dtype, scalar_named(problem, scalar.name)).bits);
+  }
+}
+
 }  // namespace
 
 int64_t OperandType::size_in_bytes() const {
@@ -158,11 +166,16 @@ void bind(const Problem& problem, runtime::Call& call) {
                             .dtype = runtime::to_dlpack(type.dtype),
                             .shape = type.extents.data() + (type.rank - rank)});
   }
-  for (size_t index = operands.count; index < parameters.size(); ++index) {
-    const runtime::ParameterSpec& scalar = parameters[index];
-    call.set_scalar(index, Scalar::of_float(scalar.dtype, scalar_named(problem, scalar.name)).bits);
-  }
+  bind_scalars(problem, call, operands.count);
   call.finish();
+}
+
+void bind_unchecked(const Problem& problem, runtime::Call& call) {
+  const auto& parameters = call.signature().parameters;
+  size_t index = 0;
+  for (; index < parameters.size() && parameters[index].is_tensor; ++index)
+    call.set_pointer(index, {.data = problem.operands[index], .device = problem.device});
+  bind_scalars(problem, call, index);
 }
 
 ProblemWork work_of(const ProblemKey& key) {

@@ -68,7 +68,7 @@ class Specialization {
   void launch(const Problem& problem) const {
     if (!kernel_) return run_general(problem);
     runtime::Call call(kernel_->function->signature());
-    bind(problem, call);
+    is_aligned_ ? bind_unchecked(problem, call) : bind(problem, call);
     kernel_->variant->executable->launch(call, nullptr);
   }
 
