@@ -38,7 +38,7 @@ class GraphModule:
         if (code := self._folded_type(key)) is not None:
             given = ndarray.array(values)
             converted = ndarray.empty(given.shape, dtypes.BY_CODE[code]).copyfrom(given.numpy())
-            if not self.node.was_built_with(key, converted.node):
+            if not self.node.was_built_with(str(key), converted.node):
                 raise _core.ArgumentError(
                     f"{key!r} was given to build with another value, which is now part of the constants; "
                     "build again, or leave it out of params to make it an input"

@@ -21,7 +21,7 @@ def conv2d_nchw_python(a_np: np.ndarray, w_np: np.ndarray, stride: Any, padding:
     down, across = pair(stride)
     windows = np.lib.stride_tricks.sliding_window_view(padded, w_np.shape[2:], (2, 3))[:, :, ::down, ::across]
     parts = zip(np.split(windows, groups, 1), np.split(w_np.astype(np.float64), groups), strict=True)
-    sums = [np.tensordot(part, kernel, [(1, 4, 5), (1, 2, 3)]) for part, kernel in parts]
+    sums = [np.tensordot(part, kernel, ((1, 4, 5), (1, 2, 3))) for part, kernel in parts]
     return np.concatenate(sums, 3).transpose(0, 3, 1, 2).astype(a_np.dtype)
 
 
