@@ -86,28 +86,60 @@ CUtensorMapSwizzle map_swizzle(int swizzle_bytes) {
   }
 }
 
-void encode(const TensorMapPlan& plan, uint64_t address, const Call& call, CUtensorMap& map) {
-  const size_t rank = plan.extents.size();
-  ensure(rank >= 1 && rank <= kMaxMapRank, "a tensor map has one to five dimensions");
+/// All that an encoded tensor map depends on.
+struct MapFields {
+  uint64_t address = 0;
   std::array<cuuint64_t, kMaxMapRank> extents{};
   std::array<cuuint64_t, kMaxMapRank> outer_strides{};
   std::array<cuuint32_t, kMaxMapRank> box{};
+  size_t rank = 0;
+  int swizzle_bytes = 0;
+  int device = 0;
+  DType dtype{};
+
+  bool operator==(const MapFields&) const = default;
+};
+
+CUtensorMap encode(const MapFields& fields) {
   constexpr std::array<cuuint32_t, kMaxMapRank> kSteps = {1, 1, 1, 1, 1};
-  for (size_t axis = 0; axis < rank; ++axis) {
-    extents[axis] = plan.extents[axis].evaluate(call.slots());
-    box[axis] = plan.box[axis];
-    if (axis > 0) outer_strides[axis - 1] = bytes(plan.dtype, plan.strides[axis].evaluate(call.slots()));
-  }
   // The next tile along a matrix's rows is soon wanted too, and memory is faster in longer runs.
-  const bool fetches_pairs = rank == 2 && (address | outer_strides[0]) % 256 == 0;
+  const bool fetches_pairs = fields.rank == 2 && (fields.address | fields.outer_strides[0]) % 256 == 0;
   const CUtensorMapL2promotion promotion =
       fetches_pairs ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  CUtensorMap map;
   const CudaDriver& driver = cuda_driver();
   driver.check(
-      driver.cuTensorMapEncodeTiled(&map, map_type(plan.dtype), rank, reinterpret_cast<void*>(address), extents.data(),
-                                    outer_strides.data(), box.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                    map_swizzle(plan.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      driver.cuTensorMapEncodeTiled(&map, map_type(fields.dtype), fields.rank, reinterpret_cast<void*>(fields.address),
+                                    fields.extents.data(), fields.outer_strides.data(), fields.box.data(),
+                                    kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(fields.swizzle_bytes),
+                                    promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "encoding a tensor map");
+  return map;
+}
+
+/// Encoding is a large part of a launch's time on the host, and calls often repeat their tensors, so each thread
+/// remembers recent maps.
+CUtensorMap tensor_map(const TensorMapPlan& plan, uint64_t address, int device, const Call& call) {
+  MapFields fields{.address = address,
+                   .rank = plan.extents.size(),
+                   .swizzle_bytes = plan.swizzle_bytes,
+                   .device = device,
+                   .dtype = plan.dtype};
+  ensure(fields.rank >= 1 && fields.rank <= kMaxMapRank, "a tensor map has one to five dimensions");
+  for (size_t axis = 0; axis < fields.rank; ++axis) {
+    fields.extents[axis] = plan.extents[axis].evaluate(call.slots());
+    fields.box[axis] = plan.box[axis];
+    if (axis > 0) fields.outer_strides[axis - 1] = bytes(plan.dtype, plan.strides[axis].evaluate(call.slots()));
+  }
+  struct Remembered {
+    MapFields fields;
+    CUtensorMap map{};
+  };
+  thread_local std::array<Remembered, 32> recent;
+  // A kernel's plans are neighbours, so they take different places.
+  Remembered& place = recent[reinterpret_cast<uintptr_t>(&plan) / sizeof(plan) % recent.size()];
+  if (place.fields != fields) place = {fields, encode(fields)};
+  return place.map;
 }
 
 struct LoadedKernel {
@@ -206,7 +238,7 @@ class CudaExecutable final : public Executable {
     for (size_t index = 0; index < kernels.size(); ++index) {
       if (!grids[index]) continue;
       const LaunchConfig config(kernels[index], *grids[index], static_cast<CUstream>(stream));
-      void** const pointers = point_to_arguments(kernels[index], arguments.slots(), call);
+      void** const pointers = point_to_arguments(kernels[index], arguments.slots(), ordinal, call);
       const CudaDriver& driver = cuda_driver();
       const CUresult result = driver.cuLaunchKernelEx(config.get(), module.kernel(index).function, pointers, nullptr);
       if (result != CUDA_SUCCESS) driver.check(result, "launching " + kernels[index].name);
@@ -223,12 +255,12 @@ class CudaExecutable final : public Executable {
 
  private:
   /// Encodes the tensor maps, which come first. The driver reads each scalar from the low bytes of its slot.
-  static void** point_to_arguments(const KernelPlan& kernel, std::span<uint64_t> slots, Call& call) {
+  static void** point_to_arguments(const KernelPlan& kernel, std::span<uint64_t> slots, int device, Call& call) {
     const auto maps = call.allocate<CUtensorMap>(kernel.tensor_maps.size());
     const auto pointers = call.allocate<void*>(maps.size() + slots.size());
     for (size_t index = 0; index < maps.size(); ++index) {
       const TensorMapPlan& plan = kernel.tensor_maps[index];
-      encode(plan, slots[plan.tensor], call, maps[index]);
+      maps[index] = tensor_map(plan, slots[plan.tensor], device, call);
       pointers[index] = &maps[index];
     }
     for (size_t index = 0; index < slots.size(); ++index) pointers[maps.size() + index] = &slots[index];

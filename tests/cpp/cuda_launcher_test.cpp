@@ -68,6 +68,15 @@ TEST_F(CudaLauncher, PassesMapsThenParametersThenScratchThenSymbols) {
   EXPECT_EQ(map.dtype, CU_TENSOR_MAP_DATA_TYPE_FLOAT16);
 }
 
+TEST_F(CudaLauncher, EncodesAMapAgainOnlyWhenItChanges) {
+  kernel().launch.tensor_maps = {{tensor, {integer(64), rows}, {integer(1), integer(64)}, {64, 32}, 128}};
+  for (const int64_t count : {7, 7, 9, 9}) launch(count);
+
+  ASSERT_EQ(record().maps.size(), 2U);
+  EXPECT_THAT(record().maps[1].extents, ElementsAre(64, 9));
+  EXPECT_EQ(record().launches.size(), 4U);
+}
+
 TEST_F(CudaLauncher, UsesTheTensorsDeviceAndTheGivenStreamThenRestoresTheContext) {
   kernel().launch.shared_bytes = 200000;
   int stream = 0;
