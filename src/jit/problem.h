@@ -91,8 +91,6 @@ struct Problem {
   double alpha = 1;
   double beta = 0;
   double epsilon = 0;
-  /// If not 0, operand 1 is a stored weight, which holds the same values whenever this number is the same.
-  uint64_t weight_version = 0;
 };
 
 /// A dense, row-major operand.

@@ -34,4 +34,4 @@ def test_each_example_builds_against_the_package_and_checks_itself(target, tmp_p
         environment["TILEWRIGHT_JIT_DEVICE"] = "cpu"
     report = output_of("ctest", "--test-dir", build, "--output-on-failure", env=environment)
     programs = [path for path in EXAMPLES.glob("*.cpp") if path.stem != "checks"]
-    assert f"0 tests failed out of {len(programs)}" in report
+    assert report.count(" Passed ") == len(programs)

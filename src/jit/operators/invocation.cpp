@@ -1,7 +1,6 @@
 #include "jit/operators/invocation.h"
 
 #include <algorithm>
-#include <atomic>
 #include <list>
 #include <numeric>
 #include <optional>
@@ -150,7 +149,6 @@ void Invocation::copy(const TensorBase& input, const ResultShape& shape) const {
 namespace tilewright::jit::detail {
 
 StatusCode StoredTensor::Set(const TensorBase& source) noexcept {
-  static std::atomic<uint64_t> last_version;
   TensorBase copy = std::move(tensor);
   return tw::jit::guarded([&] {
     if (source.shape().empty())
@@ -162,7 +160,6 @@ StatusCode StoredTensor::Set(const TensorBase& source) noexcept {
     // The caller may change the source at once, from any stream.
     tw::te::synchronize(device);
     tensor = std::move(copy);
-    version = ++last_version;
   });
 }
 

@@ -21,15 +21,14 @@ using tw::jit::Problem;
 using tw::jit::product_of;
 using tw::jit::ResultShape;
 
-Problem product_problem(Kind kind, const ProductOptions& options, uint64_t weight_version = 0) {
+Problem product_problem(Kind kind, const ProductOptions& options) {
   return {.key = {{.kind = kind,
                    .transpose_a = options.transpose_a,
                    .transpose_b = options.transpose_b,
                    .scales = options.alpha != 1,
                    .accumulates = options.beta != 0}},
           .alpha = options.alpha,
-          .beta = options.beta,
-          .weight_version = weight_version};
+          .beta = options.beta};
 }
 
 /// A tensor's last two dimensions, after any transposition.
@@ -82,8 +81,7 @@ StatusCode RunGemm(const ProductOptions& options, const TensorBase& input, const
                    TensorBase& output) noexcept {
   return guarded([&] {
     const Invocation call("Gemm", output);
-    multiply(call, product_problem(Kind::Gemm, options, weight.version), input, call.stored(weight, "SetWeight"),
-             Output::Given);
+    multiply(call, product_problem(Kind::Gemm, options), input, call.stored(weight, "SetWeight"), Output::Given);
   });
 }
 
@@ -114,8 +112,7 @@ StatusCode RunGemv(const ProductOptions& options, const TensorBase& input, const
     }
     const ResultShape shape{{&matrix.rows, 1}};
     call.require_output(shape);
-    call.run(product_problem(Kind::Gemv, options, weight.version), {matrix.rows, matrix.columns}, {&input, &vector},
-             shape);
+    call.run(product_problem(Kind::Gemv, options), {matrix.rows, matrix.columns}, {&input, &vector}, shape);
   });
 }
 

@@ -91,7 +91,7 @@ StatusCode Convolution::Run(const TensorBase& input, TensorBase& output) const n
     require_shape(call, "weight", call.stored(weight, "SetWeight"),
                   std::array{filters, channels, down.size, across.size});
     require_shape(call, "bias", call.stored(bias, "SetBias"), std::array{filters});
-    call.run({.key = {{Kind::Convolution}}, .weight_version = weight.version},
+    call.run({.key = {{Kind::Convolution}}},
              {shape[0], channels, down.extent, across.extent, filters, down.size, across.size, down.stride,
               across.stride, down.padding, across.padding},
              {&input, &weight.tensor, &bias.tensor}, {std::array{shape[0], filters, down.count, across.count}});

@@ -44,7 +44,6 @@ void time_problem(Problem problem, const std::function<void(const Problem&)>& la
     problem.operands[index] = static_cast<char*>(scratch.back().address()) + offset;
     copy_bytes(problem.device, problem.operands[index], data.data(), data.size());
   }
-  problem.weight_version = 0;
   time_launches(problem.device, [&] { launch(problem); }, profile);
 }
 

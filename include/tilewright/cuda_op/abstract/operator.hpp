@@ -31,8 +31,6 @@ namespace detail {
 /// An operator's own copy of a tensor.
 struct StoredTensor {
   TensorBase tensor{ElementType::Other, 1};
-  /// No two copies share one.
-  std::uint64_t version = 0;
 
   /// Waits for the copy. After a failure nothing is stored, so that a caller who ignores it gets no stale result.
   StatusCode Set(const TensorBase& source) noexcept;
