@@ -174,7 +174,7 @@ Tensor adaptive_pool(const std::string& name, const Tensor& x, const std::vector
   const te::Reducer reducer =
       averages ? te::Reducer::of(Op::Add, sum_type(x.dtype())) : strict_extreme(Op::Max, x.dtype());
   const Expr identity = reducer.identities[0];
-  const Tensor folded = reduce(name, shape, reducer, {rows.tap, columns.tap}, [&](const Indices& at) {
+  Tensor folded = reduce(name, shape, reducer, {rows.tap, columns.tap}, [&](const Indices& at) {
     const auto [n, c, h, w] = order.usual(at);
     const Expr element = x(order.stored({n, c, rows.start(h) + rows.tap->var, columns.start(w) + columns.tap->var}));
     const Expr inside = both(lt(rows.tap->var, rows.length(h)), lt(columns.tap->var, columns.length(w)));
