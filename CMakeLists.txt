@@ -3,7 +3,6 @@ project(tilewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWRIGHT_PYTHON "Build the Python extension" ON)
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
-option(TILEWRIGHT_BENCHMARKS "Build the benchmark of the C++ operators" OFF)
 option(TILEWRIGHT_UNITY "Compile each folder as one unit, which takes a fifth of the time from cold" ON)
 set(TILEWRIGHT_SANITIZERS "" CACHE STRING "For -fsanitize, such as thread. The libraries then stay in the build folder")
 
@@ -40,6 +39,8 @@ if(TILEWRIGHT_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 endif()
 include(cmake/cuda.cmake)
+
+set(unity_note "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 
 # The sources under the given folders, at any depth. In a unity build, those of one folder are compiled together.
 function(tilewright_sources result)
@@ -97,17 +98,15 @@ include(cmake/jit.cmake)
 if(TILEWRIGHT_PYTHON)
   include(cmake/python.cmake)
 endif()
-if(TILEWRIGHT_BENCHMARKS)
-  add_subdirectory(benchmarks/jit)
-endif()
 if(TILEWRIGHT_TESTS)
-    include(cmake/tests.cmake)
+  add_subdirectory(benchmarks/jit EXCLUDE_FROM_ALL)
+  include(cmake/tests.cmake)
 endif()
 
 foreach(target tilewright tilewright_runtime tilewright_llvm tilewright_llvm_cross _core
     tilewright_jit tilewright_jit_definitions tilewright-generate)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEWRIGHT_UNITY} UNITY_BUILD_MODE GROUP
-      UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+      UNITY_BUILD_CODE_BEFORE_INCLUDE "${unity_note}")
   endif()
 endforeach()

@@ -133,7 +133,7 @@ class Registry {
   }
   template <class Result, class... Args>
   Registry& set_typed(std::function<Result(Args...)> function) {
-    return set_body([function](TVMArgs args, [[maybe_unused]] TVMRetValue* result) {
+    return set_body([function = std::move(function)](TVMArgs args, [[maybe_unused]] TVMRetValue* result) {
       if constexpr (std::is_void_v<Result>) {
         apply(function, args, std::index_sequence_for<Args...>());
       } else {

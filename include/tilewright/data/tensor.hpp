@@ -71,6 +71,7 @@ class Tensor : public TensorBase {
   Tensor() noexcept : TensorBase(ElementTypeOf<T>(), sizeof(T)) {}
   /// Uninitialised.
   explicit Tensor(Shape shape) : TensorBase(ElementTypeOf<T>(), sizeof(T), std::move(shape)) {}
+  // NOLINTNEXTLINE(google-explicit-constructor): a list of numbers must not pass for a tensor of them.
   explicit Tensor(std::initializer_list<std::size_t> shape) : Tensor(Shape(shape)) {}
   /// Borrows the device's memory, and never frees it.
   Tensor(T* device_pointer, Shape shape) : Tensor() { borrow(device_pointer, std::move(shape)); }
