@@ -40,6 +40,8 @@ if(TILEWRIGHT_PYTHON)
 endif()
 include(cmake/cuda.cmake)
 
+set(unity_note "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+
 # The sources under the given folders, at any depth. In a unity build, those of one folder are compiled together.
 function(tilewright_sources result)
   list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
@@ -100,13 +102,14 @@ if(TILEWRIGHT_PYTHON)
   include(cmake/python.cmake)
 endif()
 if(TILEWRIGHT_TESTS)
-    include(cmake/tests.cmake)
+  add_subdirectory(benchmarks/jit EXCLUDE_FROM_ALL)
+  include(cmake/tests.cmake)
 endif()
 
 foreach(target tilewright tilewright_runtime tilewright_llvm tilewright_llvm_cross _core
     tilewright_jit tilewright_jit_definitions tilewright-generate tilewright_ascend_host)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEWRIGHT_UNITY} UNITY_BUILD_MODE GROUP
-      UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+      UNITY_BUILD_CODE_BEFORE_INCLUDE "${unity_note}")
   endif()
 endforeach()

@@ -45,6 +45,9 @@ set_target_properties(fake_cuda PROPERTIES
 target_link_libraries(cuda_launcher_test PRIVATE fake_cuda)
 set_property(TARGET cuda_launcher_test APPEND PROPERTY INSTALL_RPATH ${PROJECT_BINARY_DIR}/fake_cuda)
 
-# examples/ascend is a project of its own. This target is never built, and shows its sources to the linter.
+# Never built: the examples are projects of their own, and these tell the linter how to read them.
 add_library(ascend_example OBJECT EXCLUDE_FROM_ALL examples/ascend/rope_wrapper.cpp examples/ascend/rope_wrapper_test.cpp)
 target_link_libraries(ascend_example PRIVATE tilewright_ascend_host)
+file(GLOB jit_examples CONFIGURE_DEPENDS examples/jit/*.cpp)
+add_library(jit_examples OBJECT EXCLUDE_FROM_ALL ${jit_examples})
+target_include_directories(jit_examples PRIVATE include/tilewright)
