@@ -6,6 +6,7 @@ import random
 import re
 import runpy
 import subprocess
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -140,7 +141,7 @@ def test_gemm_needs_each_flag_and_overlaps(tmp_path, shape, stages):
     mutants.assert_each_flag_is_needed(arguments)
 
 
-def test_rope_needs_each_flag_and_overlaps_in_place(tmp_path):
+def test_rope_with_clipped_rows_needs_each_flag_and_overlaps_in_place(tmp_path):
     source = tw.engine.lower(rope()).kernel_source
     assert "PIPE_ALL" not in source
     mutants = Mutants(source, tmp_path)
@@ -158,6 +159,22 @@ def test_rope_needs_each_flag_and_overlaps_in_place(tmp_path):
     backwards = [x.copy(), sin, cos, x.copy(), 6, -25]
     assert mutants.fault(backwards) is None
     mutants.assert_each_flag_is_needed(arguments, backwards)
+
+
+@pytest.mark.parametrize("head_dim, rope_dim", [(576, 64), (128, 128)])
+def test_the_example_rope_needs_each_flag_and_overlaps(tmp_path, head_dim, rope_dim):
+    script = Path(__file__).parents[2] / "examples/ascend/rope.py"
+    options = ["--output", "rope.cpp", f"--head-dim={head_dim}", f"--rope-dim={rope_dim}", "--skip-ref-check"]
+    subprocess.run([sys.executable, "-m", "tilewright", "run", script, *options], cwd=tmp_path, check=True)
+    source = (tmp_path / "rope.cpp").read_text()
+    assert "PIPE_ALL" not in source
+    mutants = Mutants(source, tmp_path)
+    rows = 48 * 8
+    x, angles = normal(rows, head_dim, dtype=BF16), normal(rows, rope_dim, dtype=BF16)
+    arguments = [x, angles, angles, x, rows, head_dim]
+    assert mutants.fault(arguments) is None
+    assert mutants.overlap("V") > 0.7
+    mutants.assert_each_flag_is_needed(arguments)
 
 
 def test_only_tiles_that_hand_nothing_on_and_that_fit_get_copies():
@@ -187,23 +204,32 @@ def test_only_tiles_that_hand_nothing_on_and_that_fit_get_copies():
     np.testing.assert_array_equal(y, expected)
 
 
-def test_a_step_may_read_what_the_last_stored_through_another_parameter():
+@pytest.mark.parametrize(
+    "start",
+    [lambda row, stride: row * stride, lambda row, _: row * 8, lambda _, stride: 24],
+    ids=["strided", "dense", "fixed"],
+)
+def test_a_step_may_read_what_the_last_stored_through_another_parameter(start):
     @T.prim_func
-    def shift(x: T.Tensor((9, 8), "float32"), y: T.Tensor((9, 8), "float32")):
+    def shift(x: T.Tensor((72,), "float32"), y: T.Tensor((72,), "float32"), stride: T.int32):
         with T.Kernel(1):
             tile = T.alloc_shared((8,), "float32")
             for row in T.Pipelined(8, num_stages=3):
-                T.copy(x[row, :], tile)
-                T.copy(tile, y[row + 1, :])
+                T.copy(x[start(row, stride)], tile)
+                for j in T.Parallel(8):
+                    tile[j] += 1
+                T.copy(tile, y[(row + 1) * stride])
 
-    x = normal(9, 8)
-    expected = np.tile(x[0], (9, 1))
-    tw.compile(shift, target="ascendc")(x, x)
+    x = normal(72)
+    expected = x.copy()
+    for row in range(8):
+        expected[8 * row + 8 :][:8] = expected[start(row, 8) :][:8] + 1
+    tw.compile(shift, target="ascendc")(x, x, 8)
     np.testing.assert_array_equal(x, expected)
 
 
 class RandomProgram:
-    """The text of a kernel with nested loops, branches and jumps over a few tiles. Each block has 12 rows of a tensor."""
+    """The text of a kernel with nested loops, branches and jumps over a few tiles. Each block owns 12 rows."""
 
     def __init__(self, seed, width):
         self.random = random.Random(seed)

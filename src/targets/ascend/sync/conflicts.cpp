@@ -10,6 +10,8 @@ namespace {
 
 /// Stands for a row stride that is known only at run time.
 constexpr Wide kFarApart = Wide{1} << 32;
+/// No sum of a few products with 64-bit bounds overflows.
+constexpr Wide kLargestFactor = Wide{1} << 52;
 
 bool is_argument(const Function& function, const Buffer& buffer) {
   return std::ranges::find(function.parameters, Parameter(buffer)) != function.parameters.end();
@@ -18,14 +20,21 @@ bool is_argument(const Function& function, const Buffer& buffer) {
 /// Bounds the distance between two indices. Those that wrap around and land inside a buffer again are not considered.
 class IndexDistance {
  public:
-  /// `moved` is the loop that has moved on, or null. `skips_rows` trusts its run-time strides to clear a row.
-  IndexDistance(const Outline& outline, size_t same_steps, const OutlineNode* moved, bool skips_rows)
-      : outline_(outline), same_steps_(same_steps), moved_(moved), skips_rows_(skips_rows) {}
+  /// `moved` is the loop that has moved on, or null. Unless it is 0, `row_stride` stands for its run-time strides.
+  IndexDistance(const Outline& outline, size_t same_steps, const OutlineNode* moved, Wide row_stride)
+      : outline_(outline), same_steps_(same_steps), moved_(moved), row_stride_(row_stride) {}
 
-  /// Adds the earlier index with the sign -1, and the later with +1. Returns whether it has a run-time stride.
-  bool add(const Expr& index, const Facts& facts, int sign) {
+  /// How far the index advances with each step of `moved`.
+  [[nodiscard]] Wide pace_of(const Expr& index) const {
     Sum sum;
-    const bool is_strided = gather(index, sign, sum);
+    gather(index, 1, sum);
+    return sum.coefficient_of(moved_->var);
+  }
+
+  /// Adds the earlier index with the sign -1, and the later with +1.
+  void add(const Expr& index, const Facts& facts, int sign) {
+    Sum sum;
+    gather(index, sign, sum);
     low_ += sum.constant;
     high_ += sum.constant;
     for (const auto& [atom, coefficient] : sum.terms) {
@@ -37,7 +46,6 @@ class IndexDistance {
         spread(facts.range(atom), coefficient);
       }
     }
-    return is_strided;
   }
 
   /// `facts` are those of the earlier index.
@@ -52,46 +60,49 @@ class IndexDistance {
     high_ += coefficient * (coefficient > 0 ? range.high : range.low);
   }
 
-  bool gather(const Expr& expr, Wide factor, Sum& sum) const {
+  void gather(const Expr& expr, Wide factor, Sum& sum) const {
+    const std::vector<Expr>& args = expr->args;
     if (const std::optional<int64_t> known = as_int(expr)) {
       sum.constant += factor * *known;
-      return false;
-    }
-    // Factors stay small enough that no product with a 64-bit bound overflows.
-    if (wide::abs(factor) <= kFarApart * 1024) {
-      const std::vector<Expr>& args = expr->args;
-      if (expr->op == Op::Add || expr->op == Op::Sub) {
-        const bool left = gather(args[0], factor, sum);
-        return gather(args[1], expr->op == Op::Sub ? -factor : factor, sum) || left;
-      }
-      if (expr->op == Op::Cast && is_integer(args[0]->dtype) && bits(expr->dtype) > bits(args[0]->dtype) &&
-          bits(args[0]->dtype) >= 32) {
-        return gather(args[0], factor, sum);
-      }
+    } else if (expr->op == Op::Add || expr->op == Op::Sub) {
+      gather(args[0], factor, sum);
+      gather(args[1], expr->op == Op::Sub ? -factor : factor, sum);
+    } else if (expr->op == Op::Cast && args[0]->dtype == DType::I32 && expr->dtype == DType::I64) {
+      gather(args[0], factor, sum);
+    } else {
       for (size_t side = 0; expr->op == Op::Mul && side < 2; ++side) {
-        const Expr& scale = args[side];
-        const std::optional<int64_t> known = as_int(scale);
-        if (known && wide::abs(factor * *known) <= kFarApart << 24) return gather(args[1 - side], factor * *known, sum);
-        if (!known && skips_rows_ && wide::abs(factor) < (1 << 24) && outline_.depth_of(scale) == 0 &&
-            uses(args[1 - side], moved_->var)) {
-          gather(args[1 - side], factor * kFarApart, sum);
-          return true;
-        }
+        const Wide scaled = factor * scale_of(args[side], args[1 - side]);
+        if (scaled == 0 || wide::abs(scaled) > kLargestFactor) continue;
+        gather(args[1 - side], scaled, sum);
+        return;
       }
+      sum.add(expr, factor);
     }
-    sum.add(expr, factor);
-    return false;
+  }
+
+  /// The number that `scale` stands for in a product with `other`, or 0.
+  [[nodiscard]] Wide scale_of(const Expr& scale, const Expr& other) const {
+    if (const std::optional<int64_t> known = as_int(scale)) return *known;
+    return row_stride_ != 0 && outline_.depth_of(scale) == 0 && uses(other, moved_->var) ? row_stride_ : 0;
   }
 
   const Outline& outline_;
   size_t same_steps_;
   const OutlineNode* moved_;
-  bool skips_rows_;
+  Wide row_stride_;
   /// The terms that have one value at both times.
   Sum shared_;
   Wide low_ = 0;
   Wide high_ = 0;
 };
+
+/// What to take a run-time stride for, where two parameters are one tensor and so have one stride: the other index's
+/// pace if that is constant. It is 0, for unknown, if that index does not advance.
+Wide common_row_stride(const Outline& outline, const OutlineNode& moved, const Expr& a, const Expr& b) {
+  const IndexDistance probe(outline, 0, &moved, kFarApart);
+  const Wide slower = std::min(wide::abs(probe.pace_of(a)), wide::abs(probe.pace_of(b)));
+  return std::min(slower, kFarApart);
+}
 
 }  // namespace
 
@@ -125,10 +136,11 @@ bool may_meet(const Outline& outline, const Job& job, AccessAt earlier, AccessAt
   const bool are_twins = a.buffer != b.buffer && is_given(a.buffer) && is_given(b.buffer);
   if (a.buffer != b.buffer && !are_twins) return true;
   for (size_t d = 0; d < a.corner.size(); ++d) {
-    IndexDistance distance(outline, same_steps, loop != nullptr ? moved : nullptr, are_twins && loop != nullptr);
-    const bool is_strided = distance.add(a.corner[d], first.facts, -1);
-    // One tensor has one stride.
-    if (distance.add(b.corner[d], second.facts, 1) != is_strided) return false;
+    const Wide row_stride =
+        are_twins && loop != nullptr ? common_row_stride(outline, *moved, a.corner[d], b.corner[d]) : 0;
+    IndexDistance distance(outline, same_steps, loop != nullptr ? moved : nullptr, row_stride);
+    distance.add(a.corner[d], first.facts, -1);
+    distance.add(b.corner[d], second.facts, 1);
     if (distance.separates(first.facts, a.extents[d], b.extents[d])) return false;
   }
   return true;
