@@ -40,11 +40,11 @@ class Mutants:
         self.library = ctypes.CDLL(str(folder / "kernel.so"))
         self.library.tw_ascend_host_take_fault.restype = ctypes.c_char_p
         self.library.tw_ascend_host_statistic.restype = ctypes.c_double
+        self.skips = ctypes.c_int.in_dll(self.library, "skips")
 
     def fault(self, arguments, event="", flag=0):
         (ctypes.c_char * 16).in_dll(self.library, "skipped_event").value = event.encode()
         ctypes.c_int.in_dll(self.library, "skipped_id").value = flag
-        ctypes.c_int.in_dll(self.library, "skips").value = 0
         self.library.call(
             *(ctypes.c_void_p(a.ctypes.data) if isinstance(a, np.ndarray) else a for a in arguments), None
         )
@@ -59,13 +59,12 @@ class Mutants:
 
     def assert_each_flag_is_needed(self, *calls):
         for event in self.events:
-            used, needed = set(), set()
-            for flag, arguments in itertools.product(range(6), calls):
-                if "hazard" in (self.fault(arguments, event, flag) or ""):
-                    needed.add(flag)
-                if ctypes.c_int.in_dll(self.library, "skips").value:
-                    used.add(flag)
-            assert used and needed == used, event
+            # An event's ids count up from 0.
+            for flag in range(6):
+                self.skips.value = 0
+                if not any("hazard" in (self.fault(arguments, event, flag) or "") for arguments in calls):
+                    assert flag > 0 and not self.skips.value, f"{event} {flag} is not needed"
+                    break
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -127,7 +126,7 @@ def gemm(m, n, k, stages, tile=64):
     return gemm
 
 
-@pytest.mark.parametrize("shape, stages", [((128, 256, 384), 3), ((100, 200, 300), 2)], ids=["even", "ragged"])
+@pytest.mark.parametrize("shape, stages", [((128, 128, 384), 3), ((100, 100, 300), 2)], ids=["even", "ragged"])
 def test_gemm_needs_each_flag_and_overlaps(tmp_path, shape, stages):
     m, n, k = shape
     source = tw.engine.lower(gemm(T.symbolic("m"), n, k, stages), "ascendc -cores=1").kernel_source

@@ -4,6 +4,7 @@
 
 // A kernel is compiled once, for whatever its caller passes. So it is assumed that two parameters either do not
 // overlap, or are one tensor: the same address, element size and strides, with rows that do not overlap each other.
+// Where a loop steps through one of them by a run-time stride, it steps through the other by the same.
 
 namespace tw::ascend {
 
