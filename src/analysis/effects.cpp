@@ -105,6 +105,11 @@ class Collector {
     value(atomic.value);
   }
 
+  void collect(const AsyncCopy& started, const Stmt& /*stmt*/) {
+    statement(make_stmt(started.copy));
+    operand(started.barrier, Access::Update);
+  }
+
   void collect(const Gemm& gemm, const Stmt& stmt) {
     values(stmt);
     touch(gemm.a.buffer, Access::Read);

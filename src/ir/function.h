@@ -19,7 +19,7 @@ struct GpuLaunch {
   int64_t shared_bytes = 0;
   std::vector<SharedPlacement> placements;
   std::vector<TensorMap> tensor_maps;
-  /// Blocks in a cluster, along x.
+  /// Blocks in a cluster, along x. A program may also set this itself.
   int cluster = 1;
   /// The second argument of `__launch_bounds__`.
   int blocks_per_multiprocessor = 1;

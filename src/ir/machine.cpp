@@ -14,6 +14,8 @@ std::string_view name_of(Opcode opcode) {
       return "mbarrier_arrive_remote";
     case Opcode::MbarrierArriveExpect:
       return "mbarrier_arrive_expect";
+    case Opcode::MbarrierExpect:
+      return "mbarrier_expect";
     case Opcode::MbarrierWait:
       return "mbarrier_wait";
     case Opcode::FenceMbarrierInit:
@@ -43,6 +45,8 @@ std::string_view name_of(Opcode opcode) {
       return "bulk_commit";
     case Opcode::BulkWaitRead:
       return "bulk_wait_read";
+    case Opcode::BulkWait:
+      return "bulk_wait";
     case Opcode::LoadMatrix:
       return "load_matrix";
     case Opcode::StoreMatrix:

@@ -19,6 +19,8 @@ enum class Opcode : uint8_t {
   MbarrierArriveRemote,
   /// (barrier, bytes): `mbarrier.arrive.expect_tx`.
   MbarrierArriveExpect,
+  /// (barrier, bytes): `mbarrier.expect_tx`, which does not arrive.
+  MbarrierExpect,
   /// (barrier, parity): blocks until the phase of that parity has ended.
   MbarrierWait,
   FenceMbarrierInit,
@@ -46,6 +48,8 @@ enum class Opcode : uint8_t {
   BulkCommit,
   /// (constant number of groups that may stay pending): `cp.async.bulk.wait_group.read`.
   BulkWaitRead,
+  /// The same without `.read`: the stores have also reached global memory.
+  BulkWait,
 
   /// (registers, shared row, constant count of matrices, constant transposed), `.m8n8.b16`.
   LoadMatrix,

@@ -320,6 +320,11 @@ class Printer {
     const bool zero = !s.fallback || (s.fallback->op == Op::Const && s.fallback->bits == 0);
     line("copy({}, {}{})", text(s.source), text(s.destination), zero ? "" : ", fallback=" + text(s.fallback));
   }
+  void print(const AsyncCopy& s) {
+    line("start({}{}{}):", s.engine == AsyncCopy::Engine::Tma ? "tma" : "cp_async",
+         s.barrier ? ", " + text(s.barrier) : "", flag(s.multicast, "multicast"));
+    indented({make_stmt(s.copy)});
+  }
   void print(const Fill& s) { line("fill({}, {})", text(s.destination), text(s.value)); }
   void print(const Gemm& s) {
     line("gemm({}, {}, {}{}{}, clear={}{})", text(s.a), text(s.b), text(s.c), flag(s.transpose_a, "transpose_a"),

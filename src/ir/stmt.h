@@ -150,6 +150,24 @@ struct Copy {
   Expr fallback;
 };
 
+/// Starts a copy between global and shared memory, and does not wait. It may also end at once, as it does on targets
+/// without such an engine.
+struct AsyncCopy {
+  enum class Engine : uint8_t {
+    /// A load, as one group that `Opcode::CpAsyncWait` retires.
+    CpAsync,
+    /// The first executing thread starts it. A store is one group that `Opcode::BulkWait` retires.
+    Tma,
+  };
+
+  Copy copy;
+  Engine engine = Engine::Tma;
+  /// Set for a TMA load: the mbarrier whose phase it holds open until it has landed.
+  Expr barrier;
+  /// All blocks of the cluster run this same load, so each may fetch a part for all.
+  bool multicast = false;
+};
+
 /// The value has the buffer's type.
 struct Fill {
   Region destination;
@@ -165,7 +183,7 @@ struct Gemm {
   bool transpose_a = false;
   bool transpose_b = false;
   Expr clear;
-  /// Set by the GPU planner: this only issues and commits one batch, which a later `Opcode::WgmmaWait` retires.
+  /// This only issues and commits one batch, which a later `Opcode::WgmmaWait` retires.
   bool asynchronous = false;
 
   [[nodiscard]] int64_t m() const { return c.extents[c.extents.size() - 2]; }
@@ -207,8 +225,8 @@ struct Scan {
 };
 
 using StmtKind = std::variant<Allocate, Bind, Let, Store, Atomic, Evaluate, If, For, While, Break, Continue, Assert,
-                              Print, Barrier, GridBarrier, Role, Parallel, Copy, Fill, Gemm, Reduce, Scan, Instruction,
-                              TensorCopy, Wgmma, OnCore, Signal, PipeCall>;
+                              Print, Barrier, GridBarrier, Role, Parallel, Copy, AsyncCopy, Fill, Gemm, Reduce, Scan,
+                              Instruction, TensorCopy, Wgmma, OnCore, Signal, PipeCall>;
 
 struct StmtNode {
   StmtKind kind;

@@ -30,6 +30,7 @@ std::string_view signature_of(Opcode opcode) {
     case Opcode::MbarrierInit:
     case Opcode::MbarrierArriveRemote:
     case Opcode::MbarrierArriveExpect:
+    case Opcode::MbarrierExpect:
     case Opcode::MbarrierWait:
       return "mi";
     case Opcode::BarrierArrive:
@@ -39,6 +40,7 @@ std::string_view signature_of(Opcode opcode) {
     case Opcode::CpAsyncWait:
     case Opcode::PrefetchTensorMap:
     case Opcode::BulkWaitRead:
+    case Opcode::BulkWait:
     case Opcode::WgmmaWait:
       return "c";
     case Opcode::LoadMatrix:
@@ -231,6 +233,12 @@ class Verifier {
   void check(const Copy& s) const {
     require(s.source.squeezed() == s.destination.squeezed(), "the extents differ");
     require(!s.fallback || is_scalar(s.fallback, s.source.buffer->dtype), "the fallback must have the source's type");
+  }
+  void check(const AsyncCopy& s) const {
+    check(s.copy);
+    const bool signals = s.engine == AsyncCopy::Engine::Tma && s.copy.source.buffer->scope == Scope::Global;
+    require(signals ? is_mbarrier(s.barrier) : !s.barrier && !s.multicast,
+            "TMA loads, and only they, need an mbarrier");
   }
   void check(const Fill& s) const {
     require(is_scalar(s.value, s.destination.buffer->dtype), "the value must have the buffer's type");

@@ -56,6 +56,8 @@ void parts_of(S& s, const F& f) {
     all(s.body);
   } else if constexpr (kIsOneOf<S, Copy>) {
     all(s.source, s.destination, s.fallback);
+  } else if constexpr (kIsOneOf<S, AsyncCopy>) {
+    all(s.copy.source, s.copy.destination, s.copy.fallback, s.barrier);
   } else if constexpr (kIsOneOf<S, Fill>) {
     all(s.destination, s.value);
   } else if constexpr (kIsOneOf<S, Gemm>) {

@@ -26,10 +26,12 @@ enum class Channel : uint8_t {
   FencedCopy,
   /// The reading of shared memory by TMA stores.
   BulkRead,
+  /// Their writing of global memory.
+  BulkWrite,
   /// Only a warpgroup's first thread uses it.
   Wgmma,
 };
-constexpr int kChannels = 6;
+constexpr int kChannels = 7;
 
 constexpr Channel fenced(Channel channel) {
   return channel == Channel::Ordinary ? Channel::FencedOrdinary : Channel::FencedCopy;

@@ -88,6 +88,7 @@ Outcome run_instruction(const Turn& turn) {
     case Opcode::MbarrierArrive:
     case Opcode::MbarrierArriveRemote:
     case Opcode::MbarrierArriveExpect:
+    case Opcode::MbarrierExpect:
     case Opcode::CpAsyncArrive:
       arrive_at_mbarrier(turn);
       break;
@@ -117,10 +118,15 @@ Outcome run_instruction(const Turn& turn) {
       wait(turn, warp.copies, Channel::Copy);
       break;
     case Opcode::BulkCommit:
-      commit(turn, warp.bulk_stores);
+      commit(turn, warp.bulk_reads);
+      commit(turn, warp.bulk_writes);
       break;
     case Opcode::BulkWaitRead:
-      wait(turn, warp.bulk_stores, Channel::BulkRead);
+      wait(turn, warp.bulk_reads, Channel::BulkRead);
+      break;
+    case Opcode::BulkWait:
+      wait(turn, warp.bulk_reads, Channel::BulkRead);
+      wait(turn, warp.bulk_writes, Channel::BulkWrite);
       break;
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:

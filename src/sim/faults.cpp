@@ -54,7 +54,8 @@ std::string_view what_is_missing(const Conflict& conflict) {
     case Engine::Thread:
       return "no barrier lies between the two";
     case Engine::TensorStore:
-      if (conflict.earlier.effect == Effect::Write) return "that is only complete when the kernel ends";
+      if (conflict.earlier.effect == Effect::Write)
+        return "that is only complete when the kernel ends, or after a wait for its writes";
       [[fallthrough]];
     default:
       return "no wait for it, or no barrier after that wait, lies between the two";

@@ -14,14 +14,14 @@ bool in_async_proxy(Engine engine) { return engine != Engine::Thread && engine !
 
 }  // namespace
 
-Channel channel_of(Engine engine) {
+Channel channel_of(Engine engine, Effect effect) {
   switch (engine) {
     case Engine::Thread:
       return Channel::Ordinary;
     case Engine::CpAsync:
       return Channel::Copy;
     case Engine::TensorStore:
-      return Channel::BulkRead;
+      return effect == Effect::Read ? Channel::BulkRead : Channel::BulkWrite;
     default:
       return Channel::Wgmma;
   }
@@ -45,10 +45,8 @@ void History::forget_if_full() {
 
 LaneMask History::unordered(const Visit& earlier, const Visit& visit, const Knowledge& knowledge,
                             bool with_fence) const {
-  // No instruction waits for a TMA store to reach global memory.
-  if (earlier.engine == Engine::TensorStore && earlier.effect == Effect::Write) return earlier.lanes;
-  if (earlier.time <= settled_) return 0;
-  Channel channel = channel_of(earlier.engine);
+  Channel channel = channel_of(earlier.engine, earlier.effect);
+  if (earlier.time <= settled_ && channel != Channel::BulkWrite) return 0;
   Agent agent = earlier.agent;
   if (with_fence && in_async_proxy(visit.engine) && !in_async_proxy(earlier.engine)) {
     // The proxy fence covers shared memory only.

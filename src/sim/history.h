@@ -24,7 +24,7 @@ struct Visit {
   Effect effect = Effect::Read;
 };
 
-Channel channel_of(Engine engine);
+Channel channel_of(Engine engine, Effect effect);
 
 struct Conflict {
   Visit earlier;

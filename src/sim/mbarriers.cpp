@@ -134,7 +134,7 @@ void arrive_at_mbarrier(const Turn& turn) {
     if (&mbarrier != recent) flush();
     recent = &mbarrier;
     if (&owner != &turn.block()) oblige(owner, turn.visit(lane, Engine::Thread, Effect::Atomic));
-    if (opcode == Opcode::MbarrierArriveExpect) {
+    if (opcode == Opcode::MbarrierArriveExpect || opcode == Opcode::MbarrierExpect) {
       const int64_t count = turn.integer(0, lane);
       mbarrier.bytes += count;
       if (count < 0 || mbarrier.bytes > kMaxCount) {
@@ -142,7 +142,7 @@ void arrive_at_mbarrier(const Turn& turn) {
              fmt::format("bad mbarrier: it cannot expect {} more bytes; the limit is {}", count, kMaxCount));
       }
     }
-    arrive(turn, lane, mbarrier, unreleased);
+    if (opcode != Opcode::MbarrierExpect) arrive(turn, lane, mbarrier, unreleased);
   });
   flush();
 }

@@ -68,7 +68,7 @@ int64_t Turn::integer(size_t operand, int lane) const {
 }
 
 Visit Turn::visit(int lane, Engine engine, Effect effect) const {
-  return {.agent = warp.knowledge.agent(channel_of(engine)),
+  return {.agent = warp.knowledge.agent(channel_of(engine, effect)),
           .lanes = lane_bit(lane),
           .time = launch().now,
           .command = static_cast<uint32_t>(&command - launch().program.commands.data()),

@@ -82,7 +82,8 @@ struct Warp {
   LaneMask awaited = 0;
   Knowledge knowledge;
   std::array<Batches, kLanes> copies;
-  std::array<Batches, kLanes> bulk_stores;
+  std::array<Batches, kLanes> bulk_reads;
+  std::array<Batches, kLanes> bulk_writes;
   WgmmaState wgmma;
 
   // `banks_` points into the warp.

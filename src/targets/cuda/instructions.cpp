@@ -26,6 +26,9 @@ void write_mbarrier(Writer& writer, const Instruction& instruction) {
     case Opcode::MbarrierArriveExpect:
       text = fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, {}, {};", barrier, second("bytes"));
       break;
+    case Opcode::MbarrierExpect:
+      text = fmt::format("mbarrier.expect_tx.shared.b64 {}, {};", barrier, second("bytes"));
+      break;
     case Opcode::MbarrierArriveRemote:
       text = fmt::format(
           "{{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, {}; mbarrier.arrive.shared::cluster.b64 _, [a]; }}",
@@ -75,6 +78,7 @@ void write_instruction(Writer& writer, const Instruction& instruction) {
     case Opcode::MbarrierArrive:
     case Opcode::MbarrierArriveRemote:
     case Opcode::MbarrierArriveExpect:
+    case Opcode::MbarrierExpect:
     case Opcode::MbarrierWait:
     case Opcode::CpAsyncArrive:
       write_mbarrier(writer, instruction);
@@ -122,6 +126,9 @@ void write_instruction(Writer& writer, const Instruction& instruction) {
       break;
     case Opcode::BulkWaitRead:
       writer.ptx(fmt::format("cp.async.bulk.wait_group.read {}", constant_at(0)));
+      break;
+    case Opcode::BulkWait:
+      writer.ptx(fmt::format("cp.async.bulk.wait_group {}", constant_at(0)));
       break;
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
