@@ -22,7 +22,7 @@ def normal(*shape, dtype=np.float32, seed=0):
 def vectorized(program, outputs=-1, **options):
     """Compiles a program of which no loop may be left to scalar code."""
     kernel = tw.compile(program, out_idx=outputs, target="ascendc", **options)
-    assert "SetValue" not in kernel.get_kernel_source(), kernel.explain()
+    assert "one element at a time" not in kernel.explain()
     return kernel
 
 
@@ -288,9 +288,12 @@ def test_large_tiles_run_in_strips():
 
 def test_what_stays_scalar_is_right_and_noted():
     @T.prim_func
-    def main(X: T.Tensor((16,)), Index: T.Tensor((16,), "int32"), Y: T.Tensor((2, 16))):
+    def main(X: T.Tensor((16,)), Index: T.Tensor((16,), "int32"), Y: T.Tensor((3, 16))):
         with T.Kernel(1):
-            y = T.alloc_shared((2, 16), "float32")
+            y = T.alloc_shared((3, 16), "float32")
+            for i in T.Parallel(40):
+                if i % 2 == 0 and X[i // 2] != 0:
+                    y[2, i // 2] = i
             for i in T.Parallel(16):
                 y[0, Index[i]] = T.exp(X[i])
             for i in T.Parallel(16):
@@ -351,8 +354,8 @@ def test_the_dialect_gives_one_instruction_for_each_operation():
             T.copy(a, B)
 
     kernel, a, b = vectorized(main), (normal(4, 128) * 200).round(), np.arange(-256, 256).reshape(4, 128)
-    expected = "CreateVecIndex Compare Select Axpy MulAddDst Max Adds Relu"
-    assert instructions(kernel.get_kernel_source()) == expected.split()
+    expected = "Adds Compare Select Axpy MulAddDst Max Adds Relu"
+    assert instructions(kernel.get_kernel_source().partition("DataCopyPad")[2]) == expected.split()
     chosen = np.where(a > b, a, 1)
     np.testing.assert_array_equal(kernel(a), np.maximum(np.maximum(chosen + 2 * b + b * b, b) - 2, 0))
 
@@ -421,3 +424,18 @@ def test_the_library_runs_unedited():
     (low, high), c, s = np.split(x, 2, 2), cos[positions, None], sin[positions, None]
     expected = np.concatenate([low * c - high * s, high * c + low * s], 2)
     np.testing.assert_allclose(kernels.rope(x, cos, sin, positions, target="ascendc"), expected, 1e-6, 1e-6)
+
+
+def test_long_gathers_are_cut_at_the_limit_of_repeats():
+    @T.prim_func
+    def main(X: T.Tensor((16,)), Offsets: T.Tensor((17000,), "uint32"), Y: T.Tensor((17000,))):
+        with T.Kernel(1, threads=1, is_npu=True):
+            x, offsets, y = T.alloc_ub((16,), "float"), T.alloc_ub((17000,), "uint32"), T.alloc_ub((17000,), "float")
+            T.copy(X, x)
+            T.copy(Offsets, offsets)
+            T.tile.gather(y, x, offsets, 0)
+            T.copy(y, Y)
+
+    kernel, x, picks = vectorized(main), normal(16), np.random.default_rng(0).integers(0, 16, 17000, np.uint32)
+    assert str(255 * 64) in kernel.get_kernel_source()
+    np.testing.assert_array_equal(kernel(x, picks * 4), x[picks])

@@ -83,6 +83,23 @@ std::optional<Lanes> lanes_in_place(const Expr& element, const ElementLoop& loop
                region_swept(element, loop, inside)};
 }
 
+bool is_one_to_one(const Expr& element, const ElementLoop& loop) {
+  std::vector<bool> is_known(loop.vars.size());
+  for (const Expr& expr : indices_of(element)) {
+    const std::optional<LinearIndex> index = linear_in(expr, loop.vars);
+    if (!index) continue;
+    int64_t reach = 0;
+    bool nests = true;
+    for (size_t d = loop.vars.size(); d-- > 0;) {
+      const int64_t step = std::abs(index->steps[d]);
+      nests = nests && (step == 0 || step > reach);
+      reach += step * (loop.box[d].most - 1);
+    }
+    for (size_t d = 0; nests && d < loop.vars.size(); ++d) is_known[d] = is_known[d] || index->steps[d] != 0;
+  }
+  return std::ranges::count(is_known, false) == 0;
+}
+
 std::optional<Expr> first_of_run(const Expr& index, const ElementLoop& loop) {
   const std::optional<LinearIndex> linear = index->dtype == DType::I32 ? linear_in(index, loop.vars) : std::nullopt;
   if (!linear) return std::nullopt;
@@ -182,7 +199,7 @@ std::optional<ElementLoop> over_destination(const ElementLoop& loop, const Assig
   const int64_t block = block_elements(tile->dtype);
   std::vector<Expr> indices = indices_of(assignment.place);
   size_t row = indices.size() - 1;
-  while (row > 0 && is_int(tile->shape[row], 1)) --row;
+  while (row > 0 && is_int(tile->shape[row], 1) && is_int(tile->strides[row - 1], 1)) --row;
   ElementLoop result{{}, {}, {}, loop.span};
   Substitution points;
   Expr covered = boolean(true);

@@ -10,6 +10,9 @@ namespace tw::ascend {
 /// are: along the last dimension that moves them they are contiguous, and each such row starts on a block boundary.
 [[nodiscard]] std::optional<Lanes> lanes_in_place(const Expr& element, const ElementLoop& loop, const Facts& inside);
 
+/// Whether no two points of the box, whatever the mask, have the same indices.
+[[nodiscard]] bool is_one_to_one(const Expr& element, const ElementLoop& loop);
+
 /// The value at the loop's first point of an I32 that goes up by one from each element of a temporary to the next.
 [[nodiscard]] std::optional<Expr> first_of_run(const Expr& index, const ElementLoop& loop);
 

@@ -206,7 +206,14 @@ Block issue(const VectorInstruction& instruction, const Box& box, const Span& sp
 Block for_each_run(std::vector<Lanes> operands, Box box, const Span& span,
                    const std::function<Stmt(const std::vector<Lanes>&, const Expr& count)>& make_call) {
   merge_dimensions(operands, box);
-  if (box.size() == 1) return {make_call(operands, box[0].count)};
+  if (box.size() == 1) {
+    const int64_t longest = kMaxRepeats * kRepeatBytes / bytes(operands[0].dtype());
+    if (box[0].most <= longest) return {make_call(operands, box[0].count)};
+    return independent_steps(ceil_div(box[0].count, longest), span, [&](const Expr& step) {
+      return Block{
+          make_call(moved_along(operands, 0, step * longest), minimum(box[0].count - step * longest, longest))};
+    });
+  }
   return peel(operands, box, span,
               [&](const LaneList& rest, const Box& inner) { return for_each_run(rest, inner, span, make_call); });
 }

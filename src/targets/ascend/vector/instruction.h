@@ -58,8 +58,8 @@ struct VectorInstruction {
 /// written.
 [[nodiscard]] Block issue(const VectorInstruction& instruction, const Box& box, const Span& span);
 
-/// For instructions that have only a count form. Calls `make_call` for each run of elements that is contiguous in all
-/// `operands`, with those moved to its start.
+/// For a count form that takes no more than the repeats' field holds. Calls `make_call` for each run of elements that
+/// is contiguous in all `operands`, with those moved to its start.
 [[nodiscard]] Block for_each_run(std::vector<Lanes> operands, Box box, const Span& span,
                                  const std::function<Stmt(const std::vector<Lanes>&, const Expr& count)>& make_call);
 

@@ -127,8 +127,8 @@ class StepScheduler {
     const Lanes& target = steps_[store].lanes;
     const size_t s = steps_[store].inputs[0].step;
     const VectorStep& step = steps_[s];
-    const bool writes_one_run = step.kind == StepKind::Select || step.kind == StepKind::Count;
-    if (homes_[s].lanes.start || (writes_one_run && !temporaries.is_flat(target, step.dimensions))) return;
+    if (homes_[s].lanes.start || step.kind == StepKind::Count) return;
+    if (step.kind == StepKind::Select && !temporaries.is_flat(target, step.dimensions)) return;
     bool is_safe = !reads_tile(s, target.region, &target);
     if (step.accumulates) {
       const VectorStep& term = steps_[step.inputs.back().step];
@@ -147,16 +147,13 @@ class StepScheduler {
     const auto is_constant = [](const PipeArgument& option) {
       return std::ranges::all_of(option.values, [](const Expr& scalar) { return scalar->op == Op::Const; });
     };
-    bool reads_anything = false;
     for (size_t s = 0; s < steps_.size(); ++s) {
       const VectorStep& step = steps_[s];
-      reads_anything = reads_anything || step.kind == StepKind::Tile || step.kind == StepKind::Gather;
       homes_[s].is_table =
           !step.lanes.start && !homes_[s].lanes.start && std::ranges::all_of(step.options, is_constant) &&
           std::ranges::all_of(step.inputs, [&](const StepValue& in) { return homes_[in.step].is_table; });
     }
     for (size_t s = 0; s < steps_.size(); ++s) {
-      homes_[s].is_table = homes_[s].is_table && reads_anything;
       if (homes_[s].is_table || !is_live(s)) continue;
       for (const StepValue& input : steps_[s].inputs) {
         if (homes_[input.step].is_table) homes_[input.step].last_use = kNever;
@@ -300,7 +297,7 @@ class StepScheduler {
       case StepKind::Spread:
         return emit_spread(result, flat_input(step.inputs[0], dimensions, kSpreadElements), dimensions);
       case StepKind::Count:
-        return out_->push_back(call("CreateVecIndex", tensors, {rest[0], value(count)}));
+        return emit_count(result, temporaries_->layout_of(dimensions).flat.most);
       case StepKind::Gather:
         return append(*out_, for_each_run({over(result, dimensions), over(lanes_of(step.inputs[0]), dimensions)},
                                           temporaries_->box_of(dimensions), loop_.span,
@@ -352,6 +349,18 @@ class StepScheduler {
       issue_as(DType::U16, instruction, box);
     } else {
       append(*out_, issue(instruction, box, loop_.span));
+    }
+  }
+
+  /// Not by `CreateVecIndex`, which stores through the scalar pipe and raises a flag of its own, unseen by our flags.
+  void emit_count(const Lanes& result, int64_t length) {
+    const int64_t block = block_elements(result.dtype());
+    const Var lane = make_var("lane");
+    const Stmt store = make_stmt(Store{result.advanced(lane).start, cast(result.dtype(), lane)}, loop_.span);
+    out_->push_back(make_stmt(For{lane, integer(0), integer(block), {store}}, loop_.span));
+    for (int64_t done = block; done < length; done *= 2) {
+      out_->push_back(call("Adds", {result.advanced(integer(done)), result},
+                           {value(cast(result.dtype(), integer(done))), value(std::min(done, length - done))}));
     }
   }
 

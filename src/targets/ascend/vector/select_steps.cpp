@@ -208,19 +208,19 @@ class StepSelector {
     if (!first || !is_scalar(*first) || (is_shifted && !is_int(*first, 0))) return std::nullopt;
     const int64_t exact = expr->dtype == DType::F16 ? 2048 : int64_t{1} << (bits(expr->dtype) == 16 ? 14 : 24);
     const Interval range = inside_.range(index);
-    if (index != expr && (range.low < -exact || range.high > exact)) return std::nullopt;
-    return add({Kind::Count,
-                expr->dtype,
-                dimensions,
-                "",
-                {},
-                {value(is_shifted ? expr->args[1] : cast(expr->dtype, *first))}});
+    if (index != expr && (range.low < -exact || range.high > exact || range.high - range.low > exact))
+      return std::nullopt;
+    const auto [ramp, is_new] = ramps_.try_emplace({dimensions, expr->dtype});
+    if (is_new) ramp->second = add({Kind::Count, expr->dtype, dimensions});
+    const Expr shift = is_shifted ? expr->args[1] : cast(expr->dtype, *first);
+    if (is_positive_zero(shift)) return ramp->second;
+    return add({Kind::Map, expr->dtype, dimensions, "Adds", {ramp->second}, {value(shift)}});
   }
 
   StepValue loaded(const Expr& expr) {
     const Expr& element = expr->args[0];
     const Buffer& tile = element->buffer;
-    if (!in_unified(tile)) throw NotVectorizable(fmt::format("it reads '{}', which is not in UB", tile->name));
+    if (!in_unified(tile)) throw NotVectorizable(fmt::format("its loads from '{}' cannot be copied to UB", tile->name));
     if (!is_true(mask_of(element))) {
       std::vector<Expr> indices = indices_of(element);
       for (size_t k = 0; k < indices.size(); ++k) {
@@ -408,6 +408,7 @@ class StepSelector {
   std::unordered_map<Expr, StepValue, ExprHash> values_;
   std::map<Dimensions, std::unordered_map<Expr, StepValue, ExprHash>> bits_;
   std::map<size_t, size_t> spread_;
+  std::map<std::pair<Dimensions, DType>, StepValue> ramps_;
 };
 
 }  // namespace

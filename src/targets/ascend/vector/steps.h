@@ -27,7 +27,7 @@ struct VectorStep {
     Move,
     /// A block of copies of each of the input's elements.
     Spread,
-    /// Consecutive numbers from the option.
+    /// 0, 1, 2 and so on.
     Count,
     /// From `lanes`, at the input's offsets plus the option.
     Gather,

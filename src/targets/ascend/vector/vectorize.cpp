@@ -16,9 +16,10 @@ namespace {
 constexpr int64_t kSmallestStrip = 128;
 constexpr int64_t kSmallestBudget = 2048;
 
-/// A masked store rewrites the elements that it skips, so they must exist.
-bool may_leave_tile(const Expr& element, const Facts& inside) {
-  return !is_true(mask_of(element)) && !inside.proves(in_bounds(element->buffer, indices_of(element)));
+/// A masked store rewrites the elements that it skips, so they must exist, and be no other point's.
+bool can_rewrite(const Expr& element, const ElementLoop& loop, const Facts& inside) {
+  if (is_true(mask_of(element))) return true;
+  return is_one_to_one(element, loop) && inside.proves(in_bounds(element->buffer, indices_of(element)));
 }
 
 /// One attempt at a kernel, with a limit on each loop's temporaries.
@@ -78,7 +79,7 @@ class LoopVectorizer {
         if (!in_unified(tile)) throw NotVectorizable(fmt::format("its stores to '{}' fill no box", tile->name));
       }
       const auto is_direct = [&](const Assignment& one) {
-        return !may_leave_tile(one.place, inside) && lanes_in_place(one.place, loop, inside).has_value();
+        return can_rewrite(one.place, loop, inside) && lanes_in_place(one.place, loop, inside).has_value();
       };
       return std::ranges::all_of(loop.assignments, is_direct) ? emit(loop, facts, loop) : store_indirectly(loop, facts);
     } catch (const NeedsSingleRows&) {
@@ -138,7 +139,8 @@ class LoopVectorizer {
 
   Block gather_into_place(const ElementLoop& loop, const Facts& facts) {
     const Assignment& store = loop.assignments[0];
-    if (may_leave_tile(store.place, loop.inside(facts))) {
+    if (!can_rewrite(store.place, loop, loop.inside(facts))) {
+      if (!is_one_to_one(store.place, loop)) return scatter(loop);
       const Expr element = with_mask(store.place, {});
       const Assignment bounded{with_mask(element, in_bounds(element->buffer, indices_of(element))),
                                select(mask_of(store.place), store.value, load(element))};
