@@ -208,6 +208,15 @@ TEST(GeneralKernels, AreRightOnSimulatedGpus) {
   }
 }
 
+/// A tile of several rows would make a single row cost as much as all of them.
+TEST(GeneralKernels, GiveEachRowABlockOfItsOwnOnACpu) {
+  for (const Kind kind : {Kind::Softmax, Kind::LayerNorm, Kind::RowMax}) {
+    const Function function = general_function(last_step({kind}), {}, te::Hardware());
+    const Expr& rows = std::get<Buffer>(function.parameters.at(0))->shape.at(0);
+    EXPECT_TRUE(function.kernels.at(0).grid.at(0) == ceil_div(rows, int64_t{1})) << name_of(Form{kind});
+  }
+}
+
 /// Each result is the count of the window's taps that are in the image, times the image's own number.
 TEST(GeneralKernels, ConvolveABatchInSeveralPasses) {
   constexpr int64_t kImages = 3;
