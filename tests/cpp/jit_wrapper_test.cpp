@@ -1,6 +1,9 @@
 #include "jit/jit_wrapper.hpp"
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdlib>
@@ -25,6 +28,9 @@ using testing::IsEmpty;
 using testing::Not;
 using Values = std::vector<float>;
 namespace fs = std::filesystem;
+
+// The two headers of a basic program bring in the tuners too.
+static_assert(std::is_class_v<AutoTuner> && std::is_class_v<ConfigOptimizer>);
 
 constexpr auto kOk = StatusCode::SUCCESS;
 /// Tells a process that a test starts which folder to use.
@@ -288,6 +294,44 @@ TEST_F(Wrapper, FallsBackWhileACompileIsLateAndThenUsesIt) {
   EXPECT_THAT(wrapper.GetLastError(), IsEmpty());
   EXPECT_EQ(counts().total_fallbacks, 2U);
   EXPECT_EQ(counts().total_compilations, 1U);
+}
+
+TEST_F(Wrapper, AForkedChildCompilesWhatItsParentHadNotFinished) {
+  if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr) GTEST_SKIP() << "ThreadSanitizer refuses threads after a fork";
+  configure({.compilation_timeout = 0, .max_compilation_threads = 1});
+  JITWrapper wrapper(make_gemm());
+  const Obstacle obstacle;
+  ASSERT_TRUE(multiplies(wrapper));
+  configure({.max_compilation_threads = 1});
+  const pid_t child = fork();
+  if (child == 0) std::_Exit(multiplies(wrapper) && wrapper.IsJITCompiled() ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(Wrapper, ProfilesACompiledKernelAfterTheCachesAreCleared) {
+  JITWrapper wrapper(make_gemm());
+  ASSERT_TRUE(multiplies(wrapper));
+  const std::string family = wrapper.GetPerformanceProfile().kernel_type;
+  ASSERT_EQ(manager().ClearAllCaches(), kOk);
+  EXPECT_FALSE(wrapper.IsJITCompiled());
+  EXPECT_EQ(wrapper.GetPerformanceProfile().kernel_type, family);
+}
+
+TEST_F(Wrapper, SaysWhyAnOperatorWithNoPluginIsNotCompiled) {
+  struct Plain {
+    static StatusCode Forward() { return kOk; }
+  };
+  JITWrapper wrapper{Plain()};
+  EXPECT_EQ(wrapper.Forward(), kOk);
+  EXPECT_FALSE(wrapper.IsJITCompiled());
+  EXPECT_THAT(wrapper.GetLastError(), HasSubstr("JITPluginFor"));
+  EXPECT_EQ(wrapper.CompileJIT(), StatusCode::NOT_COMPILED);
+  EXPECT_THAT(wrapper.GetLastError(), HasSubstr("JITPluginFor"));
+  wrapper.EnableJIT(false);
+  EXPECT_EQ(wrapper.Forward(), kOk);
+  EXPECT_THAT(wrapper.GetLastError(), IsEmpty());
 }
 
 TEST_F(Wrapper, AFailedCompileGivesItsCause) {

@@ -15,6 +15,7 @@
 #include "jit/jit_compiler.hpp"
 #include "jit/jit_config.hpp"
 #include "jit/kernel_template.hpp"
+#include "performance/auto_tuner.hpp"
 #include "util/log.hpp"
 #include "util/status_code.hpp"
 
@@ -78,7 +79,7 @@ class JITWrapperBase {
   bool IsJITCompiled() const;
   /// False only after a move.
   bool IsJITInitialized() const { return state_ != nullptr; }
-  /// Why the latest call failed or fell back to the operator's own kernel. Empty if it did neither.
+  /// Why the latest call failed, fell back to the operator's own kernel, or had nothing to compile. Otherwise empty.
   std::string GetLastError() const;
 
   /// Times the latest call's kernels now, on data of its own.

@@ -24,6 +24,7 @@ struct ExpressionPlugin::Kernels {
 
   /// Makes the entry for the inputs the last, if there is one.
   bool recall(const std::vector<jit::Tensor<float>>& inputs) {
+    std::erase_if(entries, [](const Entry& entry) { return entry.job && entry.job->is_stranded(); });
     const auto found = std::find_if(entries.rbegin(), entries.rend(), [&](const Entry& entry) {
       return std::ranges::equal(std::span(entry.arguments).first(entry.inputs), inputs, {}, &Tensor::shape,
                                 &TensorBase::shape);

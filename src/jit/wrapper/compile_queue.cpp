@@ -48,6 +48,7 @@ class CompileQueue {
       const auto forsaken = std::ranges::find_if(waiting_, [](const auto& other) { return other.use_count() == 1; });
       if (forsaken != waiting_.end()) waiting_.erase(forsaken);
     }
+    job->queue_ = this;
     waiting_.push_back(std::move(job));
     changed_.notify_all();
   }
@@ -161,6 +162,8 @@ class StepJob final : public CompileJob {
 };
 
 }  // namespace
+
+bool CompileJob::is_stranded() const { return !is_done() && queue_ != &CompileQueue::instance(); }
 
 void submit(std::shared_ptr<CompileJob> job) {
   // For a library that another thread loaded, and for an `exit` on another thread.

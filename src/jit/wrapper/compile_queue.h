@@ -11,6 +11,8 @@
 
 namespace tw::jit {
 
+class CompileQueue;
+
 class CompileJob {
  public:
   virtual ~CompileJob() = default;
@@ -19,6 +21,8 @@ class CompileJob {
   [[nodiscard]] bool is_done() const { return done_.load(std::memory_order_acquire); }
   [[nodiscard]] StatusCode status() const { return status_; }
   [[nodiscard]] const std::string& error() const { return error_; }
+  /// Whether the process forked before the job was done, and this is the child, in which it never will be.
+  [[nodiscard]] bool is_stranded() const;
 
  private:
   friend class CompileQueue;
@@ -27,6 +31,7 @@ class CompileJob {
   /// Only one such job runs at a time, since two would spoil each other's timings.
   [[nodiscard]] virtual bool measures() const { return false; }
 
+  const CompileQueue* queue_ = nullptr;
   std::atomic<bool> done_ = false;
   StatusCode status_ = StatusCode::SUCCESS;
   std::string error_;

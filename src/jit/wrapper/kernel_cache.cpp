@@ -55,7 +55,7 @@ std::shared_ptr<const KernelJob> share_job(const KernelKey& key, Tune tune) {
   auto& [mutex, kernels, clearings] = shared_kernels();
   const std::lock_guard lock(mutex);
   if (const auto found = std::ranges::find(kernels, key, &SharedKernel::key); found != kernels.end()) {
-    const bool has_failed = found->job->is_done() && !found->job->kernel();
+    const bool has_failed = found->job->is_done() ? !found->job->kernel() : found->job->is_stranded();
     if (!has_failed && tune != Tune::Afresh) {
       kernels.splice(kernels.begin(), kernels, found);
       update_statistics([](JITStatistics& counts) { ++counts.cache_hits; });

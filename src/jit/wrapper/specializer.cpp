@@ -13,6 +13,9 @@ namespace tw::jit {
 namespace {
 
 constexpr size_t kMostSpecializations = 64;
+constexpr const char* kNothingToCompile =
+    "there is nothing to compile: the call came to no kernel of a built-in operator, and JITPluginFor names no plugin "
+    "for this operator";
 
 bool has_aligned_operands(const Problem& problem) {
   uintptr_t bits = 0;
@@ -46,6 +49,10 @@ class Specialization {
       generation_ = generation;
     }
     if (job_ && job_->is_done()) adopt();
+    if (job_ && job_->is_stranded()) {
+      job_.reset();
+      status_ = StatusCode::NOT_COMPILED;
+    }
   }
 
   /// Only the call that asks for the kernel waits for it. A failure is not tried again.
@@ -175,6 +182,8 @@ class Specializer final : public Route, Dispatcher {
     trouble_ = &trouble;
     starts_call_ = true;
     run_operator(forward);
+    has_run_ = true;
+    if (known_.empty() && settings_.policy_for(name()).compiles) trouble = kNothingToCompile;
   }
 
   void reconsider() override {
@@ -205,7 +214,9 @@ class Specializer final : public Route, Dispatcher {
     PerformanceProfile slowest;
     PerformanceProfile total;
     ProblemWork work;
-    for (const Specialization* known : of_latest_call()) {
+    for (Specialization* known : of_latest_call()) {
+      // `is_compiled` may have dropped the kernel since the call, and the general one is not what would run.
+      if (known->fell_back()) known->prepare(settings_);
       const PerformanceProfile part = known->profile();
       const ProblemWork part_work = work_of(known->problem().key);
       const auto runs = static_cast<double>(known->runs);
@@ -231,6 +242,7 @@ class Specializer final : public Route, Dispatcher {
   void release() override {
     known_.clear();
     latest_ = 0;
+    has_run_ = false;
   }
 
  private:
@@ -268,7 +280,9 @@ class Specializer final : public Route, Dispatcher {
   }
 
   void require_call() const {
-    if (known_.empty()) fail(StatusCode::NOT_COMPILED, "kernels are made for the sizes of a call; call Forward first");
+    if (!known_.empty()) return;
+    throw Failure(StatusCode::NOT_COMPILED,
+                  has_run_ ? kNothingToCompile : "kernels are made for the sizes of a call; call Forward first");
   }
 
   const WrapperSettings& settings_;
@@ -277,6 +291,7 @@ class Specializer final : public Route, Dispatcher {
   /// Counts the calls that came to a problem.
   uint64_t calls_ = 0;
   bool starts_call_ = false;
+  bool has_run_ = false;
   std::string* trouble_ = nullptr;
 };
 
