@@ -17,6 +17,7 @@ import tilewright as tw
 import tilewright.language as T
 
 BF16 = ml_dtypes.bfloat16
+EXAMPLES = Path(__file__).parents[2] / "examples"
 HOST = Path(tw.__file__).parent / "ascend_host"
 FLAG = re.compile(r"AscendC::(?:Set|Wait)Flag<AscendC::HardEvent::(\w+)>\((.*)\);")
 SWITCH = """
@@ -162,7 +163,7 @@ def test_rope_with_clipped_rows_needs_each_flag_and_overlaps_in_place(tmp_path):
 
 @pytest.mark.parametrize("head_dim, rope_dim", [(576, 64), (128, 128)])
 def test_the_example_rope_needs_each_flag_and_overlaps(tmp_path, head_dim, rope_dim):
-    script = Path(__file__).parents[2] / "examples/ascend/rope.py"
+    script = EXAMPLES / "ascend/rope.py"
     options = ["--output", "rope.cpp", f"--head-dim={head_dim}", f"--rope-dim={rope_dim}", "--skip-ref-check"]
     subprocess.run([sys.executable, "-m", "tilewright", "run", script, *options], cwd=tmp_path, check=True)
     source = (tmp_path / "rope.cpp").read_text()
@@ -174,6 +175,12 @@ def test_the_example_rope_needs_each_flag_and_overlaps(tmp_path, head_dim, rope_
     assert mutants.fault(arguments) is None
     assert mutants.overlap("V") > 0.7
     mutants.assert_each_flag_is_needed(arguments)
+
+
+def test_cores_that_share_flags_between_hand_overs_drain_no_pipes():
+    example = runpy.run_path(str(EXAMPLES / "attention_backward.py"))["attention_backward"]
+    source = tw.engine.lower(example.get_tir(2, 256, 64), "ascendc").kernel_source
+    assert "CrossCoreSetFlag" in source and "PIPE_ALL" not in source
 
 
 def test_only_tiles_that_hand_nothing_on_and_that_fit_get_copies():

@@ -20,14 +20,11 @@ Stmt wait_on(Core core, int id, const Span& span) {
 
 Block set_on(Core core, int id, bool has_read, bool has_written, const Span& span, FlagReach reach) {
   const Pipe writer = core == Core::Cube ? Pipe::Fix : Pipe::Mte3;
-  Block result{signal_on(
-      core,
-      {Signal::Kind::SetCross, has_written ? writer : Pipe::Mte2, Pipe::All, integer(id), static_cast<int>(reach)},
+  // A flag follows one pipe, which `synchronize_pipes` makes wait for the other.
+  const Pipe other = has_read && has_written ? Pipe::Mte2 : Pipe::All;
+  return {signal_on(
+      core, {Signal::Kind::SetCross, has_written ? writer : Pipe::Mte2, other, integer(id), static_cast<int>(reach)},
       span)};
-  if (has_read && has_written) {
-    result.insert(result.begin(), signal_on(core, {Signal::Kind::Drain, Pipe::All, Pipe::All, {}}, span));
-  }
-  return result;
 }
 
 std::vector<int> unused_flags(const Kernel& kernel, const Job& job) {

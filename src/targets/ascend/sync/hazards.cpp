@@ -76,7 +76,7 @@ class HazardFinder::Walk {
 
   void walk(int index, Bits& pending, Jumps& jumps) {
     const OutlineNode& node = outline_[index];
-    if (!node.accesses.empty()) {
+    if (!node.variants.empty()) {
       access(index, pending);
     } else if (as<If>(node.stmt) != nullptr) {
       Bits otherwise = pending;
@@ -206,7 +206,7 @@ HazardFinder::HazardFinder(const Outline& outline, const Job& job) : outline_(ou
     first_variant_.push_back(node_of_.size());
     node_of_.insert(node_of_.end(), outline[node].variants.size(), node);
     ages_ = std::max(ages_, outline[node].loops.size() + 1);
-    if (!outline[node].accesses.empty()) accessing.push_back(node);
+    if (!outline[node].variants.empty()) accessing.push_back(node);
   }
   words_ = node_of_.size() / kWordBits + 1;
   conflicts_.assign(node_of_.size(), Bits(ages_ * words_));
@@ -235,6 +235,7 @@ void HazardFinder::find_conflicts(int earlier, int later, const Job& job) {
   if (first.pipe == second.pipe && (first.pipe == Pipe::Scalar || first.pipe == Pipe::Matrix)) return;
   const size_t common = outline_.common_loops(earlier, later);
   if (common == 0 && earlier >= later) return;
+  if (second.awaited == first.pipe) conflicts_[first_variant_[later]] = of_pipe_[index_of(first.pipe)];
   for (size_t a = 0; a < first.accesses.size(); ++a) {
     for (size_t b = 0; b < second.accesses.size(); ++b) {
       if (!first.accesses[a].writes && !second.accesses[b].writes) continue;

@@ -138,6 +138,10 @@ int Outline::add(const Stmt& stmt, int parent, int branch, const Facts& facts) {
 
 void Outline::collect_accesses(OutlineNode& node) const {
   if (const auto* call = as<PipeCall>(node.stmt)) node.pipe = call->pipe;
+  if (const auto* signal = as<Signal>(node.stmt); signal != nullptr && signal->kind == Signal::Kind::SetCross) {
+    node.pipe = signal->from;
+    node.awaited = signal->to;
+  }
   for (BoxAccess& access : accesses_of(node.stmt)) {
     Region& region = access.region;
     const bool is_global = region.buffer->scope == Scope::Global;
@@ -195,7 +199,7 @@ void Outline::find_rotations(OutlineNode& node) {
 }
 
 void Outline::find_variants(OutlineNode& node) const {
-  if (node.accesses.empty()) return;
+  if (node.accesses.empty() && node.awaited == Pipe::All) return;
   int count = 1;
   for (const Rotation& rotation : node.rotations) count *= rotation.period;
   for (int variant = 0; variant < count; ++variant) {

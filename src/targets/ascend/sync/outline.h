@@ -47,8 +47,10 @@ struct OutlineNode {
   /// A multiple of the period of each of its rotations.
   int period = 1;
 
-  // Of a statement that touches memory.
+  // Of a statement that touches memory or awaits a pipe. Only those have variants.
   Pipe pipe = Pipe::Scalar;
+  /// All earlier work of this pipe must be complete too, unless it is `All`.
+  Pipe awaited = Pipe::All;
   std::vector<BoxAccess> accesses;
   std::vector<Rotation> rotations;
   /// For each combination of the rotations' phases, the first varying fastest, the bytes of each on-chip access.

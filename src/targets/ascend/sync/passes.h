@@ -10,6 +10,7 @@ namespace tw::ascend {
 
 /// Requires: memory is planned, and each `OnCore` holds only `PipeCall`s and scalar code. Ensures: flags and barriers
 /// order every two accesses of one core that conflict; no flag is set twice or left set; and none can be left out.
+/// A `SetCross` whose `to` names a pipe also comes after that pipe's earlier work.
 [[nodiscard]] Kernel synchronize_pipes(const Kernel& kernel, const Job& job);
 
 }  // namespace tw::ascend
