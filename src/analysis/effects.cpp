@@ -21,6 +21,7 @@ Access access_of(Opcode opcode, size_t position) {
     case Opcode::StoreMatrix:
       return position == 0 ? Access::Read : Access::Write;
     case Opcode::Mma:
+    case Opcode::MmaSparse:
       return position == 0 ? Access::Update : Access::Read;
     default:
       return Access::Update;
@@ -114,6 +115,7 @@ class Collector {
     values(stmt);
     touch(gemm.a.buffer, Access::Read);
     touch(gemm.b.buffer, Access::Read);
+    if (gemm.metadata) touch(gemm.metadata->buffer, Access::Read);
     touch(gemm.c.buffer, is_true(gemm.clear) ? Access::Write : Access::Update);
   }
 

@@ -84,6 +84,13 @@ uint64_t on_integers(Op op, Scalar a, Scalar b) {
   }
 }
 
+uint64_t dp4a(uint64_t a, uint64_t b, uint64_t sum) {
+  for (int shift = 0; shift < 32; shift += 8) {
+    sum += static_cast<uint64_t>(int64_t{static_cast<int8_t>(a >> shift)} * static_cast<int8_t>(b >> shift));
+  }
+  return sum;
+}
+
 bool test_floats(Op op, double a, double b) {
   switch (op) {
     case Op::Eq:
@@ -208,6 +215,7 @@ Scalar evaluate(Op op, DType result, std::span<const Scalar> operands) {
   if (op == Op::Cast) return convert(result, operands[0]);
   if (op == Op::Reinterpret) return from_bits(result, operands[0].bits);
   if (op == Op::Select) return operands[operands[0].bits != 0 ? 1 : 2];
+  if (op == Op::Dp4a) return from_bits(result, dp4a(operands[0].bits, operands[1].bits, operands[2].bits));
   if (is_float(operands[0].dtype)) return on_floats(op, result, operands);
   return from_bits(result, on_integers(op, operands.front(), operands.back()));
 }

@@ -53,6 +53,8 @@ std::string_view name_of(Opcode opcode) {
       return "store_matrix";
     case Opcode::Mma:
       return "mma";
+    case Opcode::MmaSparse:
+      return "mma_sparse";
     case Opcode::WgmmaFence:
       return "wgmma_fence";
     case Opcode::WgmmaCommit:

@@ -57,6 +57,9 @@ enum class Opcode : uint8_t {
   /// (accumulator, a, b): `mma.sync.m16n8k*.row.col` in place, where k spans 32 bytes. The places' buffers give the
   /// types.
   Mma,
+  /// (accumulator, a, first half of b, second half of b, U32 metadata): `mma.sp::ordered_metadata` with selector 0,
+  /// where k spans 64 bytes of b.
+  MmaSparse,
 
   WgmmaFence,
   WgmmaCommit,

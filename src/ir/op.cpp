@@ -67,6 +67,7 @@ constexpr std::array kTable = {
     arithmetic(Op::Shr, "shift_right", 2, Operands::Integers, ">>"),
     arithmetic(Op::Popcount, "popcount", 1, Operands::Integers),
     arithmetic(Op::CountLeadingZeros, "clz", 1, Operands::Integers),
+    arithmetic(Op::Dp4a, "dp4a", 3, Operands::Integers),
     math(Op::Exp, "exp"),
     math(Op::Exp2, "exp2"),
     math(Op::Exp10, "exp10"),

@@ -69,6 +69,8 @@ enum class Op : uint8_t {
   Shr,
   Popcount,
   CountLeadingZeros,
+  /// (a, b, c), all I32: c plus the products of the four signed bytes of a with those of b.
+  Dp4a,
   Exp,
   Exp2,
   Exp10,

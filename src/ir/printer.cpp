@@ -327,8 +327,12 @@ class Printer {
   }
   void print(const Fill& s) { line("fill({}, {})", text(s.destination), text(s.value)); }
   void print(const Gemm& s) {
-    line("gemm({}, {}, {}{}{}, clear={}{})", text(s.a), text(s.b), text(s.c), flag(s.transpose_a, "transpose_a"),
-         flag(s.transpose_b, "transpose_b"), text(s.clear), flag(s.asynchronous, "asynchronous"));
+    const std::string sparse =
+        s.metadata ? fmt::format(", metadata={}{}", text(*s.metadata), flag(s.transpose_metadata, "transpose_metadata"))
+                   : "";
+    line("gemm({}, {}, {}{}{}{}, clear={}{})", text(s.a), text(s.b), text(s.c), sparse,
+         flag(s.transpose_a, "transpose_a"), flag(s.transpose_b, "transpose_b"), text(s.clear),
+         flag(s.asynchronous, "asynchronous"));
   }
   void print(const Reduce& s) {
     line("reduce({}, {}, {}, axis={}{})", text(s.source), text(s.destination), text(s.combiner), s.axis,

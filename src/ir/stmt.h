@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -185,10 +186,20 @@ struct Gemm {
   Expr clear;
   /// This only issues and commits one batch, which a later `Opcode::WgmmaWait` retires.
   bool asynchronous = false;
+  /// If set, `a` holds only half of each group of `sparse_group()` elements along k, and the rest are zero. This region
+  /// of integers has a row for each of the m (a column if transposed), with four bits for each group, lowest first.
+  /// They are the two ascending positions, of two bits each, that are kept; a 32-bit element takes two positions.
+  std::optional<Region> metadata;
+  bool transpose_metadata = false;
 
   [[nodiscard]] int64_t m() const { return c.extents[c.extents.size() - 2]; }
   [[nodiscard]] int64_t n() const { return c.extents.back(); }
-  [[nodiscard]] int64_t k() const { return a.extents[a.extents.size() - (transpose_a ? 2 : 1)]; }
+  [[nodiscard]] int64_t k() const { return a.extents[a.extents.size() - (transpose_a ? 2 : 1)] * (metadata ? 2 : 1); }
+  [[nodiscard]] int64_t sparse_group() const { return bits(a.buffer->dtype) == 32 ? 2 : 4; }
+  /// How much of k one element of the metadata describes, or 0 if there is none.
+  [[nodiscard]] int64_t metadata_span() const {
+    return metadata ? bits(metadata->buffer->dtype) / 4 * sparse_group() : 0;
+  }
 };
 
 /// How reductions and scans join elements, once those are converted to the destination's type.

@@ -48,6 +48,8 @@ std::string_view signature_of(Opcode opcode) {
       return "lscc";
     case Opcode::Mma:
       return "lll";
+    case Opcode::MmaSparse:
+      return "lllli";
     case Opcode::PinRegisters:
       return "l";
     case Opcode::ShuffleXor:
@@ -250,9 +252,11 @@ class Verifier {
       expected.insert(expected.end(), {transposed ? columns : rows, transposed ? rows : columns});
       return region.extents == expected;
     };
-    require(is_matrix(s.a, s.m(), s.k(), s.transpose_a) && is_matrix(s.b, s.k(), s.n(), s.transpose_b) &&
-                is_matrix(s.c, s.m(), s.n(), false),
+    require(is_matrix(s.a, s.m(), s.metadata ? s.k() / 2 : s.k(), s.transpose_a) &&
+                is_matrix(s.b, s.k(), s.n(), s.transpose_b) && is_matrix(s.c, s.m(), s.n(), false),
             "the matrices' extents do not fit");
+    require(!s.metadata || is_matrix(*s.metadata, s.m(), s.k() / s.metadata_span(), s.transpose_metadata),
+            "the metadata's extents do not fit");
     require(is_scalar(s.clear, DType::Bool), "`clear` must be Bool");
   }
   void check_axis(const Region& source, int axis, const Combiner& combiner) const {

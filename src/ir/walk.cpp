@@ -62,6 +62,7 @@ void parts_of(S& s, const F& f) {
     all(s.destination, s.value);
   } else if constexpr (kIsOneOf<S, Gemm>) {
     all(s.a, s.b, s.c, s.clear);
+    if (s.metadata) all(*s.metadata);
   } else if constexpr (kIsOneOf<S, Reduce, Scan>) {
     all(s.source, s.destination);
   } else if constexpr (kIsOneOf<S, Instruction>) {

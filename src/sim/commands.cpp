@@ -135,6 +135,9 @@ Outcome run_instruction(const Turn& turn) {
     case Opcode::Mma:
       multiply_in_warp(turn);
       break;
+    case Opcode::MmaSparse:
+      multiply_sparse_in_warp(turn);
+      break;
     case Opcode::WgmmaFence:
       ++warp.wgmma.fences;
       break;

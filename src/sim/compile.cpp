@@ -15,6 +15,7 @@ bool is_warp_wide(Opcode opcode) {
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::Mma:
+    case Opcode::MmaSparse:
     case Opcode::WgmmaFence:
     case Opcode::WgmmaCommit:
     case Opcode::WgmmaWait:
@@ -235,7 +236,11 @@ class StmtCompiler {
 
   void add(const Copy& copy) { tile({&copy.source, &copy.destination}, copy.fallback); }
   void add(const Fill& fill) { tile({&fill.destination}, fill.value); }
-  void add(const Gemm& gemm) { tile({&gemm.a, &gemm.b, &gemm.c}, gemm.clear); }
+  void add(const Gemm& gemm) {
+    std::vector<const Region*> regions{&gemm.a, &gemm.b, &gemm.c};
+    if (gemm.metadata) regions.push_back(&*gemm.metadata);
+    tile(regions, gemm.clear);
+  }
   void add(const Reduce& reduce) { tile({&reduce.source, &reduce.destination}); }
   void add(const Scan& scan) { tile({&scan.source, &scan.destination}); }
 

@@ -11,18 +11,19 @@
 namespace tw::sim {
 namespace {
 
-/// Every product spans this much of K.
+/// Every dense product spans this much of K, and a sparse one twice as much.
 constexpr int kDepthBytes = 32;
 constexpr int kChunk = 16;
 constexpr int kRegister = 4;
 constexpr int kWarpRows = 16;
+constexpr int kWarpColumns = 8;
 
 /// The rows of A or the columns of B.
 class Factor {
  public:
-  Factor(const Turn& turn, DType dtype, int64_t lines)
+  Factor(const Turn& turn, DType dtype, int64_t lines, int depth_bytes = kDepthBytes)
       : format_(dtype == DType::F32 ? DType::TF32 : dtype),
-        depth_(kDepthBytes * 8 / format_.width),
+        depth_(depth_bytes * 8 / format_.width),
         values_(lines * depth_),
         undefined_(lines) {
     if (format_.width > 32 || dtype == DType::Bool || (format_.whole && format_.width > 8)) {
@@ -51,6 +52,20 @@ class Factor {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
 
+  /// Puts the two elements that `kept` has for a group of four where the four bits of `positions` say. Returns false
+  /// if those do not ascend, which is undefined; zeros, as past the edge of a matrix, may go anywhere.
+  bool spread(const Factor& kept, int64_t line, int64_t group, Element positions) {
+    const double* pair = &kept.values_[line * kept.depth_ + 2 * group];
+    double* four = &values_[line * depth_ + 4 * group];
+    const uint64_t first = positions.bits & 3;
+    const uint64_t second = positions.bits >> 2 & 3;
+    four[first] = pair[0];
+    four[second] = pair[1];
+    undefined_[line] = std::max({undefined_[line], kept.undefined_[line], positions.undefined});
+    return first < second || (pair[0] == 0 && pair[1] == 0) || undefined_[line] != 0;
+  }
+
+  [[nodiscard]] int depth() const { return depth_; }
   [[nodiscard]] Origin undefined(int64_t line) const { return undefined_[line]; }
   [[nodiscard]] const Format& format() const { return format_; }
 
@@ -89,6 +104,23 @@ Factor rows_from_registers(const Turn& turn, DType dtype, int64_t address) {
   return a;
 }
 
+/// Register r of lane l holds four bytes of column l / 4, from byte 16 r + 4 (l % 4) on. Each place has two registers.
+Factor columns_from_registers(const Turn& turn, std::span<const Access> places) {
+  Factor b(turn, places[0].format.dtype, kWarpColumns, kDepthBytes * static_cast<int>(places.size()));
+  int first = 0;
+  for (const Access& place : places) {
+    const int64_t address = ordinary_registers(turn, place, int64_t{2} * kRegister, Effect::Read);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int r = 0; r < 2; ++r) {
+        b.set_bytes(lane / 4, first + kChunk * r + kRegister * (lane % 4),
+                    turn.warp.registers(lane) + (address + int64_t{kRegister} * r), kRegister);
+      }
+    }
+    first += kDepthBytes;
+  }
+  return b;
+}
+
 /// Value v of lane l is at row l / 4 + 8 (v / 2 % 2) and column 8 (v / 4) + 2 (l % 4) + v % 2.
 void accumulate(const Turn& turn, const Factor& a, const Factor& b, int columns, int64_t address, bool keep) {
   const Format& format = turn.command.places[0].format;
@@ -115,6 +147,20 @@ void accumulate(const Turn& turn, const Factor& a, const Factor& b, int columns,
       values.write(format, v, {sum, std::max({old.undefined, a.undefined(row), b.undefined(column)})});
     }
   }
+}
+
+Factor warp_rows(const Turn& turn) {
+  const Access& place = turn.command.places[1];
+  return rows_from_registers(turn, place.format.dtype,
+                             ordinary_registers(turn, place, int64_t{4} * kRegister, Effect::Read));
+}
+
+void add_warp_product(const Turn& turn, const Factor& a) {
+  const auto& places = turn.command.places;
+  const Factor b = columns_from_registers(turn, std::span(places).subspan(2));
+  const int64_t sums =
+      ordinary_registers(turn, places[0], bytes(places[0].format.dtype, kWarpColumns / 2), Effect::Write);
+  accumulate(turn, a, b, kWarpColumns, sums, true);
 }
 
 /// A wgmma operand in shared memory, read through its descriptor.
@@ -255,22 +301,27 @@ void move_matrices(const Turn& turn) {
   turn.converge();
 }
 
-void multiply_in_warp(const Turn& turn) {
-  constexpr int kColumns = 8;
-  const auto& places = turn.command.places;
-  const Factor a = rows_from_registers(turn, places[1].format.dtype,
-                                       ordinary_registers(turn, places[1], int64_t{4} * kRegister, Effect::Read));
-  // Register r of lane l holds four bytes of column l / 4, from byte 16 r + 4 (l % 4) on.
-  Factor b(turn, places[2].format.dtype, kColumns);
-  const int64_t address = ordinary_registers(turn, places[2], int64_t{2} * kRegister, Effect::Read);
-  for (int lane = 0; lane < kLanes; ++lane) {
-    for (int r = 0; r < 2; ++r) {
-      b.set_bytes(lane / 4, kChunk * r + kRegister * (lane % 4),
-                  turn.warp.registers(lane) + (address + int64_t{kRegister} * r), kRegister);
+void multiply_in_warp(const Turn& turn) { add_warp_product(turn, warp_rows(turn)); }
+
+void multiply_sparse_in_warp(const Turn& turn) {
+  const Factor kept = warp_rows(turn);
+  const int width = kept.format().width;
+  if (width != 8 && width != 16) fail(turn, 0, "bad product: sparse products are simulated for 8 and 16 bits");
+  Factor a(turn, kept.format().dtype, kWarpRows, 2 * kDepthBytes);
+  for (int row = 0; row < kWarpRows; ++row) {
+    for (int group = 0; group < a.depth() / 4; ++group) {
+      // Lanes 4 i to 4 i + 3 describe rows i and i + 8. For 16 bits, the first two hold four groups of both rows each.
+      // For 8 bits, each holds eight groups of one row.
+      const int lane = 4 * (row % 8) + (width == 16 ? group / 4 : 2 * (group / 8) + row / 8);
+      Element positions = turn.warp[turn.command.operands[0]].get(lane);
+      positions.bits >>= 4 * (width == 16 ? 4 * (row / 8) + group % 4 : group % 8);
+      if (!a.spread(kept, row, group, positions)) {
+        fail(turn, lane,
+             fmt::format("bad sparse metadata: the two positions in {:#06b} must ascend", positions.bits & 15));
+      }
     }
   }
-  const int64_t sums = ordinary_registers(turn, places[0], bytes(places[0].format.dtype, kColumns / 2), Effect::Write);
-  accumulate(turn, a, b, kColumns, sums, true);
+  add_warp_product(turn, a);
 }
 
 void multiply_in_warpgroup(const Turn& turn) {

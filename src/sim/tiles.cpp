@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "sim/access.h"
 #include "sim/faults.h"
@@ -169,6 +170,25 @@ struct TileFactor {
     }
   }
 
+  /// Moves the kept elements of a sparse A to their places among zeros.
+  void spread(const Gemm& gemm, const Box& metadata) {
+    const Values words = metadata.read();
+    const int64_t group = gemm.sparse_group();
+    const int64_t span = gemm.metadata_span();
+    const std::vector<Number> kept = std::exchange(values, std::vector<Number>(2 * values.size()));
+    for (int64_t line = 0; line < gemm.m(); ++line) {
+      for (int64_t k = 0; k < gemm.k(); k += group) {
+        const Element word = words[gemm.transpose_metadata ? k / span * gemm.m() + line : (line * gemm.k() + k) / span];
+        const int64_t first = line * gemm.k() + k;
+        for (int64_t i = 0; i < group / 2; ++i) {
+          const auto position = static_cast<int64_t>(word.bits >> (k % span / group * 4 + 2 * i) & 3);
+          values[first + position * group / 4] = kept[first / 2 + i];
+        }
+        undefined[line] = std::max(undefined[line], word.undefined);
+      }
+    }
+  }
+
   std::vector<Number> values;
   std::vector<Origin> undefined;
 };
@@ -247,7 +267,9 @@ class TileOperation {
   template <class Number>
   void multiply(const Gemm& gemm) const {
     const int64_t depth = gemm.k();
-    const TileFactor<Number> a(Box(turn_, lane_, 0, gemm.a, true), gemm.m(), depth, gemm.transpose_a);
+    TileFactor<Number> a(Box(turn_, lane_, 0, gemm.a, true), gemm.m(), gemm.metadata ? depth / 2 : depth,
+                         gemm.transpose_a);
+    if (gemm.metadata) a.spread(gemm, Box(turn_, lane_, 3, *gemm.metadata, true));
     const TileFactor<Number> b(Box(turn_, lane_, 1, gemm.b, true), gemm.n(), depth, !gemm.transpose_b);
     const Box c(turn_, lane_, 2, gemm.c, true);
     const Element clear = operand();

@@ -137,6 +137,9 @@ void write_instruction(Writer& writer, const Instruction& instruction) {
     case Opcode::Mma:
       write_mma(writer, args[0], args[1], args[2]);
       break;
+    case Opcode::MmaSparse:
+      write_sparse_mma(writer, instruction);
+      break;
     case Opcode::WgmmaFence:
       writer.ptx("wgmma.fence.sync.aligned");
       break;

@@ -90,6 +90,24 @@ void write_mma(Writer& writer, const Expr& accumulator, const Expr& a, const Exp
             false);
 }
 
+void write_sparse_mma(Writer& writer, const Instruction& instruction) {
+  const std::vector<Expr>& args = instruction.args;
+  const DType dtype = args[0]->buffer->dtype;
+  PtxCall ptx(writer);
+  const std::string d_list = ptx.registers("d", args[0], 4 * bits(dtype) / 32, Use::Update);
+  const std::string a_list = ptx.registers("a", args[1], 4, Use::Read);
+  const std::string low = ptx.registers("b_low", args[2], 2, Use::Read);
+  const std::string high = ptx.registers("b_high", args[3], 2, Use::Read);
+  const std::string b_list = low.substr(0, low.size() - 1) + ", " + high.substr(1);
+  const std::string metadata = ptx.value("metadata", args[4]);
+  ptx.write(
+      "mma_sparse_" + type_suffix(writer, args[0], args[1], args[2]),
+      fmt::format("mma.sp::ordered_metadata.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{3}.{1} {4}, {5}, {6}, {4}, {7}, 0;",
+                  2 * depth_of(args[1]), tag(dtype), operand_type(args[1]), operand_type(args[2]), d_list, a_list,
+                  b_list, metadata),
+      false);
+}
+
 void write_wgmma(Writer& writer, const Wgmma& wgmma) {
   const Expr& a = wgmma.a.start;
   const Expr& b = wgmma.b.start;

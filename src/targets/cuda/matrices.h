@@ -9,6 +9,7 @@ namespace tw::cuda {
 /// `Opcode::LoadMatrix` or `Opcode::StoreMatrix`.
 void write_matrix_move(Writer& writer, const Instruction& instruction);
 void write_mma(Writer& writer, const Expr& accumulator, const Expr& a, const Expr& b);
+void write_sparse_mma(Writer& writer, const Instruction& instruction);
 void write_wgmma(Writer& writer, const Wgmma& wgmma);
 void write_pin(Writer& writer, const Buffer& local);
 

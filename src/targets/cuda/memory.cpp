@@ -78,8 +78,9 @@ BufferSet packed_locals(const Block& body) {
     if (instruction == nullptr) return;
     const Opcode opcode = instruction->opcode;
     if (opcode == Opcode::LoadMatrix || opcode == Opcode::StoreMatrix) pack(instruction->args[0]);
-    if (opcode == Opcode::PinRegisters || opcode == Opcode::Mma) pack_if_narrow(instruction->args[0]);
-    if (opcode == Opcode::Mma) std::for_each(instruction->args.begin() + 1, instruction->args.end(), pack);
+    const bool multiplies = opcode == Opcode::Mma || opcode == Opcode::MmaSparse;
+    if (opcode == Opcode::PinRegisters || multiplies) pack_if_narrow(instruction->args[0]);
+    if (multiplies) std::for_each_n(instruction->args.begin() + 1, opcode == Opcode::Mma ? 2 : 3, pack);
   });
   return packed;
 }

@@ -79,6 +79,7 @@ Code operation(Unit& unit, const Facts& facts, const Expr& expr, const std::vect
   if (is_narrow_float(dtype)) return native(unit, op, tag(dtype), dtype, args);
   if (is_float(dtype)) return on_floats(unit, op, dtype, args);
   if (op == Op::Popcount || op == Op::CountLeadingZeros) return count_bits(op, dtype, args[0]);
+  if (op == Op::Dp4a) return unit.pure_ptx("dp4a", "dp4a.s32.s32 %0, %1, %2, %3", dtype, dtype, args);
   return integer_operation(unit, facts, expr, args);
 }
 
