@@ -157,9 +157,15 @@ void move_lanes(const Site& site, const Extent& extent, const Operand& dst, cons
 }
 
 void count_up(const Site& site, const Extent& extent, const Operand& dst, uint64_t first) {
+  const Type type = dst.tensor.type;
+  // This is no instruction: the scalar pipe writes a whole block, and hands it to the vector pipe with a flag.
+  for (int64_t i = 0; extent.is_count && i < kBlockBytes / dst.tensor.element_bytes; ++i) {
+    set_value(site, dst.tensor.advanced(i), encode(type, decode(type, first) + static_cast<double>(i)));
+  }
+  set_flag(site, PIPE_S, PIPE_V, 0);
+  wait_flag(site, PIPE_S, PIPE_V, 0);
   VectorInstruction instruction(site, extent, dst.tensor.element_bytes);
   instruction.use(Use::Write, "the destination", dst);
-  const Type type = dst.tensor.type;
   instruction.for_each_lane([&](int64_t repeat, int64_t lane) {
     const auto index = static_cast<double>(repeat * instruction.lanes + lane);
     instruction.put(dst, repeat, lane, encode(type, decode(type, first) + index));
@@ -169,6 +175,8 @@ void count_up(const Site& site, const Extent& extent, const Operand& dst, uint64
 void gather(const Site& site, const Extent& extent, const Operand& dst, const Tensor& src, const Tensor& offsets,
             int64_t base) {
   const int size = src.element_bytes;
+  // The count's whole repeats are kept in a byte.
+  if (extent.is_count) require_within(site, "the count", extent.number, 0, 256 * kRepeatBytes / size - 1);
   VectorInstruction instruction(site, extent, size);
   require_in(site, "the source", src, Memory::Ub);
   require_within(site, "the base", base, 0, UINT32_MAX);
