@@ -134,9 +134,8 @@ function(tilelang_add_ascendc_kernel)
     string(REPLACE "\n" "%0A" word "${word}")
     list(APPEND words "--argument=${word}")
   endforeach()
-  _tilewright_run_script(generate "${kernel_PY_SCRIPT}"
+  _tilewright_run_script("${Python_EXECUTABLE}" generate "${kernel_PY_SCRIPT}"
     OUTPUT "${source}"
-    PYTHON "${Python_EXECUTABLE}"
     ARGUMENTS "--entry=${kernel_SOURCE_ENTRY_SYMBOL}" "--rename=${entry}" ${words}
     DEPENDS ${kernel_DEPENDS}
     COMMENT "Generating the Ascend C of ${kernel_TARGET}")

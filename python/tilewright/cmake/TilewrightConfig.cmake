@@ -19,21 +19,22 @@ block()
 endblock()
 
 # Adds the rule that runs `tilewright VERB SCRIPT`, again whenever the script, its imports or Tilewright change.
-function(_tilewright_run_script verb script)
-  cmake_parse_arguments(PARSE_ARGV 2 rule "" "PYTHON;COMMENT" "OUTPUT;ARGUMENTS;DEPENDS")
+# `python` may be empty.
+function(_tilewright_run_script python verb script)
+  cmake_parse_arguments(PARSE_ARGV 3 rule "" "COMMENT" "OUTPUT;ARGUMENTS;DEPENDS")
   cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH package)
   cmake_path(GET package PARENT_PATH site)
-  if(NOT rule_PYTHON)
+  if(NOT python)
     # The interpreter of the environment that the package is installed in, as PREFIX/lib/pythonX.Y/site-packages.
     find_program(Tilewright_PYTHON NAMES python3 HINTS "${site}/../../../bin" REQUIRED
       DOC "A Python that can import Tilewright")
-    set(rule_PYTHON "${Tilewright_PYTHON}")
+    set(python "${Tilewright_PYTHON}")
   endif()
   list(GET rule_OUTPUT 0 output)
   add_custom_command(
     OUTPUT ${rule_OUTPUT}
     COMMAND "${CMAKE_COMMAND}" -E env --modify "PYTHONPATH=path_list_prepend:${site}"
-      "${rule_PYTHON}" -m tilewright ${verb} "${script}" ${rule_ARGUMENTS} "--output=${output}" "--depfile=${output}.d"
+      "${python}" -m tilewright ${verb} "${script}" ${rule_ARGUMENTS} "--output=${output}" "--depfile=${output}.d"
     DEPENDS "${script}" "${package}/libtilewright.so" ${rule_DEPENDS}
     DEPFILE "${output}.d"
     COMMENT "${rule_COMMENT}"
@@ -66,7 +67,7 @@ function(tilewright_add_kernel name)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.tilewright")
   set(library "${folder}/lib${name}.so")
   file(MAKE_DIRECTORY "${folder}")
-  _tilewright_run_script(compile "${kernel_SCRIPT}"
+  _tilewright_run_script("" compile "${kernel_SCRIPT}"
     OUTPUT "${library}" "${folder}/${name}.h"
     ARGUMENTS "${kernel_KERNEL}" ${kernel_ARGUMENTS} ${options}
     DEPENDS "${package}/libtilewright_deploy.a" ${kernel_DEPENDS}
