@@ -61,7 +61,6 @@ lint: build lint-packages
 	clang-format-19 --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/python -m nanobind.stubgen --quiet --include-private --recursive -m tilewright._core -O python/tilewright
 	$(BIN)/mypy
 	run-clang-tidy-22 -quiet -j $(JOBS) -p $(BUILD) -config-file .clang-tidy -source-filter '^(?!.*/site-packages/)'
 

@@ -11,6 +11,13 @@ if(TARGET tilewright_llvm)
 endif()
 install(TARGETS _core LIBRARY DESTINATION tilewright)
 
+# Type stubs, for editors and mypy. Writing them loads the extension, which Python cannot do under a sanitizer.
+if(NOT TILEWRIGHT_SANITIZERS)
+  add_custom_command(TARGET _core POST_BUILD VERBATIM
+    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/write_stubs.py $<TARGET_FILE:_core>)
+  install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/_core DESTINATION tilewright)
+endif()
+
 # The package carries its own fmt, so that it runs where only the C and C++ runtimes are installed.
 get_target_property(fmt_type fmt::fmt TYPE)
 if(fmt_type STREQUAL SHARED_LIBRARY)

@@ -17,6 +17,13 @@ NB_MODULE(_core, module) {
   const nb::exception<tw::StorageError> storage_error(module, "StorageError", bases(PyExc_OSError));
   const nb::exception<tw::InternalError> internal_error(module, "InternalError", bases(PyExc_RuntimeError));
   const nb::exception<tw::sim::SimulationError> simulation_error(module, "SimulationError", bases(PyExc_RuntimeError));
+  base.attr("__doc__") = "The base of the core's errors, each of which is also the built-in kind that fits it.";
+  compile_error.attr("__doc__") = "The program, the target or an option is refused.";
+  argument_error.attr("__doc__") = "An argument does not fit. Nothing has run.";
+  device_error.attr("__doc__") = "The driver or NVRTC is missing or has failed, or a CPU kernel's assertion failed.";
+  storage_error.attr("__doc__") = "An export, or a command on the cache, cannot read or write its file.";
+  internal_error.attr("__doc__") = "A fault in Tilewright.";
+  simulation_error.attr("__doc__") = "The simulator found a race, a deadlock or another fault in the kernel.";
   bind_ir(module);
   bind_signatures(module);
   bind_kernels(module);

@@ -56,9 +56,11 @@ class JITFunction:
         raise NotImplementedError
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
+        """The kernel for these arguments, which is compiled at its first use."""
         raise NotImplementedError
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        """The generated code of the kernel for these arguments."""
         return self.compile(*args, **kwargs).get_kernel_source()
 
     def par_compile(

@@ -173,6 +173,7 @@ class TunedFunction(JITFunction):
         return tuned.jitted(*args, **kwargs, **tuned.keywords)
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
+        """The fastest kernel for these arguments, which is tuned at its first use."""
         tuned = self._find_with_constants(args, kwargs)
         kernel = tuned.jitted.compile(*args, **kwargs, **tuned.keywords)
         return kernel if tuned.choice is None else _labelled(kernel, tuned.choice)
@@ -216,6 +217,7 @@ class AutoTuner:
 
     @classmethod
     def from_kernel(cls, kernel: Callable[..., Any], configs: Configs) -> "AutoTuner":
+        """A tuner for a function that takes a configuration's keys and returns a `T.prim_func`."""
         return cls(kernel, configs)
 
     def set_compile_args(

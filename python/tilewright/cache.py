@@ -14,6 +14,7 @@ def disable_cache() -> None:
 
 
 def enable_cache() -> None:
+    """Lets this process use the cache again."""
     _core.configure_cache(enabled=True)
 
 

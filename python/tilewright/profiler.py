@@ -150,10 +150,12 @@ class Report(NamedTuple):
 
     @property
     def flop_rate(self) -> float:
+        """Operations for each second."""
         return self.flops / self.milliseconds * 1e3
 
     @property
     def byte_rate(self) -> float:
+        """Bytes for each second."""
         return self.bytes / self.milliseconds * 1e3
 
     def __str__(self) -> str:

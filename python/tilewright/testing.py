@@ -71,6 +71,7 @@ def requires_cuda(test: Any) -> Any:
 
 
 def requires_tensorcore(test: Any) -> Any:
+    """Skips a pytest test unless there is a GPU with tensor cores."""
     return _requires(test, nvcc.have_tensorcore(target="cuda"), "a CUDA device with tensor cores")
 
 

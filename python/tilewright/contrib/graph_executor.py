@@ -83,9 +83,11 @@ class GraphModule:
         self.node.run()
 
     def get_num_inputs(self) -> int:
+        """How many inputs the model has."""
         return len(self._indices)
 
     def get_num_outputs(self) -> int:
+        """How many outputs the model has."""
         return self.node.output_count
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:

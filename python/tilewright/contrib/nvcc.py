@@ -5,6 +5,7 @@ from ..target.target import Target
 
 
 def parse_compute_version(compute_version: str) -> tuple[int, int]:
+    """The two numbers of a version such as "9.0"."""
     major, _, minor = str(compute_version).partition(".")
     if not (major.isdecimal() and minor.isdecimal()):
         raise _core.ArgumentError(f'a compute version is such as "9.0", but got {compute_version!r}')
@@ -20,14 +21,17 @@ def get_target_compute_version(target: str | None = None) -> str:
 
 
 def have_fp16(compute_version: str) -> bool:
+    """Whether GPUs of that version compute in float16."""
     return parse_compute_version(compute_version) >= (5, 3)
 
 
 def have_int8(compute_version: str) -> bool:
+    """Whether GPUs of that version have dot products of int8."""
     return parse_compute_version(compute_version) >= (6, 1)
 
 
 def have_bf16(compute_version: str) -> bool:
+    """Whether GPUs of that version compute in bfloat16."""
     return parse_compute_version(compute_version) >= (8, 0)
 
 

@@ -16,9 +16,11 @@ class TempDirectory:
         self.remove = weakref.finalize(self, shutil.rmtree, self.temp_dir, ignore_errors=True)
 
     def relpath(self, name: str) -> str:
+        """The path of `name` inside the folder."""
         return os.path.join(self.temp_dir, name)
 
     def listdir(self) -> list[str]:
+        """The names in the folder, sorted."""
         return sorted(os.listdir(self.temp_dir))
 
     def __enter__(self) -> "TempDirectory":

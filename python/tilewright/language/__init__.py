@@ -1,7 +1,5 @@
 """The tile language: `import tilewright.language as T`."""
 
-# ruff: noqa: F401
-
 import typing as _typing
 
 from . import dtypes, fp8, tile
@@ -177,6 +175,29 @@ from .tiles import (
     transpose,
 )
 
+__all__ = [
+    "And", "Buffer", "Cast", "Else", "FragmentBuffer", "GemmWarpPolicy", "If", "Kernel", "Layout", "LocalBuffer", "Not",
+    "Or", "Parallel", "Persistent", "Pipelined", "PrimFunc", "Ref", "Scope", "Serial", "SharedBuffer", "StridedTensor",
+    "Tensor", "Then", "TileAnnotation", "abs", "access_ptr", "acos", "address_of", "alloc_L0A", "alloc_L0B",
+    "alloc_L0C", "alloc_L1", "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local", "alloc_shared",
+    "alloc_ub", "alloc_var", "annotate_address", "annotate_layout", "annotate_safe_value", "asin", "assume", "atan",
+    "atan2", "atomic_add", "atomic_addx2", "atomic_addx4", "atomic_max", "atomic_min", "barrier_all", "bfloat16",
+    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "call_extern", "cast", "ceil", "ceildiv",
+    "clamp", "clear", "clz", "const", "copy", "copysign", "cos", "cosh", "cumsum", "device_assert",
+    "disable_warp_group_reg_alloc", "double", "dtype", "dtypes", "dynamic", "empty", "erf", "evaluate", "exp", "exp2",
+    "exp10", "expm1", "fill", "float", "float4_e2m1fn", "float8_e4m3", "float8_e4m3fn", "float8_e5m2", "float16",
+    "float32", "float64", "floor", "floordiv", "floormod", "fma", "fmod", "fp8", "gemm", "gemm_v0", "get_block_binding",
+    "get_thread_binding", "grid", "half", "if_then_else", "im2col", "import_source", "infinity", "int", "int4", "int8",
+    "int16", "int32", "int64", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10", "macro", "make_tensor",
+    "max", "max_value", "min", "min_value", "mma", "no_set_max_nreg", "parallel", "pipe_barrier", "popcount", "pow",
+    "prim_func", "print", "ptr", "reduce_absmax", "reduce_abssum", "reduce_bitand", "reduce_bitor", "reduce_bitxor",
+    "reduce_max", "reduce_min", "reduce_sum", "reinterpret", "reinterpretcast", "reshape", "round", "rsqrt", "serial",
+    "set_cross_flag", "set_flag", "shift_left", "shift_right", "sigmoid", "sin", "sinh", "sqrt", "symbolic", "sync_all",
+    "sync_grid", "sync_threads", "tan", "tanh", "tfloat32", "thread_binding", "tile", "transpose", "trunc", "truncdiv",
+    "truncmod", "uint", "uint4", "uint8", "uint16", "uint32", "uint64", "unroll", "use_swizzle", "vectorized", "view",
+    "wait_cross_flag", "wait_flag",
+]  # fmt: skip
+
 Buffer = Tensor
 SharedBuffer = FragmentBuffer = LocalBuffer = TileAnnotation
 Serial = serial
@@ -191,10 +212,13 @@ _NOT_YET = """
 """
 
 
-def __getattr__(name: str) -> _typing.NoReturn:
-    import difflib
+# Hidden from type checkers, which would else accept any misspelt name.
+if not _typing.TYPE_CHECKING:
 
-    if name in _NOT_YET.split():
-        raise _UnknownName(f"T.{name} is not supported yet")
-    close = difflib.get_close_matches(name, [known for known in globals() if not known.startswith("_")], n=1)
-    raise _UnknownName(f"the tile language has no T.{name}" + (f"; did you mean T.{close[0]}?" if close else ""))
+    def __getattr__(name: str) -> _typing.NoReturn:
+        import difflib
+
+        if name in _NOT_YET.split():
+            raise _UnknownName(f"T.{name} is not supported yet")
+        close = difflib.get_close_matches(name, [known for known in globals() if not known.startswith("_")], n=1)
+        raise _UnknownName(f"the tile language has no T.{name}" + (f"; did you mean T.{close[0]}?" if close else ""))

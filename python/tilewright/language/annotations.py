@@ -22,6 +22,7 @@ class BankConflictFree:
 
 
 def make_swizzled_layout(buffer: object, k_major: bool = True, allow_pad: bool = True) -> BankConflictFree:
+    """A hint for `T.annotate_layout`. The compiler avoids bank conflicts without it."""
     whole_buffer(buffer, "make_swizzled_layout")
     return BankConflictFree()
 

@@ -24,6 +24,7 @@ class Arms:
 
 class Branching:
     def traced_in(self, frame: "Frame", open_ifs: list[Arms]) -> contextlib.AbstractContextManager[object]:
+        """Opens this part of the branch while its `with` block is traced."""
         raise NotImplementedError
 
     def __enter__(self) -> NoReturn:

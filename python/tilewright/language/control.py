@@ -1,8 +1,8 @@
 """Launches, loops, thread indices and barriers."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from .. import _core
 from ._trace import builder, refuse, require_trace
@@ -47,7 +47,7 @@ class Loop:
     depth: int = 1
     """How many of the builder's scopes that opens."""
 
-    def __iter__(self) -> NoReturn:
+    def __iter__(self) -> Iterator[Any]:  # With NoReturn, editors would take every loop's body for dead code.
         refuse("a run-time loop must be a `for` statement in a function decorated with @T.prim_func or @T.macro")
 
 
@@ -58,6 +58,7 @@ def _counted(kind: _core.LoopKind, start: object, stop: object, step: object, st
 
 
 def serial(start: object, stop: object = None, step: object = None) -> Loop:
+    """A sequential loop, with the arguments of `range`. They may be run-time values."""
     return _counted(_core.LoopKind.SERIAL, start, stop, step)
 
 
@@ -69,6 +70,7 @@ def unroll(
 
 
 def vectorized(start: object, stop: object = None) -> Loop:
+    """A serial loop with a hint to run it as vectors."""
     return _counted(_core.LoopKind.VECTORIZED, start, stop, None)
 
 
@@ -105,6 +107,7 @@ def Parallel(
 
 
 def parallel(extent: object) -> Loop:
+    """`T.Parallel` over one dimension."""
     return Parallel(extent)
 
 
@@ -123,10 +126,12 @@ def Persistent(domain: object, wave_size: object, index: object, group_size: obj
 
 
 def get_thread_binding(dim: int = 0) -> Expr:
+    """The thread's index along x, y or z. Using it fixes the block's thread count."""
     return Expr(builder().thread_axis(dim)[0])
 
 
 def get_block_binding(dim: int = 0) -> Expr:
+    """The block's index along x, y or z."""
     return Expr(builder().block_axis(dim)[0])
 
 
@@ -137,6 +142,7 @@ class BoundIndex(Expr):
 
 
 def thread_binding(start: object, stop: object = None, thread: str | None = None) -> BoundIndex:
+    """The index of `thread`, such as "threadIdx.x", as a value or a loop. The range must be the launch's."""
     if isinstance(stop, str):
         stop, thread = None, stop
     kind, _, axis = str(thread).partition(".")
@@ -155,4 +161,5 @@ def sync_threads(barrier_id: object = None, arrive_count: object = None) -> None
 
 
 def sync_grid() -> None:
+    """A barrier for all blocks. On a GPU, the whole grid must then fit on the device at once."""
     builder().sync_grid()

@@ -64,10 +64,12 @@ class dtype(str):
 
     @property
     def bits(self) -> builtins.int:
+        """The width of an element."""
         return _core.bits(self.code)
 
     @property
     def bytes(self) -> builtins.int:
+        """The bytes of an element, and at least 1."""
         return max(self.bits // 8, 1)
 
     def as_torch(self) -> Any:

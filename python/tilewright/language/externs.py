@@ -11,6 +11,7 @@ def import_source(source: str | None) -> None:
 
 
 def address_of(target: object) -> Expr:
+    """The address of a buffer or an element, other than a fragment's."""
     return Expr(builder().address_of(selection_of(target, "an address")))
 
 

@@ -25,6 +25,7 @@ class PrimFunc:
 
     @property
     def name(self) -> str:
+        """The name of the Python function."""
         return self.function.name
 
     @property

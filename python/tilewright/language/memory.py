@@ -107,6 +107,7 @@ def _allocate(
 
 
 def alloc_shared(shape: object, dtype: object, scope: str = "shared.dyn") -> Buffer:
+    """A tile that the block shares. Its shape is constant, and it starts undefined."""
     return _allocate("T.alloc_shared", shape, dtype, scope, ("shared.dyn", "shared"))
 
 
@@ -151,6 +152,7 @@ def alloc_global(shape: object, dtype: object) -> Buffer:
 
 
 def alloc_buffer(shape: object, dtype: object = "float32", scope: str = "global") -> Buffer:
+    """A buffer in the named scope: "global", "shared", "local" or "local.fragment"."""
     if scope == "global" and builder().in_launch:
         refuse("inside a launch, T.alloc_buffer needs a scope; use T.alloc_shared, T.alloc_fragment or T.alloc_local")
     return _allocate("T.alloc_buffer", shape, dtype, scope, tuple(_SCOPES))
@@ -171,6 +173,7 @@ def view(buffer: object, shape: object = None, dtype: object = None) -> Buffer:
 
 
 def reshape(buffer: object, shape: object) -> Buffer:
+    """The same storage under another shape, with as many elements."""
     return view(buffer, shape)
 
 

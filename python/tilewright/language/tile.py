@@ -4,7 +4,6 @@ Operands are tiles or slices with equally many elements, which pair up in row-ma
 """
 
 import operator
-from collections.abc import Callable
 from typing import NoReturn
 
 from .. import _core
@@ -23,47 +22,50 @@ def _map(name: str, dst: object, *sources: object) -> None:
     builder().tile_map(name, selection_of(dst, what), [selection_of(sources[0], what), *rest])
 
 
-def _unary(name: str, formula: str) -> Callable[[object, object], None]:
-    def operation(dst: object, src0: object) -> None:
-        _map(name, dst, src0)
+class _Unary:
+    """Sets each element of `dst` to a function of that of `src0`."""
 
-    operation.__name__ = operation.__qualname__ = name
-    operation.__doc__ = f"`dst = {formula}`, for each element."
-    return operation
+    def __init__(self, name: str, formula: str) -> None:
+        self.__name__, self.__doc__ = name, f"`dst = {formula}`, for each element."
 
-
-def _binary(name: str, formula: str) -> Callable[[object, object, object], None]:
-    def operation(dst: object, src0: object, src1: object) -> None:
-        _map(name, dst, src0, src1)
-
-    operation.__name__ = operation.__qualname__ = name
-    operation.__doc__ = f"`dst = {formula}`, for each element. `src1` may be a scalar or one element of a buffer."
-    return operation
+    def __call__(self, dst: object, src0: object) -> None:
+        _map(self.__name__, dst, src0)
 
 
-add = _binary("add", "src0 + src1")
-sub = _binary("sub", "src0 - src1")
-mul = _binary("mul", "src0 * src1")
-div = _binary("div", "src0 / src1")
-max = _binary("max", "max(src0, src1)")
-min = _binary("min", "min(src0, src1)")
-axpy = _binary("axpy", "dst + src0 * src1")
-mul_add_dst = _binary("mul_add_dst", "dst + src0 * src1")
-bitwise_and = _binary("bitwise_and", "src0 & src1")
-bitwise_or = _binary("bitwise_or", "src0 | src1")
-bitwise_xor = _binary("bitwise_xor", "src0 ^ src1")
-bitwise_lshift = _binary("bitwise_lshift", "src0 << src1")
-bitwise_rshift = _binary("bitwise_rshift", "src0 >> src1")
-bitwise_not = _unary("bitwise_not", "~src0")
-abs = _unary("abs", "abs(src0)")
-exp = _unary("exp", "exp(src0)")
-ln = _unary("ln", "log(src0)")
-sqrt = _unary("sqrt", "sqrt(src0)")
-rsqrt = _unary("rsqrt", "1 / sqrt(src0)")
-reciprocal = _unary("reciprocal", "1 / src0")
-relu = _unary("relu", "max(src0, 0)")
-sigmoid = _unary("sigmoid", "1 / (1 + exp(-src0))")
-silu = _unary("silu", "src0 / (1 + exp(-src0))")
+class _Binary:
+    """Sets each element of `dst` to a function of those of `src0` and `src1`, which may be a scalar."""
+
+    def __init__(self, name: str, formula: str) -> None:
+        self.__name__ = name
+        self.__doc__ = f"`dst = {formula}`, for each element. `src1` may be a scalar or one element of a buffer."
+
+    def __call__(self, dst: object, src0: object, src1: object) -> None:
+        _map(self.__name__, dst, src0, src1)
+
+
+add = _Binary("add", "src0 + src1")
+sub = _Binary("sub", "src0 - src1")
+mul = _Binary("mul", "src0 * src1")
+div = _Binary("div", "src0 / src1")
+max = _Binary("max", "max(src0, src1)")
+min = _Binary("min", "min(src0, src1)")
+axpy = _Binary("axpy", "dst + src0 * src1")
+mul_add_dst = _Binary("mul_add_dst", "dst + src0 * src1")
+bitwise_and = _Binary("bitwise_and", "src0 & src1")
+bitwise_or = _Binary("bitwise_or", "src0 | src1")
+bitwise_xor = _Binary("bitwise_xor", "src0 ^ src1")
+bitwise_lshift = _Binary("bitwise_lshift", "src0 << src1")
+bitwise_rshift = _Binary("bitwise_rshift", "src0 >> src1")
+bitwise_not = _Unary("bitwise_not", "~src0")
+abs = _Unary("abs", "abs(src0)")
+exp = _Unary("exp", "exp(src0)")
+ln = _Unary("ln", "log(src0)")
+sqrt = _Unary("sqrt", "sqrt(src0)")
+rsqrt = _Unary("rsqrt", "1 / sqrt(src0)")
+reciprocal = _Unary("reciprocal", "1 / src0")
+relu = _Unary("relu", "max(src0, 0)")
+sigmoid = _Unary("sigmoid", "1 / (1 + exp(-src0))")
+silu = _Unary("silu", "src0 / (1 + exp(-src0))")
 fill = tiles.fill
 
 

@@ -2,7 +2,6 @@
 
 import enum
 import operator
-from collections.abc import Callable
 
 from .. import _core
 from ._trace import builder, current, refuse
@@ -44,10 +43,12 @@ def copy(
 
 
 def fill(buffer: object, value: object) -> None:
+    """Sets every element of a buffer or a slice."""
     builder().fill(selection_of(buffer, "T.fill"), handle_of(value))
 
 
 def clear(buffer: object) -> None:
+    """Sets every element of a buffer or a slice to zero."""
     builder().fill(selection_of(buffer, "T.clear"), handle_of(0))
 
 
@@ -88,10 +89,18 @@ def gemm(
     builder().gemm(a, b, c, bool(transpose_A), bool(transpose_B), handle_of(clear_accum))
 
 
-def _reduction(name: str, join: _core.Join, magnitudes: bool = False) -> Callable[..., None]:
-    what = f"T.{name}"
+class _Reduction:
+    """Reduces the axis `dim` of `src` into `out`, whose old value is joined in unless `clear`. `batch` is a hint.
 
-    def reduce(
+    Only the first `real_shape` elements of `src` take part.
+    """
+
+    def __init__(self, name: str, result: str, join: _core.Join, magnitudes: bool = False) -> None:
+        self.__name__, self._join, self._magnitudes = name, join, magnitudes
+        self.__doc__ = f"The {result} along an axis. {_Reduction.__doc__}"
+
+    def __call__(
+        self,
         src: object,
         out: object,
         dim: int = -1,
@@ -100,11 +109,8 @@ def _reduction(name: str, join: _core.Join, magnitudes: bool = False) -> Callabl
         nan_propagate: bool = False,
         real_shape: object = None,
     ) -> None:
-        """Reduces the axis `dim` into `out`, whose old value is joined in unless `clear`. `batch` is a hint.
-
-        Only the first `real_shape` elements of `src` take part.
-        """
-        combiner = _core.Combiner(join, magnitudes, bool(nan_propagate))
+        what = f"T.{self.__name__}"
+        combiner = _core.Combiner(self._join, self._magnitudes, bool(nan_propagate))
         source, destination = selection_of(src, what), selection_of(out, what)
         if real_shape is None and not current().is_npu:
             builder().reduce(what, source, destination, operator.index(dim), combiner, bool(clear))
@@ -112,18 +118,15 @@ def _reduction(name: str, join: _core.Join, magnitudes: bool = False) -> Callabl
             sizes = handles_of(() if real_shape is None else real_shape)
             builder().reduce_part(what, source, destination, operator.index(dim), combiner, bool(clear), sizes)
 
-    reduce.__name__ = reduce.__qualname__ = name
-    return reduce
 
-
-reduce_sum = _reduction("reduce_sum", _Join.ADD)
-reduce_max = _reduction("reduce_max", _Join.MAX)
-reduce_min = _reduction("reduce_min", _Join.MIN)
-reduce_abssum = _reduction("reduce_abssum", _Join.ADD, magnitudes=True)
-reduce_absmax = _reduction("reduce_absmax", _Join.MAX, magnitudes=True)
-reduce_bitand = _reduction("reduce_bitand", _Join.AND)
-reduce_bitor = _reduction("reduce_bitor", _Join.OR)
-reduce_bitxor = _reduction("reduce_bitxor", _Join.XOR)
+reduce_sum = _Reduction("reduce_sum", "sum", _Join.ADD)
+reduce_max = _Reduction("reduce_max", "maximum", _Join.MAX)
+reduce_min = _Reduction("reduce_min", "minimum", _Join.MIN)
+reduce_abssum = _Reduction("reduce_abssum", "sum of magnitudes", _Join.ADD, magnitudes=True)
+reduce_absmax = _Reduction("reduce_absmax", "largest magnitude", _Join.MAX, magnitudes=True)
+reduce_bitand = _Reduction("reduce_bitand", "bitwise and", _Join.AND)
+reduce_bitor = _Reduction("reduce_bitor", "bitwise or", _Join.OR)
+reduce_bitxor = _Reduction("reduce_bitxor", "bitwise exclusive or", _Join.XOR)
 
 
 def cumsum(src: object, dst: object = None, dim: int = 0, reverse: bool = False) -> None:
@@ -134,33 +137,42 @@ def cumsum(src: object, dst: object = None, dim: int = 0, reverse: bool = False)
     builder().scan("T.cumsum", source, destination, operator.index(dim), combiner, bool(reverse))
 
 
-def _atomic(name: str, join: _core.Join) -> Callable[..., Expr | None]:
-    what = f"T.{name}"
-
-    def atomic(
-        dst: object, value: object, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
-    ) -> Expr | None:
-        """Updates an element, or each element of a region, atomically. `use_tma` is a hint."""
-        orders = _core.MemoryOrder.__members__
-        order = orders.get("relaxed" if memory_order is None else memory_order)
-        if order is None:
-            refuse(f"{what}: memory_order must be one of {', '.join(orders)}, but is {memory_order!r}")
-        destination = selection_of(dst, what)
-        if isinstance(value, Region) or (isinstance(dst, Region) and type(value) is Element):
-            if return_prev:
-                refuse(f"{what}: return_prev needs a single element, not a region")
-            builder().atomic_region(join, destination, selection_of(value, what), order)
-            return None
-        previous = builder().atomic_value(join, destination, handle_of(value), order, bool(return_prev))
-        return None if previous is None else Expr(previous)
-
-    atomic.__name__ = atomic.__qualname__ = name
-    return atomic
+def _atomic(
+    what: str, join: _core.Join, dst: object, value: object, memory_order: str | None, return_prev: bool
+) -> Expr | None:
+    orders = _core.MemoryOrder.__members__
+    order = orders.get("relaxed" if memory_order is None else memory_order)
+    if order is None:
+        refuse(f"{what}: memory_order must be one of {', '.join(orders)}, but is {memory_order!r}")
+    destination = selection_of(dst, what)
+    if isinstance(value, Region) or (isinstance(dst, Region) and type(value) is Element):
+        if return_prev:
+            refuse(f"{what}: return_prev needs a single element, not a region")
+        builder().atomic_region(join, destination, selection_of(value, what), order)
+        return None
+    previous = builder().atomic_value(join, destination, handle_of(value), order, bool(return_prev))
+    return None if previous is None else Expr(previous)
 
 
-atomic_add = _atomic("atomic_add", _Join.ADD)
-atomic_max = _atomic("atomic_max", _Join.MAX)
-atomic_min = _atomic("atomic_min", _Join.MIN)
+def atomic_add(
+    dst: object, value: object, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
+) -> Expr | None:
+    """Adds to an element, or to each element of a region, atomically. `use_tma` is a hint."""
+    return _atomic("T.atomic_add", _Join.ADD, dst, value, memory_order, return_prev)
+
+
+def atomic_max(
+    dst: object, value: object, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
+) -> Expr | None:
+    """Raises an element, or each element of a region, to at least `value`, atomically. `use_tma` is a hint."""
+    return _atomic("T.atomic_max", _Join.MAX, dst, value, memory_order, return_prev)
+
+
+def atomic_min(
+    dst: object, value: object, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
+) -> Expr | None:
+    """Lowers an element, or each element of a region, to at most `value`, atomically. `use_tma` is a hint."""
+    return _atomic("T.atomic_min", _Join.MIN, dst, value, memory_order, return_prev)
 
 
 def atomic_addx2(dst: object, src: object) -> None:

@@ -97,10 +97,12 @@ class Expr:
 
     @property
     def handle(self) -> _core.Value:
+        """The value as the core holds it."""
         return self._handle
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The value's type."""
         return dtypes.BY_CODE[self.handle.dtype]
 
     @property
@@ -115,9 +117,11 @@ class Expr:
         return number
 
     def astype(self, dtype: object) -> "Expr":
+        """This value converted to `dtype`."""
         return Expr(builder().convert(dtypes.dtype(dtype).code, self.handle))
 
     def equal(self, other: object) -> "Expr":
+        """`self == other`, as a run-time value."""
         return apply("==", self, other)
 
     def same_as(self, other: object) -> bool:

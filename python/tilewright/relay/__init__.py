@@ -1,10 +1,10 @@
 """Whole models as graphs of operators."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..runtime.params import load_param_dict, save_param_dict
-from . import analysis, build_module, image, nn, op, transform
+from . import analysis, build_module, image, nn, op, operators, transform
 from .build_module import Library, build, create_executor
 from .expr import Expr, Function, IRModule, TensorType, Tuple, TupleGetItem, Var, call, const, var
 from .operators import *  # noqa: F403
@@ -24,17 +24,24 @@ __all__ = [
     "call",
     "const",
     "create_executor",
+    "frontend",
     "image",
     "load_param_dict",
     "nn",
     "op",
     "save_param_dict",
+    "testing",
     "transform",
     "var",
 ]
+__all__ += operators.__all__
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("frontend", "testing"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if TYPE_CHECKING:
+    from . import frontend, testing
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("frontend", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

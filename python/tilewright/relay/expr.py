@@ -24,6 +24,7 @@ class TensorType:
 
     @property
     def concrete_shape(self) -> Sequence[int]:
+        """The shape, whose sizes are always constants."""
         return self.shape
 
 
@@ -57,17 +58,21 @@ class Expr:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The sizes, which are known as soon as the node is made."""
         return tuple(self.node.shape)
 
     @property
     def dtype(self) -> str:
+        """The name of the element type."""
         return str(dtypes.BY_CODE[self.node.dtype])
 
     @property
     def checked_type(self) -> TensorType:
+        """The shape and the element type."""
         return TensorType(self.shape, self.dtype)
 
     def astype(self, dtype: object) -> "Expr":
+        """Each element converted to `dtype`."""
         return call("cast", self, dtype=str(dtypes.dtype(dtype)))
 
     __add__, __radd__ = _arithmetic("add"), _arithmetic("add", True)
@@ -100,10 +105,12 @@ class Var(Expr):
 
     @property
     def name_hint(self) -> str:
+        """The name by which the input is set."""
         return self.node.name
 
     @property
     def type_annotation(self) -> TensorType:
+        """The shape and the element type."""
         return self.checked_type
 
 
@@ -124,10 +131,12 @@ class Tuple:
         return len(self.fields)
 
     def astuple(self) -> "Tuple":
+        """This tuple itself."""
         return self
 
 
 def TupleGetItem(tuple_value: Tuple, index: int) -> Expr:
+    """`tuple_value[index]`."""
     return tuple_value[index]
 
 
@@ -188,9 +197,11 @@ class Function:
 
     @property
     def ret_type(self) -> TensorType | tuple[TensorType, ...]:
+        """The type of the output, or of each output."""
         return self.body.checked_type if isinstance(self.body, Expr) else tuple(x.checked_type for x in self.body)
 
     def astext(self, show_meta_data: bool = True) -> str:
+        """The graph, as text."""
         return "fn " + _core.graph.describe(self.parameter_nodes, self.output_nodes)
 
     __str__ = astext
@@ -212,6 +223,7 @@ class IRModule:
 
     @staticmethod
     def from_expr(expr: Expr | Tuple | Function) -> "IRModule":
+        """A module whose main function is that one, or computes that expression from its free variables."""
         return IRModule({"main": expr if isinstance(expr, Function) else Function(free_vars(expr), expr)})
 
     def __getitem__(self, name: str) -> Function:

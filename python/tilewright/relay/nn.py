@@ -116,6 +116,7 @@ def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: str = "
 
 
 def bias_add(data: Expr, bias: Expr, axis: int = 1) -> Expr:
+    """Adds `bias`, which has a value for each index along `axis`."""
     return call("bias_add", data, bias, axis=axis)
 
 
@@ -129,6 +130,7 @@ def max_pool2d(
     out_layout: str = "",
     ceil_mode: bool = False,
 ) -> Expr:
+    """The maximum of each window of the image."""
     result = call(
         "max_pool2d",
         data,
@@ -153,6 +155,7 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Expr:
+    """The mean of each window of the image. Padding counts only with `count_include_pad`."""
     result = call(
         "avg_pool2d",
         data,
@@ -168,10 +171,12 @@ def avg_pool2d(
 
 
 def global_avg_pool2d(data: Expr, layout: str = "NCHW") -> Expr:
+    """The mean over the height and width, which stay with size 1."""
     return call("global_avg_pool2d", data, layout=layout)
 
 
 def global_max_pool2d(data: Expr, layout: str = "NCHW") -> Expr:
+    """The maximum over the height and width, which stay with size 1."""
     return call("global_max_pool2d", data, layout=layout)
 
 
@@ -181,10 +186,12 @@ def _adaptive(op: str, data: Expr, output_size: Sizes | None, layout: str) -> Ex
 
 
 def adaptive_avg_pool2d(data: Expr, output_size: Sizes | None = None, layout: str = "NCHW") -> Expr:
+    """The means of the windows that give `output_size`, as in PyTorch."""
     return _adaptive("adaptive_avg_pool2d", data, output_size, layout)
 
 
 def adaptive_max_pool2d(data: Expr, output_size: Sizes | None = None, layout: str = "NCHW") -> Expr:
+    """The maxima of the windows that give `output_size`, as in PyTorch."""
     return _adaptive("adaptive_max_pool2d", data, output_size, layout)
 
 
@@ -233,28 +240,34 @@ def pad(
 
 
 def leaky_relu(data: Expr, alpha: float = 0.01) -> Expr:
+    """Each element, times `alpha` if it is negative."""
     return call("where", call("less", data, const(0, data.dtype)), data * alpha, data)
 
 
 def batch_flatten(data: Expr) -> Expr:
+    """Joins all dimensions after the first."""
     return call("flatten", data)
 
 
 def relu(data: Expr) -> Expr:
+    """`max(x, 0)`, for each element `x`."""
     return call("relu", data)
 
 
 def softmax(data: Expr, axis: int = -1) -> Expr:
+    """The exponentials, divided by their sum along `axis`."""
     return call("softmax", data, axis=axis)
 
 
 def log_softmax(data: Expr, axis: int = -1) -> Expr:
+    """The logarithm of the softmax along `axis`."""
     return call("log_softmax", data, axis=axis)
 
 
 def layer_norm(
     data: Expr, gamma: Expr, beta: Expr, axis: int = -1, epsilon: float = 1e-5, center: bool = True, scale: bool = True
 ) -> Expr:
+    """Normalises along `axis`, then multiplies by `gamma` if `scale`, and adds `beta` if `center`."""
     whole = call("layer_norm", data, gamma, beta, axes=axis, epsilon=epsilon)  # It gives the weights their shapes.
     if center and scale:
         return whole

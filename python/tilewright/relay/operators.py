@@ -3,20 +3,43 @@
 import builtins
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
+from .._formulas import describe
 from ..language._trace import refuse
 from .expr import Expr, Tuple, _integers, call, const, nodes_of
+
+__all__ = [
+    "abs", "add", "argmax", "argmin", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast_to", "cast",
+    "ceil", "clip", "concatenate", "cos", "divide", "equal", "erf", "exp", "expand_dims", "floor", "floor_divide",
+    "floor_mod", "full", "greater", "greater_equal", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal",
+    "log", "log2", "log10", "logical_and", "logical_not", "logical_or", "max", "maximum", "mean", "min", "minimum",
+    "mod", "multiply", "negative", "not_equal", "ones", "ones_like", "power", "reshape", "right_shift", "round",
+    "rsqrt", "sigmoid", "sin", "split", "sqrt", "squeeze", "stack", "strided_slice", "subtract", "sum", "take", "tan",
+    "tanh", "tile", "transpose", "trunc", "where", "zeros", "zeros_like",
+]  # fmt: skip
 
 Axes = int | Sequence[int] | None
 
 
-def _unary(name: str) -> Callable[..., Expr]:
-    return lambda data: call(name, data)
+class _Unary:
+    """A function of each element of a tensor."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__, self.__doc__ = name, describe(name)
+
+    def __call__(self, data: Expr) -> Expr:
+        return call(self.__name__, data)
 
 
-def _binary(name: str) -> Callable[..., Expr]:
-    return lambda lhs, rhs: call(name, lhs, rhs)
+class _Binary:
+    """A function of each pair of elements, which broadcast as in NumPy."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__, self.__doc__ = name, describe(name)
+
+    def __call__(self, lhs: Expr, rhs: Expr) -> Expr:
+        return call(self.__name__, lhs, rhs)
 
 
 def _shape(op: str, data: Expr) -> list[int]:
@@ -34,8 +57,17 @@ def _listed(what: str, values: int | Sequence[int]) -> list[int]:
     return _integers(what, values if isinstance(values, Iterable) else [values])
 
 
-def _reduction(name: str) -> Callable[..., Expr]:
-    def reduce(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False, **more: bool) -> Expr:
+class _Reduction:
+    """Reduces over one axis, several or all; with `exclude`, over those not named."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+        self.__doc__ = f"NumPy's `{name}` over one axis, several or all; with `exclude`, over those not named."
+
+    def __call__(
+        self, data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False, **more: bool
+    ) -> Expr:
+        name = self.__name__
         if exclude and axis is not None:
             kept = [_dimension(name, data, each) for each in _listed(f"{name}: axis", axis)]
             axis = [each for each in range(len(data.shape)) if each not in kept]
@@ -43,29 +75,29 @@ def _reduction(name: str) -> Callable[..., Expr]:
             more["last"] = more.pop("select_last_index")
         return call(name, data, axes=axis, keepdims=keepdims, **more)
 
-    return reduce
 
-
-negative, abs, exp, log, sqrt, rsqrt = map(_unary, ["negative", "abs", "exp", "log", "sqrt", "rsqrt"])
-tanh, erf, sigmoid, logical_not = map(_unary, ["tanh", "erf", "sigmoid", "logical_not"])
-bitwise_not, sin, cos, tan, log2, log10 = map(_unary, ["bitwise_not", "sin", "cos", "tan", "log2", "log10"])
-floor, ceil, trunc, round, isnan, isinf = map(_unary, ["floor", "ceil", "trunc", "round", "isnan", "isinf"])
-isfinite = _unary("isfinite")
-add, subtract, multiply, divide, power = map(_binary, ["add", "subtract", "multiply", "divide", "power"])
-maximum, minimum, equal, not_equal, less = map(_binary, ["maximum", "minimum", "equal", "not_equal", "less"])
-less_equal, greater, greater_equal = map(_binary, ["less_equal", "greater", "greater_equal"])
-floor_divide, floor_mod, logical_and = map(_binary, ["floor_divide", "floor_mod", "logical_and"])
-logical_or, bitwise_and, bitwise_or = map(_binary, ["logical_or", "bitwise_and", "bitwise_or"])
-bitwise_xor, left_shift, right_shift = map(_binary, ["bitwise_xor", "left_shift", "right_shift"])
-mod = _binary("trunc_mod")
-sum, mean, max, min, argmax, argmin = map(_reduction, ["sum", "mean", "max", "min", "argmax", "argmin"])
+negative, abs, exp, log, sqrt, rsqrt = map(_Unary, ["negative", "abs", "exp", "log", "sqrt", "rsqrt"])
+tanh, erf, sigmoid, logical_not = map(_Unary, ["tanh", "erf", "sigmoid", "logical_not"])
+bitwise_not, sin, cos, tan, log2, log10 = map(_Unary, ["bitwise_not", "sin", "cos", "tan", "log2", "log10"])
+floor, ceil, trunc, round, isnan, isinf = map(_Unary, ["floor", "ceil", "trunc", "round", "isnan", "isinf"])
+isfinite = _Unary("isfinite")
+add, subtract, multiply, divide, power = map(_Binary, ["add", "subtract", "multiply", "divide", "power"])
+maximum, minimum, equal, not_equal, less = map(_Binary, ["maximum", "minimum", "equal", "not_equal", "less"])
+less_equal, greater, greater_equal = map(_Binary, ["less_equal", "greater", "greater_equal"])
+floor_divide, floor_mod, logical_and = map(_Binary, ["floor_divide", "floor_mod", "logical_and"])
+logical_or, bitwise_and, bitwise_or = map(_Binary, ["logical_or", "bitwise_and", "bitwise_or"])
+bitwise_xor, left_shift, right_shift = map(_Binary, ["bitwise_xor", "left_shift", "right_shift"])
+mod = _Binary("trunc_mod")
+sum, mean, max, min, argmax, argmin = map(_Reduction, ["sum", "mean", "max", "min", "argmax", "argmin"])
 
 
 def where(condition: Expr, x: Expr, y: Expr) -> Expr:
+    """`x` where the condition holds, and `y` elsewhere."""
     return call("where", condition, x, y)
 
 
 def cast(data: Expr, dtype: object) -> Expr:
+    """Each element converted to `dtype`."""
     return data.astype(dtype)
 
 
@@ -107,32 +139,39 @@ def reshape(data: Expr, newshape: int | Sequence[int], allowzero: bool = False) 
 
 
 def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Expr:
+    """Inserts `num_newaxis` dimensions of size 1 at `axis`."""
     if not 0 <= num_newaxis <= 8:
         refuse(f"expand_dims: num_newaxis must be from 0 to 8, but is {num_newaxis}")
     return call("expand_dims", data, axes=[axis + (k if axis >= 0 else -k) for k in range(num_newaxis)])
 
 
 def broadcast_to(data: Expr, shape: int | Sequence[int]) -> Expr:
+    """Repeats the data to fill `shape`, as in NumPy."""
     return call("broadcast_to", data, shape=shape)
 
 
 def full(fill_value: Expr, shape: int | Sequence[int] = (), dtype: object = "") -> Expr:
+    """A tensor with `fill_value` everywhere, of its type unless `dtype` is given."""
     return broadcast_to(fill_value.astype(dtype) if dtype else fill_value, shape)
 
 
 def zeros(shape: int | Sequence[int], dtype: object) -> Expr:
+    """A tensor of zeros."""
     return full(const(0, dtype), shape)
 
 
 def ones(shape: int | Sequence[int], dtype: object) -> Expr:
+    """A tensor of ones."""
     return full(const(1, dtype), shape)
 
 
 def zeros_like(data: Expr) -> Expr:
+    """Zeros with the shape and type of `data`."""
     return zeros(data.shape, data.dtype)
 
 
 def ones_like(data: Expr) -> Expr:
+    """Ones with the shape and type of `data`."""
     return ones(data.shape, data.dtype)
 
 
@@ -180,10 +219,12 @@ def split(data: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -
 
 
 def stack(data: Iterable[Expr], axis: int) -> Expr:
+    """Joins tensors of one shape along a new axis."""
     return concatenate([expand_dims(part, axis) for part in data], axis)
 
 
 def tile(data: Expr, reps: Sequence[int]) -> Expr:
+    """Repeats the whole tensor `reps` times along each axis, as in NumPy."""
     shape = _shape("tile", data)
     pairs = list(itertools.zip_longest(_listed("tile: reps", reps)[::-1], shape[::-1], fillvalue=1))[::-1]
     data = reshape(data, [size for _, size in pairs], allowzero=True)
@@ -196,6 +237,7 @@ def tile(data: Expr, reps: Sequence[int]) -> Expr:
 
 
 def clip(a: Expr, a_min: float, a_max: float) -> Expr:
+    """Each element, or the nearer bound if it is outside them."""
     return call("clip", a, const(a_min, a.dtype), const(a_max, a.dtype))
 
 
@@ -205,12 +247,15 @@ def take(data: Expr, indices: Expr, axis: int | None = None, *, mode: str = "cli
 
 
 def transpose(data: Expr, axes: Axes = None) -> Expr:
+    """Permutes the axes; by default, reverses them."""
     return call("transpose", data, axes=axes)
 
 
 def squeeze(data: Expr, axis: Axes = None) -> Expr:
+    """Removes those dimensions of size 1; by default, all of them."""
     return call("squeeze", data, axes=axis)
 
 
 def concatenate(data: Iterable[Expr], axis: int) -> Expr:
+    """Joins tensors along an axis that they have."""
     return call("concatenate", *data, axis=axis)

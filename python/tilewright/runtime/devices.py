@@ -20,6 +20,7 @@ class Device:
 
     @property
     def exist(self) -> bool:
+        """Whether this machine has the device."""
         try:
             return self.device_type == CPU or bool(self._facts())
         except _core.DeviceError:
@@ -32,6 +33,7 @@ class Device:
 
     @property
     def device_name(self) -> str:
+        """The model of the processor or the GPU."""
         return _core.describe_cpu() if self.device_type == CPU else self._facts().name
 
     @property
@@ -41,6 +43,7 @@ class Device:
 
     @property
     def multi_processor_count(self) -> int:
+        """A GPU's streaming multiprocessors."""
         return self._facts().multiprocessors
 
     def sync(self) -> None:
@@ -66,10 +69,12 @@ def device(dev_type: str | int | Device, dev_id: int = 0) -> Device:
 
 
 def cpu(dev_id: int = 0) -> Device:
+    """The host, whose memory the simulator uses too."""
     return device(CPU, dev_id)
 
 
 def cuda(dev_id: int = 0) -> Device:
+    """The NVIDIA GPU with that number."""
     return device(CUDA, dev_id)
 
 

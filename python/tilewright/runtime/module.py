@@ -42,12 +42,14 @@ class Module:
 
     @property
     def entry_name(self) -> str:
+        """The name of the first function."""
         for name in self._functions:
             return name
         raise _core.ArgumentError("this module holds only device code; call the module that imports it")
 
     @property
     def entry_func(self) -> Function:
+        """The first function, which a call of the module runs."""
         return self._functions[self.entry_name]
 
     def __call__(self, *arguments: object) -> Any:
@@ -66,6 +68,7 @@ class Module:
         return functions
 
     def get_function(self, name: str, query_imports: bool = False) -> Function:
+        """The function of that name; with `query_imports`, one of an imported module too."""
         functions = self._all_functions() if query_imports else self._functions
         if name not in functions:
             raise AttributeError(f"the module has no function {name!r}; it has {', '.join(functions) or 'none'}")

@@ -28,14 +28,17 @@ class NDArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
         return tuple(self.node.shape)
 
     @property
     def dtype(self) -> str:
+        """The name of the element type."""
         return str(dtypes.BY_CODE[self.node.dtype])
 
     @property
     def device(self) -> Device:
+        """Where the elements lie."""
         return Device(self.node.device_type, self.node.device_id)
 
     def numpy(self) -> np.ndarray:
@@ -85,6 +88,7 @@ class NDArray:
         return self.node.device_type, self.node.device_id
 
     def to_dlpack(self) -> object:
+        """A DLPack capsule that shares the memory."""
         return self.__dlpack__()
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ _VERSION = 1
 
 
 def save_param_dict(params: Mapping[str, Any]) -> bytes:
+    """The named arrays as bytes, which `load_param_dict` reads."""
     contents, entries = io.BytesIO(), []
     with zipfile.ZipFile(contents, "w") as archive:
         for number, (name, value) in enumerate(params.items()):

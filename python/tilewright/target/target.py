@@ -36,11 +36,13 @@ class Target(str, Scoped):
 
     @property
     def kind(self) -> TargetKind:
+        """The kind, such as "cuda" or "llvm"."""
         name = self.split()[0]
         return TargetKind(_SYNONYMS.get(name, name))
 
     @property
     def arch(self) -> str:
+        """The architecture that it compiles for, such as "sm_90a"."""
         return resolve_target(self).arch
 
     @classmethod
@@ -53,6 +55,7 @@ class Target(str, Scoped):
 
 
 def cuda(model: str = "unknown", arch: str | None = None) -> Target:
+    """The target for `arch`, or else for the present GPU. `model` is ignored."""
     return Target(f"cuda -arch={arch}" if arch else "cuda")
 
 

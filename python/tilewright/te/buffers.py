@@ -56,11 +56,13 @@ class Buffer:
 
     @property
     def node(self) -> _core.DeclaredBuffer:
+        """The buffer as the core holds it."""
         layout = handles_of(self.shape), handles_of(self.strides), handle_of(self.elem_offset)
         multiple = max(self.offset_factor, 1)
         return _core.DeclaredBuffer(self.name, self.elements.node, *layout, multiple, self._scope, self._broadcasts)
 
     def scope(self) -> str:
+        """The name of its memory, by default "global"."""
         return self._scope or "global"
 
     def _address(self, offset: object) -> Expr:

@@ -32,9 +32,16 @@ def call_intrin(dtype: object, func_name: str, *args: object) -> Expr:
     return call_extern(dtype, name, *(_LAYOUTS.get(arg, arg) if isinstance(arg, str) else arg for arg in args))
 
 
-tvm_load_matrix_sync, tvm_store_matrix_sync, tvm_mma_sync, tvm_fill_fragment = (
-    functools.partial(call_intrin, "handle", name) for name in _WMMA
-)
+def _wmma(name: str, effect: str) -> Callable[..., Any]:
+    call = functools.partial(call_intrin, "handle", name)
+    call.__doc__ = effect
+    return call
+
+
+tvm_load_matrix_sync = _wmma("tvm_load_matrix_sync", "Loads: data, 16, 16, 16, fragment, address, stride, order.")
+tvm_store_matrix_sync = _wmma("tvm_store_matrix_sync", "Stores a fragment, with the arguments of a load.")
+tvm_mma_sync = _wmma("tvm_mma_sync", "d = a b + c. Takes the data and the fragment's index of d, a, b and c.")
+tvm_fill_fragment = _wmma("tvm_fill_fragment", "Fills: data, 16, 16, 16, fragment, value.")
 
 
 def statements_of(code: object) -> list[_core.Statement]:

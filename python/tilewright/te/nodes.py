@@ -20,6 +20,7 @@ class Object:
         self.node = node
 
     def same_as(self, other: object) -> bool:
+        """Whether the two stand for the same node."""
         return type(other) is type(self) and self._identity == other._identity
 
     @property
@@ -61,18 +62,22 @@ class IterVar(Symbol):
 
     @property
     def var(self) -> Expr:
+        """The index, as a scalar expression."""
         return Symbol(self.handle)
 
     @property
     def name(self) -> str:
+        """The name that it was given."""
         return self.node.name
 
     @property
     def thread_tag(self) -> str:
+        """Such as "threadIdx.x", for an axis from `te.thread_axis`."""
         return self.node.thread_tag
 
     @property
     def dom(self) -> Range | None:
+        """The range, or None if the axis has none."""
         bounds = self.node.bounds
         return Range(*map(number_or_expr, bounds)) if bounds else None
 
@@ -96,17 +101,21 @@ class Operation(Object):
 
     @property
     def name(self) -> str:
+        """The name that it was given."""
         return self.node.name
 
     @property
     def tag(self) -> str:
+        """The tag that it was given, or that of its `te.tag_scope`."""
         return self.node.tag
 
     @property
     def num_outputs(self) -> int:
+        """How many tensors it gives."""
         return len(self.node.outputs)
 
     def output(self, index: int) -> "Tensor":
+        """One of the tensors that it gives."""
         return Tensor(self.node.outputs[index])
 
     @property
@@ -122,10 +131,12 @@ class Operation(Object):
 
     @property
     def axis(self) -> list[IterVar]:
+        """The spatial axes of a `te.compute`."""
         return _axes(self._compute("axis").axes)
 
     @property
     def reduce_axis(self) -> list[IterVar]:
+        """The axes that a `te.compute` reduces over."""
         reduction = self._compute("reduce_axis").reduction
         return _axes(reduction.axes) if reduction else []
 
@@ -136,6 +147,7 @@ class Operation(Object):
 
     @property
     def scan_axis(self) -> IterVar:
+        """The axis along which a `te.scan` recurs."""
         axis = self.node.scan_axis
         if axis is None:
             raise AttributeError(f"'{self.name}' is not from te.scan, so it has no scan_axis")
@@ -205,26 +217,32 @@ class Tensor(Object, ExprOp, WholeTensor):
 
     @property
     def op(self) -> Operation:
+        """The operation that gives it."""
         return Operation(self.node.op)
 
     @property
     def value_index(self) -> int:
+        """Its position among the outputs of its operation."""
         return self.node.index
 
     @property
     def name(self) -> str:
+        """The name of the tensor."""
         return self.node.name
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The element type."""
         return dtypes.BY_CODE[self.node.dtype]
 
     @property
     def shape(self) -> list[Expr]:
+        """The sizes, constant or symbolic."""
         return [Size(size) for size in self.node.shape]
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.node.shape)
 
     def __call__(self, *indices: object) -> Expr:
@@ -245,6 +263,7 @@ class Tensor(Object, ExprOp, WholeTensor):
         return -self() if describing.get() and self.ndim == 0 else topi.negative(self)
 
     def astype(self, dtype: object) -> Any:
+        """Each element converted to `dtype`."""
         from .. import topi
 
         return self().astype(dtype) if describing.get() and self.ndim == 0 else topi.cast(self, dtype)

@@ -29,6 +29,7 @@ class tag_scope(Scoped, contextlib.ContextDecorator):
 
     @classmethod
     def current_tag(cls) -> str:
+        """The tag that a new operation gets."""
         scope = cls._innermost()
         return "" if scope is None else scope.tag
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from .. import _core
 from ..language import scalars
@@ -33,9 +33,13 @@ def as_list(items: object) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
 
 
-def comm_reducer(
-    fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce"
-) -> Callable[..., Any]:
+class Reducer(Protocol):
+    """Reduces `expr` over a `te.reduce_axis`, or a list of them."""
+
+    def __call__(self, expr: object, axis: object, where: object = None, init: object = None, *more: object) -> Any: ...
+
+
+def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Reducer:
     """A reducer from a commutative, associative function of two values or tuples. `fidentity` receives their dtypes."""
 
     def reduce(expr: object, axis: object, where: object = None, init: object = None, *more: object) -> Any:
@@ -68,6 +72,7 @@ def comm_reducer(
         return results if is_tuple else results[0]
 
     reduce.__name__ = reduce.__qualname__ = name
+    reduce.__doc__ = f"The {name} of `expr` over one `te.reduce_axis` or a list of them, at the points `where` holds."
     return reduce
 
 

@@ -112,15 +112,17 @@ def div(a: object, b: object) -> Expr:
     return apply("/" if "float" in const(a).dtype + const(b).dtype else "truncdiv", a, b)
 
 
-def _joining(name: str, join: Callable[..., Expr]) -> Callable[..., Expr]:
-    def function(*conditions: object) -> Expr:
-        if not conditions:
-            refuse(f"`{name}` needs at least one condition")
-        return functools.reduce(join, conditions[1:], scalars.cast(conditions[0], "bool"))
-
-    function.__name__ = function.__qualname__ = name
-    return function
+def _join(name: str, join: Callable[..., Expr], conditions: tuple[object, ...]) -> Expr:
+    if not conditions:
+        refuse(f"`{name}` needs at least one condition")
+    return functools.reduce(join, conditions[1:], scalars.cast(conditions[0], "bool"))
 
 
-all = _joining("all", scalars.And)
-any = _joining("any", scalars.Or)
+def all(*conditions: object) -> Expr:
+    """Whether every condition holds."""
+    return _join("all", scalars.And, conditions)
+
+
+def any(*conditions: object) -> Expr:
+    """Whether some condition holds."""
+    return _join("any", scalars.Or, conditions)

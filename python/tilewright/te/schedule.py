@@ -38,10 +38,12 @@ class Stage(Object):
 
     @property
     def origin_op(self) -> Operation:
+        """The operation as it was before the schedule changed it."""
         return Operation(self.node.origin)
 
     @property
     def is_output(self) -> bool:
+        """Whether the schedule was made for this stage's operation."""
         return self.node.is_output
 
     @property
@@ -84,15 +86,19 @@ class Stage(Object):
         self.node.reorder([self._axis(axis) for axis in axes])
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        """Runs a loop's steps on the blocks or threads of a `te.thread_axis`."""
         self.node.bind(self._axis(ivar), self._axis(thread_ivar))
 
     def vectorize(self, var: IterVar) -> None:
+        """Runs a spatial loop of constant extent as vectors."""
         self.node.mark(self._axis(var), _core.LoopMark.VECTORIZED)
 
     def parallel(self, var: IterVar) -> None:
+        """Spreads a spatial loop over the CPU's threads."""
         self.node.mark(self._axis(var), _core.LoopMark.PARALLEL)
 
     def unroll(self, var: IterVar) -> None:
+        """Unrolls a loop of constant extent."""
         self.node.mark(self._axis(var), _core.LoopMark.UNROLLED)
 
     def compute_at(self, parent: "Stage", scope: IterVar) -> None:
@@ -102,15 +108,19 @@ class Stage(Object):
         self.node.compute_at(parent.node, self._axis(scope))
 
     def compute_inline(self) -> None:
+        """Puts the expression into its readers. It needs one output and no reduction."""
         self.node.compute_inline()
 
     def compute_root(self) -> None:
+        """Makes the stage a kernel of its own."""
         self.node.compute_root()
 
     def set_scope(self, scope: str) -> None:
+        """Chooses the stage's memory: "global", "shared", "local", or a scope of tensor cores."""
         self.node.set_scope(scope)
 
     def set_store_predicate(self, predicate: object) -> None:
+        """Stores only where the condition holds."""
         self.node.set_store_predicate(handle_of(predicate))
 
     def _hint(self, axis: IterVar, primitive: str) -> None:
@@ -143,12 +153,15 @@ class Stage(Object):
         self.node.storage_align(self._axis(axis), operator.index(factor), operator.index(offset))
 
     def env_threads(self, threads: object) -> NoReturn:
+        """Refused. Bind the loops of each stage instead."""
         refuse(f"stage '{self.op.name}' cannot take env_threads; bind the loops of each stage to the thread axes")
 
     def rolling_buffer(self) -> NoReturn:
+        """Refused. `compute_at` alone gives the same result."""
         refuse(f"stage '{self.op.name}' cannot take rolling_buffer; without it, compute_at gives the same result")
 
     def transform_layout(self, mapping_function: object) -> NoReturn:
+        """Refused. Use `cache_write`, or write the layout as a `te.compute`."""
         refuse(
             f"stage '{self.op.name}' cannot take transform_layout; split and reorder its loops and then use "
             "cache_write, or write the layout as a te.compute"
@@ -180,6 +193,7 @@ class Schedule(Object):
 
     @property
     def outputs(self) -> list[Operation]:
+        """The operations that the schedule was made for."""
         return [stage.origin_op for stage in self.stages if stage.is_output]
 
     def normalize(self) -> "Schedule":
@@ -187,6 +201,7 @@ class Schedule(Object):
         return self
 
     def create_group(self, outputs: object, inputs: object, include_inputs: bool = False) -> NoReturn:
+        """Refused. Give each stage its own `compute_at`."""
         refuse("a schedule cannot take create_group; give each stage of the group its own compute_at")
 
     def cache_read(self, tensor: Tensor, scope: str, readers: object) -> Tensor:

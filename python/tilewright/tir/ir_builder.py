@@ -23,9 +23,11 @@ class BufferVar:
 
     @property
     def dtype(self) -> str:
+        """The element type."""
         return self._buffer.dtype
 
     def asobject(self) -> Buffer:
+        """The buffer that it subscripts."""
         return self._buffer
 
     def _indices(self, index: Any) -> list[Any]:
@@ -52,6 +54,7 @@ class IRBuilder:
         self._branch: tuple[_core.Statement, _core.Value, Statements] | None = None
 
     def emit(self, stmt: object) -> None:
+        """Adds a statement or a call."""
         self._blocks[-1].extend(statements_of(stmt))
 
     @contextlib.contextmanager
@@ -79,6 +82,7 @@ class IRBuilder:
 
     @contextlib.contextmanager
     def if_scope(self, cond: object) -> Iterator[None]:
+        """The statements of this `with` block run only if `cond` holds."""
         condition = handle_of(cond)
         with self._block() as body:
             yield
@@ -87,6 +91,7 @@ class IRBuilder:
 
     @contextlib.contextmanager
     def else_scope(self) -> Iterator[None]:
+        """The other branch of the `if_scope` just before it."""
         block = self._blocks[-1]
         if self._branch is None or not block or block[-1] is not self._branch[0]:
             refuse("else_scope must come right after an if_scope")
@@ -111,14 +116,17 @@ class IRBuilder:
         return BufferVar(self, buffer)
 
     def buffer_ptr(self, buf: Buffer) -> BufferVar:
+        """An intrinsic's buffer, as an array to subscript."""
         if not isinstance(buf, Buffer):
             refuse(f"buffer_ptr needs a buffer of an intrinsic, but got {buf!r}; write a whole kernel as a T.prim_func")
         return BufferVar(self, buf)
 
     def scope_attr(self, node: object, attr_key: str, value: object) -> None:
+        """Refused. Bind the stage's own loops, or write a `T.prim_func`."""
         refuse(f"an ir_builder has no attribute {attr_key!r}; bind the stage's own loops, or write a T.prim_func")
 
     def get(self) -> Statements:
+        """The statements so far. All scopes must have ended."""
         if len(self._blocks) != 1:
             refuse("an ir_builder's get() must come after all of its scopes")
         return Statements(self._blocks[0])

@@ -11,6 +11,7 @@ Pass = Callable[[object], LoweredFunc]
 
 
 def VectorizeLoop(enable_vectorize: bool = True) -> Pass:
+    """The pass that keeps or removes the marks of `vectorize`. The back end forms the vectors."""
     return functools.partial(ir_pass.VectorizeLoop, enable_vectorize=enable_vectorize)
 
 

@@ -1,7 +1,8 @@
 """Operators on each element. Their operands are tensors or scalars, and broadcast as in NumPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from .._formulas import describe
 from ..language import dtypes
 from ..language.values import handle_of
 from ..te.nodes import Tensor
@@ -9,36 +10,40 @@ from ..te.operations import sizes_of
 from ._calls import node, nodes, operand, ops
 
 
-def _unary(name: str) -> Callable[[object], Tensor]:
-    def function(x: object) -> Tensor:
-        return Tensor(ops.elementwise(name, [operand(x)]))
+class _Unary:
+    """A function of each element of a tensor."""
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    def __init__(self, name: str) -> None:
+        self.__name__, self.__doc__ = name, describe(name)
 
-
-def _binary(name: str) -> Callable[[object, object], Tensor]:
-    def function(lhs: object, rhs: object) -> Tensor:
-        return Tensor(ops.elementwise(name, [operand(lhs), operand(rhs)]))
-
-    function.__name__ = function.__qualname__ = name
-    return function
+    def __call__(self, x: object) -> Tensor:
+        return Tensor(ops.elementwise(self.__name__, [operand(x)]))
 
 
-add, subtract, multiply, divide, power = map(_binary, ["add", "subtract", "multiply", "divide", "power"])
-floor_divide, floor_mod, maximum, minimum = map(_binary, ["floor_divide", "floor_mod", "maximum", "minimum"])
-trunc_divide, trunc_mod = map(_binary, ["trunc_divide", "trunc_mod"])
-equal, not_equal, less, less_equal = map(_binary, ["equal", "not_equal", "less", "less_equal"])
-greater, greater_equal = map(_binary, ["greater", "greater_equal"])
+class _Binary:
+    """A function of each pair of elements. Operands are tensors or scalars, and broadcast as in NumPy."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__, self.__doc__ = name, describe(name)
+
+    def __call__(self, lhs: object, rhs: object) -> Tensor:
+        return Tensor(ops.elementwise(self.__name__, [operand(lhs), operand(rhs)]))
+
+
+add, subtract, multiply, divide, power = map(_Binary, ["add", "subtract", "multiply", "divide", "power"])
+floor_divide, floor_mod, maximum, minimum = map(_Binary, ["floor_divide", "floor_mod", "maximum", "minimum"])
+trunc_divide, trunc_mod = map(_Binary, ["trunc_divide", "trunc_mod"])
+equal, not_equal, less, less_equal = map(_Binary, ["equal", "not_equal", "less", "less_equal"])
+greater, greater_equal = map(_Binary, ["greater", "greater_equal"])
 logical_and, logical_or, left_shift, right_shift = map(
-    _binary, ["logical_and", "logical_or", "left_shift", "right_shift"]
+    _Binary, ["logical_and", "logical_or", "left_shift", "right_shift"]
 )
-bitwise_and, bitwise_or, bitwise_xor = map(_binary, ["bitwise_and", "bitwise_or", "bitwise_xor"])
-negative, abs, logical_not, bitwise_not = map(_unary, ["negative", "abs", "logical_not", "bitwise_not"])
-exp, log, log2, log10, sqrt, rsqrt = map(_unary, ["exp", "log", "log2", "log10", "sqrt", "rsqrt"])
-sigmoid, tanh, erf, sin, cos, tan = map(_unary, ["sigmoid", "tanh", "erf", "sin", "cos", "tan"])
-floor, ceil, trunc, round = map(_unary, ["floor", "ceil", "trunc", "round"])
-isnan, isinf, isfinite = map(_unary, ["isnan", "isinf", "isfinite"])
+bitwise_and, bitwise_or, bitwise_xor = map(_Binary, ["bitwise_and", "bitwise_or", "bitwise_xor"])
+negative, abs, logical_not, bitwise_not = map(_Unary, ["negative", "abs", "logical_not", "bitwise_not"])
+exp, log, log2, log10, sqrt, rsqrt = map(_Unary, ["exp", "log", "log2", "log10", "sqrt", "rsqrt"])
+sigmoid, tanh, erf, sin, cos, tan = map(_Unary, ["sigmoid", "tanh", "erf", "sin", "cos", "tan"])
+floor, ceil, trunc, round = map(_Unary, ["floor", "ceil", "trunc", "round"])
+isnan, isinf, isfinite = map(_Unary, ["isnan", "isinf", "isfinite"])
 
 
 def where(condition: object, x: object, y: object) -> Tensor:
@@ -47,6 +52,7 @@ def where(condition: object, x: object, y: object) -> Tensor:
 
 
 def cast(x: Tensor, dtype: object) -> Tensor:
+    """Each element converted to `dtype`."""
     return Tensor(ops.convert(node("cast", x), dtypes.dtype(dtype).code))
 
 
@@ -56,8 +62,10 @@ def clip(x: Tensor, a_min: object, a_max: object) -> Tensor:
 
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
+    """The sum of the tensors, element by element."""
     return Tensor(ops.add_all(nodes("elemwise_sum", xs)))
 
 
 def full(shape: object, dtype: object, fill_value: object) -> Tensor:
+    """A tensor with `fill_value` everywhere."""
     return Tensor(ops.full(sizes_of(shape), dtypes.dtype(dtype).code, handle_of(fill_value)))

@@ -30,6 +30,7 @@ def schedule_injective(outs: object) -> AutomaticSchedule:
 
 
 def schedule_pool(outs: object, layout: str = "NCHW") -> AutomaticSchedule:
+    """The automatic schedule, whatever the layout."""
     return schedule_injective(outs)
 
 

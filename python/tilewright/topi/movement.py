@@ -15,10 +15,12 @@ def reshape(a: Tensor, newshape: object) -> Tensor:
 
 
 def transpose(a: Tensor, axes: object = None) -> Tensor:
+    """Permutes the axes; by default, reverses them."""
     return Tensor(ops.transpose(node("transpose", a), optional_integers("transpose", axes)))
 
 
 def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
+    """Inserts `num_newaxis` dimensions of size 1 at `axis`."""
     op = "expand_dims"
     axis, count = integer(op, axis), integer(op, num_newaxis)
     if not 0 <= count <= 8:
@@ -27,10 +29,12 @@ def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
 
 
 def squeeze(a: Tensor, axis: object = None) -> Tensor:
+    """Removes those dimensions of size 1; by default, all of them."""
     return Tensor(ops.squeeze(node("squeeze", a), optional_integers("squeeze", axis)))
 
 
 def broadcast_to(data: Tensor, shape: object) -> Tensor:
+    """Repeats the data to fill `shape`, as in NumPy."""
     return Tensor(ops.broadcast_to(node("broadcast_to", data), sizes_of(shape)))
 
 
@@ -40,6 +44,7 @@ def expand(data: Tensor, shape: object) -> Tensor:
 
 
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Joins up to 1,024 tensors along an axis that they have."""
     return Tensor(ops.concatenate(nodes("concatenate", a_tuple), integer("concatenate", axis)))
 
 

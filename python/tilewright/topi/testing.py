@@ -16,6 +16,7 @@ def dilate_python(input_np: np.ndarray, strides: Any, dilation_value: float = 0.
 
 
 def conv2d_nchw_python(a_np: np.ndarray, w_np: np.ndarray, stride: Any, padding: Any, groups: int = 1) -> np.ndarray:
+    """The cross-correlation of NCHW images with an OIHW filter, summed in float64."""
     top, left, bottom, right = get_pad_tuple(padding, w_np.shape[2:])
     padded = np.pad(a_np.astype(np.float64), [(0, 0), (0, 0), (top, bottom), (left, right)])
     down, across = pair(stride)
@@ -32,6 +33,7 @@ def conv2d_nhwc_python(a_np: np.ndarray, w_np: np.ndarray, stride: Any, padding:
 
 
 def conv2d_hwcn_python(a_np: np.ndarray, w_np: np.ndarray, stride: Any, padding: Any) -> np.ndarray:
+    """The cross-correlation of HWCN images with an HWIO filter, summed in float64."""
     return conv2d_nhwc_python(a_np.transpose(3, 0, 1, 2), w_np, stride, padding).transpose(1, 2, 3, 0)
 
 
@@ -56,16 +58,19 @@ def conv2d_transpose_nchw_python(
 
 
 def log_softmax_python(a_np: np.ndarray, axis: int = 1) -> np.ndarray:
+    """The logarithm of the softmax, computed in float64."""
     shifted = a_np.astype(np.float64) - a_np.max(axis, keepdims=True)
     return (shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))).astype(a_np.dtype)
 
 
 def softmax_python(a_np: np.ndarray, axis: int = 1) -> np.ndarray:
+    """The softmax, computed in float64."""
     return np.exp(log_softmax_python(a_np.astype(np.float64), axis)).astype(a_np.dtype)
 
 
 def batch_matmul(
     x: np.ndarray, y: np.ndarray, out_dtype: Any = None, trans_x: bool = False, trans_y: bool = True
 ) -> np.ndarray:
+    """The product of each pair of matrices. By default `y` is transposed."""
     a, b = (z.swapaxes(1, 2) if transposed else z for z, transposed in ((x, trans_x), (y, trans_y)))
     return (a.astype(np.float64) @ b.astype(np.float64)).astype(out_dtype or x.dtype)

@@ -13,10 +13,12 @@ from .utils import plane, resolved
 
 
 def relu(x: Tensor) -> Tensor:
+    """`max(x, 0)`, for each element."""
     return Tensor(ops.relu(node("relu", x)))
 
 
 def leaky_relu(x: Tensor, alpha: float) -> Tensor:
+    """Each element, times `alpha` if it is negative."""
     return where(less(x, 0), cast(multiply(x, alpha), x.dtype), x)
 
 
@@ -28,15 +30,18 @@ def gelu(x: Tensor, approximate: bool = False) -> Tensor:
 
 
 def bias_add(data: Tensor, bias: Tensor, axis: int = 1) -> Tensor:
+    """Adds `bias`, which has a value for each index along `axis`."""
     op = "bias_add"
     return Tensor(ops.bias_add(node(op, data), node(op, bias), integer(op, axis)))
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The exponentials, divided by their sum along `axis`."""
     return Tensor(ops.softmax(node("softmax", x), integer("softmax", axis)))
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of the softmax along `axis`."""
     return Tensor(ops.log_softmax(node("log_softmax", x), integer("log_softmax", axis)))
 
 
@@ -132,12 +137,14 @@ def conv2d(
 def conv2d_nchw(
     data: Tensor, kernel: Tensor, strides: object, padding: object, dilation: object, out_dtype: object = None
 ) -> Tensor:
+    """`conv2d` of NCHW images with an OIHW filter."""
     return conv2d(data, kernel, strides, padding, dilation, "NCHW", out_dtype=out_dtype)
 
 
 def conv2d_nhwc(
     data: Tensor, kernel: Tensor, strides: object, padding: object, dilation: object, out_dtype: object = None
 ) -> Tensor:
+    """`conv2d` of NHWC images with an HWIO filter."""
     return conv2d(data, kernel, strides, padding, dilation, "NHWC", out_dtype=out_dtype)
 
 
