@@ -228,7 +228,8 @@ nb::tuple run_sweep(std::vector<Candidate> candidates, const Target& target, con
 }
 
 void bind_tuner(nb::module_& module) {
-  const nb::exception<TuningError> tuning_error(module, "TuningError", PyExc_RuntimeError);
+  const nb::exception<TuningError> tuning_error(
+      module, "TuningError", nb::make_tuple(nb::handle(PyExc_RuntimeError), module.attr("TVMError")));
   tuning_error.attr("__doc__") = "No configuration is both usable and right. The message has each one's reason.";
   nb::class_<Candidate>(module, "Candidate")
       .def(nb::init<std::string, std::string>())

@@ -49,6 +49,12 @@ def test_every_public_name_has_a_docstring(path):
     assert [lack for name in public_names(module) for lack in undocumented(name, getattr(module, name))] == []
 
 
+def test_every_error_has_the_common_base():
+    errors = [getattr(tw, name) for name in tw.__all__ if name.endswith("Error")]
+    assert tw.TuningError in errors
+    assert all(issubclass(error, tw.TVMError) for error in errors)
+
+
 def test_the_language_exports_all_its_names():
     """Editors take an imported name for private unless `__all__` has it."""
     names = {name for name, value in vars(T).items() if not name.startswith("_") and not inspect.ismodule(value)}

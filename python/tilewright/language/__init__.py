@@ -220,5 +220,5 @@ if not _typing.TYPE_CHECKING:
 
         if name in _NOT_YET.split():
             raise _UnknownName(f"T.{name} is not supported yet")
-        close = difflib.get_close_matches(name, [known for known in globals() if not known.startswith("_")], n=1)
+        close = difflib.get_close_matches(name, __all__, n=1)
         raise _UnknownName(f"the tile language has no T.{name}" + (f"; did you mean T.{close[0]}?" if close else ""))
