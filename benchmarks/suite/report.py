@@ -4,6 +4,7 @@ import pathlib
 import statistics
 from typing import NamedTuple
 
+from ..chart import Bar, draw
 from .assembly import Assembly
 from .cases import Row
 
@@ -67,16 +68,9 @@ def write_table(path: pathlib.Path, device: str, rows: Results) -> None:
 
 def write_chart(path: pathlib.Path, device: str, rows: Results) -> None:
     """A bar for the mean of each row that has a peer, and a dot for each of its shapes."""
-    from matplotlib.figure import Figure
-
-    compared = [(row, results) for row, results in rows if row.peer]
-    figure = Figure(figsize=(8, 1.2 + 0.35 * len(compared)), layout="constrained")
-    axes = figure.subplots()
-    for position, (_, results) in enumerate(compared):
-        axes.barh(position, mean_figure(results), color="#8fb8de")
-        axes.plot([result.figure for result in results], [position] * len(results), ".", color="#1f3b57")
-    axes.set_yticks(range(len(compared)), [f"{row.name} / {row.peer}" for row, _ in compared])
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.set(title=device, xlabel="Speed relative to the peer (bar: geometric mean; dot: one shape)")
-    figure.savefig(path)
+    bars = [
+        Bar(f"{row.name} / {row.peer}", mean_figure(results), [result.figure for result in results])
+        for row, results in rows
+        if row.peer
+    ]
+    draw(path, device, "bar: geometric mean; dot: one shape", bars)
