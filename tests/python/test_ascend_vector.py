@@ -312,9 +312,44 @@ def test_what_stays_scalar_is_right_and_noted():
 def test_integer_division_is_exact():
     x = np.random.default_rng(0).integers(-(2**31), 2**31, 256, np.int32) >> np.arange(256, dtype=np.int32) % 32
     x[:4] = [2**31 - 1, -(2**31), 2**24 + 1, -(2**24) - 1]
-    divisors = [3, 7, -5, 64, 1000003]
+    divisors = [3, 7, -5, 64, 1000003, 2**31 - 1]
     functions = [lambda x, d=d: x // d for d in divisors] + [lambda x, d=d: x % d for d in divisors]
     np.testing.assert_array_equal(table_of(functions, x, dtype="int32"), [function(x) for function in functions])
+
+
+def test_integer_division_does_not_need_a_correctly_rounded_quotient():
+    """In float32, 41 * (1 / 41) is less than 1."""
+    edges = np.array([1, -1, 3, 41, -41, 82, 2**20 - 1, 2**24 + 1, 41 * 52377649, 2**31 - 1, 1 - 2**31, -(2**31)])
+    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
+
+    @T.prim_func
+    def main(A: T.Tensor((144,), "int32"), B: T.Tensor((144,), "int32"), Out: T.Tensor((6, 144), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(144):
+                Out[0, i] = (i - 50) // 41
+                Out[1, i] = (i - 50) // B[i]
+                Out[2, i] = A[i] // 41
+                Out[3, i] = A[i] // B[i]
+                Out[4, i] = T.truncdiv(A[i], -41)
+                Out[5, i] = T.truncdiv(A[i], B[i])
+
+    i = np.arange(144) - 50
+    expected = [i // 41, i // b, a // 41, a // b, (a - np.fmod(a, 41)) // -41, (a - np.fmod(a, b)) // b]
+    kernel = vectorized(main, pass_configs={"tw.fast_math": True})
+    np.testing.assert_array_equal(kernel(a.astype(np.int32), b.astype(np.int32)), np.array(expected).astype(np.int32))
+
+
+def test_indices_compare_with_an_int64_scalar():
+    @T.prim_func
+    def main(Label: T.Tensor((5,), "int64"), Out: T.Tensor((5, 3, 16))):
+        with T.Kernel(5) as row:
+            for i in T.Parallel(16):
+                Out[row, 0, i] = T.if_then_else(i == Label[row], 1.0, 0.0)
+                Out[row, 1, i] = T.if_then_else(i < Label[row], 1.0, 0.0)
+                Out[row, 2, i] = T.if_then_else(Label[row] <= i, 1.0, 0.0)
+
+    label, i = np.array([[3], [-100], [2**32 + 3], [3 - 2**32], [2**31]]), np.arange(16)
+    np.testing.assert_array_equal(vectorized(main)(label[:, 0]), np.stack([i == label, i < label, label <= i], 1))
 
 
 def test_global_stores_touch_only_what_their_masks_allow():
@@ -358,6 +393,29 @@ def test_the_dialect_gives_one_instruction_for_each_operation():
     assert instructions(kernel.get_kernel_source().partition("DataCopyPad")[2]) == expected.split()
     chosen = np.where(a > b, a, 1)
     np.testing.assert_array_equal(kernel(a), np.maximum(np.maximum(chosen + 2 * b + b * b, b) - 2, 0))
+
+
+@pytest.mark.parametrize(
+    "shape, dtype", [((4, 48), "float32"), ((3, 8), "float32"), ((5, 16), "float16"), ((1, 40), "int32")]
+)
+def test_masks_of_short_rows_and_of_part_of_a_repeat(shape, dtype):
+    @T.prim_func
+    def main(A: T.Tensor(shape, dtype), Mask: T.Tensor((32,), "uint8"), B: T.Tensor(shape, dtype)):
+        with T.Kernel(1, is_npu=True) as (_, core):
+            if core == 0:
+                a, mask = T.alloc_ub(shape, dtype), T.alloc_ub((32,), "uint8")
+                T.copy(A, a)
+                T.copy(Mask, mask)
+                T.tile.compare(mask, a, 1, "GT")
+                T.tile.select(a, mask, a, -7, "VSEL_TENSOR_SCALAR_MODE")
+                T.copy(mask, Mask)
+                T.copy(a, B)
+
+    a, mask = (normal(*shape) * 4).astype(dtype), np.arange(32, dtype=np.uint8)
+    expected = mask.copy()
+    expected[: a.size // 8] = np.packbits(a > 1, bitorder="little")
+    np.testing.assert_array_equal(vectorized(main)(a, mask), np.where(a > 1, a, -7))
+    np.testing.assert_array_equal(mask, expected)
 
 
 def test_norms_in_the_dialect():

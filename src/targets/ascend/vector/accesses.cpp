@@ -155,12 +155,6 @@ std::optional<Lanes> packed_bits(const Expr& element, const Expr& bit, const Ele
   const std::optional<LinearIndex> position =
       linear_in(inside.simplify(flat_offset(element, inside) * 8 + cast(DType::I32, bit)), loop.vars);
   if (!position || position->steps.back() != 1 || !inside.divides(kBlockBytes * 8, position->base)) return std::nullopt;
-  for (size_t d = loop.vars.size() - 1; d-- > 0;) {
-    // Temporaries never pad rows of whole blocks of bytes.
-    const Extent& inner = loop.box[d + 1];
-    const bool follows = position->steps[d] == position->steps[d + 1] * inner.most && is_int(inner.count, inner.most);
-    if (!follows || loop.box.back().most % kBlockBytes != 0) throw NeedsSingleRows();
-  }
   return Lanes{inside.simplify(at_origin(with_mask(element, {}), loop)), position->steps,
                region_swept(element, loop, inside)};
 }

@@ -26,8 +26,8 @@ struct GatherPlan {
 
 [[nodiscard]] GatherPlan plan_gather(const Expr& element, const ElementLoop& loop, const Facts& inside, bool is_npu);
 
-/// The bytes that hold one bit for each point of the loop, in order and from a block boundary, if bit `bit` of the
-/// byte `element` is that. Throws `NeedsSingleRows` if it may be so within each row.
+/// The bytes that hold one bit for each point of the loop, from a block boundary and in order within each row, if bit
+/// `bit` of the byte `element` is that. Its strides count bits.
 [[nodiscard]] std::optional<Lanes> packed_bits(const Expr& element, const Expr& bit, const ElementLoop& loop,
                                                const Facts& inside);
 

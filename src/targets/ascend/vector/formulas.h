@@ -24,6 +24,9 @@ bool is_transcendental(Op op);
 /// none.
 [[nodiscard]] Expr condition_formula(const Expr& expr, const Facts& facts);
 
+/// A comparison of I64 elements that fit in I32 with a scalar that may not, as one of I32; null if it is no such thing.
+[[nodiscard]] Expr narrowed_comparison(const Expr& expr, size_t scalar_side, const Facts& facts);
+
 /// The next step for a `Cast` that no one instruction does; null if there is none.
 [[nodiscard]] Expr cast_formula(const Expr& expr, const Facts& facts);
 

@@ -114,18 +114,43 @@ Expr compare_int32(const Expr& expr, const Facts& facts) {
   return expr->op == Op::Le ? eq(minimum(a, b), a) : negation(eq(minimum(a, b), b));
 }
 
+/// Off by up to one part in 2^22: the hardware's division is not correctly rounded, and neither is a reciprocal.
+Expr rough_quotient(const Expr& a, const Expr& b) {
+  const int64_t divisor = as_int(b).value_or(0);
+  return divisor != 0 ? a * real(1.0 / static_cast<double>(divisor)) : make(Op::Div, {a, cast(DType::F32, b)});
+}
+
+/// For these, a rough quotient is within a quarter of the true one.
+bool is_small_dividend(const Expr& a, const Facts& facts) { return stays_within(a, -(1 << 20), 1 << 20, facts); }
+
+/// `a / b` as an I32 and an F32 between -1 and 1. The latter is rough, but its sign is right.
+std::pair<Expr, Expr> whole_and_fraction(const Expr& a, const Expr& b, const Facts& facts) {
+  const auto nearest = [&](const Expr& x) {
+    return cast(DType::I32, make(Op::Round, {rough_quotient(cast(DType::F32, x), b)}));
+  };
+  Expr whole = nearest(a);
+  if (!is_small_dividend(a, facts)) whole = whole + nearest(a - whole * b);
+  return {whole, rough_quotient(cast(DType::F32, a - whole * b), b)};
+}
+
 Expr divide_down(const Expr& a, const Expr& b, const Facts& facts) {
   const int64_t divisor = as_int(b).value_or(0);
   if (is_power_of_two(divisor)) return shifted_right(a, std::countr_zero(static_cast<uint64_t>(divisor)));
   if (a->dtype != DType::I32) return {};
-  // A correctly rounded quotient of an exact number reaches no whole number that the true one does not.
-  const auto estimate = [&](const Expr& x) {
-    return cast(DType::I32, make(Op::Floor, {make(Op::Div, {cast(DType::F32, x), cast(DType::F32, b)})}));
-  };
-  if (is_exact_in_float(a, facts)) return estimate(a);
-  // What the first estimate leaves is within a few hundred of the divisor, so it is exact.
-  if (!stays_within(b, -kExactInFloat / 2, kExactInFloat / 2, facts)) return {};
-  return estimate(a) + estimate(a - estimate(a) * b);
+  const auto floor_of = [](const Expr& x) { return cast(DType::I32, make(Op::Floor, {x})); };
+  if (is_small_dividend(a, facts) && facts.proves(le(0, b))) {
+    // The half keeps the quotient further from a whole number than its error.
+    return floor_of(rough_quotient(cast(DType::F32, a) + real(0.5), b));
+  }
+  const auto [whole, fraction] = whole_and_fraction(a, b, facts);
+  return whole + floor_of(fraction);
+}
+
+Expr divide_toward_zero(const Expr& a, const Expr& b, const Facts& facts) {
+  if (facts.proves(both(le(0, a), le(0, b)))) return a / b;
+  const auto [whole, fraction] = whole_and_fraction(a, b, facts);
+  const Expr is_negative = lt(cast(DType::F32, a) * cast(DType::F32, b), real(0));
+  return whole + cast(DType::I32, select(is_negative, make(Op::Ceil, {fraction}), make(Op::Floor, {fraction})));
 }
 
 Expr word_formula(const Expr& expr, const Facts& facts) {
@@ -143,9 +168,7 @@ Expr word_formula(const Expr& expr, const Facts& facts) {
     case Op::FloorMod:
       return a - a / b * b;
     case Op::TruncDiv:
-      if (facts.proves(both(le(0, a), le(0, b)))) return a / b;
-      if (!is_exact_in_float(a, facts)) return {};
-      return cast(DType::I32, make(Op::Div, {cast(DType::F32, a), cast(DType::F32, b)}));
+      return divide_toward_zero(a, b, facts);
     case Op::TruncMod:
       return a - binary(Op::TruncDiv, a, b) * b;
     case Op::Ne:
@@ -239,6 +262,16 @@ Expr condition_formula(const Expr& expr, const Facts& facts) {
       }
       return is_float(b->dtype) ? widened(expr) : integer_formula(expr, facts);
   }
+}
+
+Expr narrowed_comparison(const Expr& expr, size_t scalar_side, const Facts& facts) {
+  const Expr& scalar = expr->args[scalar_side];
+  if (scalar->dtype != DType::I64 || !fits_int32(expr->args[1 - scalar_side], facts)) return {};
+  // A scalar beyond int32 compares with each element as it does with zero.
+  std::vector<Expr> with_zero(2, integer(0, DType::I64));
+  with_zero[scalar_side] = scalar;
+  const Expr fits = facts.simplify(both(le(INT32_MIN, scalar), le(scalar, INT32_MAX)));
+  return select(fits, in_int32(expr), make(expr->op, std::move(with_zero)));
 }
 
 Expr integer_formula(const Expr& expr, const Facts& facts) {

@@ -3,6 +3,7 @@
 
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "targets/ascend/vector/accesses.h"
 #include "targets/ascend/vector/temporaries.h"
 
 namespace tw::ascend {
@@ -46,7 +47,11 @@ class StepScheduler {
     Temporaries for_tables(largest, granule, "table", loop_.span, code.tables);
     Temporaries for_body(loop_.box, granule, "temporary", loop_.span, code.body);
     for (size_t s = 0; s < steps_.size(); ++s) {
-      if (steps_[s].kind == StepKind::Store) aim_at_destination(s, for_body);
+      const VectorStep& step = steps_[s];
+      // The bits of a stored mask pair up with the elements of temporaries, so neither may have gaps.
+      const bool is_stored_mask = step.dtype == DType::Bool && step.lanes.start;
+      if (is_stored_mask && !for_body.is_flat(step.lanes, step.dimensions)) throw NeedsSingleRows();
+      if (step.kind == StepKind::Store) aim_at_destination(s, for_body);
     }
     if (makes_tables) find_tables();
     for (const bool tables : {true, false}) {
@@ -122,6 +127,12 @@ class StepScheduler {
     });
   }
 
+  /// A comparison writes the bits of whole repeats, whatever its count.
+  [[nodiscard]] bool compares_whole_repeats(const VectorStep& step, const Temporaries& temporaries) const {
+    return step.kind == StepKind::Compare && facts_.divides(kRepeatBytes / bytes(step.inputs[0].dtype),
+                                                            temporaries.layout_of(step.dimensions).flat.count);
+  }
+
   /// Lets the step that computes a stored value write it there, if no later step needs what it would overwrite.
   void aim_at_destination(size_t store, const Temporaries& temporaries) {
     const Lanes& target = steps_[store].lanes;
@@ -129,6 +140,7 @@ class StepScheduler {
     const VectorStep& step = steps_[s];
     if (homes_[s].lanes.start || step.kind == StepKind::Count) return;
     if (step.kind == StepKind::Select && !temporaries.is_flat(target, step.dimensions)) return;
+    if (step.dtype == DType::Bool && !compares_whole_repeats(step, temporaries)) return;
     bool is_safe = !reads_tile(s, target.region, &target);
     if (step.accumulates) {
       const VectorStep& term = steps_[step.inputs.back().step];
@@ -140,7 +152,6 @@ class StepScheduler {
                                     !(stores && may_overlap(steps_[later].lanes.region, target.region, facts_)));
     }
     if (is_safe) homes_[s].lanes = step.dtype == DType::Bool ? target : target.as_type(step.dtype);
-    if (!is_safe && step.dtype == DType::Bool) throw NotVectorizable("its mask overlaps what it compares");
   }
 
   void find_tables() {
@@ -220,10 +231,22 @@ class StepScheduler {
       return;
     }
     const Lanes wide = temporaries_->take(DType::F16, dimensions);
-    const Lanes between = over(wide, dimensions);
-    append(*out_, issue({"Cast", between, {from}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
-    append(*out_,
-           issue({"Cast", to.as_type(from.dtype()), {between}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
+    move_bytes(to.as_type(from.dtype()), over(wide, dimensions), from, box);
+    temporaries_->release(wide.region.buffer);
+  }
+
+  /// No instruction moves single bytes but a conversion.
+  void move_bytes(const Lanes& to, const Lanes& halves, const Lanes& from, const Box& box) {
+    append(*out_, issue({"Cast", halves, {from}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
+    append(*out_, issue({"Cast", to, {halves}, {named("RoundMode::CAST_NONE")}}, box, loop_.span));
+  }
+
+  void move_mask(const Lanes& target, const Lanes& source, Dimensions dimensions) {
+    if (target.start == source.start) return;
+    const auto as_run = [](const Lanes& lanes) { return Lanes{lanes.start, {1}, lanes.region}; };
+    const Extent points = temporaries_->layout_of(dimensions).flat;
+    const Lanes wide = temporaries_->take(DType::F16, dimensions);
+    move_bytes(as_run(target), as_run(wide), as_run(source), {Extent{points.count / 8, points.most / 8}});
     temporaries_->release(wide.region.buffer);
   }
 
@@ -256,7 +279,9 @@ class StepScheduler {
     if (step.kind != StepKind::Store) {
       house(s);
       emit_calls(s);
-    } else if (step.dtype != DType::Bool) {
+    } else if (step.dtype == DType::Bool) {
+      move_mask(step.lanes, lanes_of(step.inputs[0]), step.dimensions);
+    } else {
       move(step.lanes, lanes_of(step.inputs[0]), step.dimensions);
     }
     for (const StepValue& input : step.inputs) {

@@ -71,13 +71,8 @@ class StepSelector {
 
   std::function<void()> prepare_packed(const Expr& element, const Expr& condition) {
     const std::optional<Lanes> lanes = packed_bits(element, loop_.vars.back() % 8, loop_, inside_);
+    if (!lanes) throw NotVectorizable("its mask does not start on a block boundary");
     const StepValue result = bits_of(condition, every_dimension());
-    const VectorStep& step = steps_[result.step];
-    Expr count = integer(1);
-    for (const Extent& extent : loop_.box) count = count * extent.count;
-    if (!lanes || step.kind != Kind::Compare || !inside_.divides(kRepeatBytes / bytes(step.inputs[0].dtype), count)) {
-      throw NotVectorizable("its comparisons do not fill whole, aligned repeats");
-    }
     return [=, this] { add({Kind::Store, DType::Bool, every_dimension(), "", {result}, {}, *lanes}); };
   }
 
@@ -365,6 +360,10 @@ class StepSelector {
     }
     const DType operands = condition->args.back()->dtype;
     const bool compares = op >= Op::Eq && op <= Op::Le;
+    for (size_t side = 0; compares && side < 2; ++side) {
+      const Expr narrow = is_scalar(condition->args[side]) ? narrowed_comparison(condition, side, inside_) : Expr();
+      if (narrow) return bits_of(narrow, dimensions);
+    }
     if (!compares || !(is_native_float(operands) || (operands == DType::I32 && op == Op::Eq))) {
       return bits_of(required(condition_formula(condition, inside_), condition), dimensions);
     }
