@@ -95,7 +95,12 @@ class AscendOnHost final : public runtime::Executable {
     library.find<void(const uint64_t*)>("tw_run")(slots.data());
     if (library.find<int(void*)>("aclrtSynchronizeStream")(nullptr) != 0) {
       const char* fault = library.find<const char*()>("aclGetRecentErrMsg")();
-      throw sim::SimulationError(fmt::format("{}: {}", call.signature().name, fault));
+      const std::string_view hint =
+          call.conditions().disjoint
+              ? ""
+              : ". Arguments of this call overlap, which is allowed only if they have one address, element size and "
+                "row stride";
+      throw sim::SimulationError(fmt::format("{}: {}{}", call.signature().name, fault, hint));
     }
   }
 

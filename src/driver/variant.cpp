@@ -137,7 +137,9 @@ Function prepare(const Function& input, const Target& target, Context& context) 
   for (Kernel& kernel : function.kernels) {
     context.after_pass("input", input, kernel, Level::Tile);
     check(input, kernel, context);
-    if (target.kind != Target::Kind::Ascend && is_for_cores(input, kernel)) {
+    if (target.kind == Target::Kind::Ascend) {
+      std::erase_if(context.notes, [](const Note& note) { return note.topic == "threads"; });  // An NPU has none.
+    } else if (is_for_cores(input, kernel)) {
       kernel = merge_cores(kernel);
       context.after_pass("merge-cores", input, kernel, Level::Tile);
     }

@@ -44,8 +44,39 @@ def test_symbolic_sizes_aliases_and_the_shape_of_the_file():
         np.testing.assert_array_equal(x, expected)
     explanation = kernel.explain()
     assert explanation.count("for ascendc -arch=a2 -cores=2, where tensors may be unaligned") == 1
-    assert "4 vector cores" in explanation
+    assert "4 vector cores" in explanation and "GPU" not in explanation
     assert "plan-memory" in [dump.name for dump in kernel.ir_after_passes()]
+
+
+def test_arguments_that_overlap_in_part_give_the_serial_result_or_an_error():
+    @T.prim_func
+    def step(x: T.Tensor((6, 64), "float32"), y: T.Tensor((6, 64), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((64,), "float32")
+            for row in T.Pipelined(6, num_stages=2):
+                T.copy(x[row, :], tile)
+                T.copy(tile, y[row, :])
+
+    kernel = tw.compile(step, target="ascendc")
+    memory = np.arange(7 * 64, dtype=np.float32).reshape(7, 64)
+    expected = memory[[1, 2, 3, 4, 5, 6, 6]]
+    kernel(memory[1:], memory[:6])
+    np.testing.assert_array_equal(memory, expected)
+    with pytest.raises(tw.SimulationError, match=r"hazard.*Arguments of this call overlap"):
+        kernel(memory[:6], memory[1:])
+
+
+def test_a_scalar_load_sees_a_store_through_a_parameter_of_another_type():
+    @T.prim_func
+    def pun(bits: T.Tensor((8,), "int32"), floats: T.Tensor((8,), "float32"), seen: T.Tensor((2,), "int64")):
+        with T.Kernel(1):
+            seen[0] = bits[3]
+            T.fill(floats, 1)
+            seen[1] = bits[3]
+
+    bits, seen = np.full(8, 7, np.int32), np.zeros(2, np.int64)
+    tw.compile(pun, target="ascendc")(bits, bits.view(np.float32), seen)
+    assert seen.tolist() == [7, 0x3F800000]
 
 
 def test_scalar_code_means_what_it_does_on_the_cpu():

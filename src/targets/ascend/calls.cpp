@@ -65,6 +65,11 @@ Stmt pipe_call(Pipe pipe, std::string function, std::vector<PipeArgument> argume
                    span);
 }
 
+Region cell_of(const Expr& place) {
+  const size_t rank = place->buffer->shape.size();
+  return {place->buffer, indices_of(place), std::vector<int64_t>(rank, 1), std::vector<Expr>(rank)};
+}
+
 Buffer make_tile_in(Bank bank, std::string name, DType dtype, const std::vector<int64_t>& shape, const Span& span) {
   return in_bank(make_tile(std::move(name), dtype, Scope::Shared, shape, span), bank);
 }

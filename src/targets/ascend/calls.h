@@ -34,6 +34,9 @@ PipeArgument with_fields(const std::string& name, const std::vector<std::pair<st
 Stmt pipe_call(Pipe pipe, std::string function, std::vector<PipeArgument> arguments, std::vector<Region> reads,
                std::vector<Region> writes, const Span& span);
 
+/// The box of the one element at the place, whatever its mask.
+Region cell_of(const Expr& place);
+
 /// A row-major tile in the bank, to be brought into scope by an `Allocate`.
 Buffer make_tile_in(Bank bank, std::string name, DType dtype, const std::vector<int64_t>& shape, const Span& span);
 

@@ -32,9 +32,8 @@ Block store_through_cell(const Expr& target, const Expr& scalar, std::optional<O
   const Buffer cell =
       make_tile_in(Bank::Unified, tensor->name + "_cell", tensor->dtype, {kBlockBytes / bytes(tensor->dtype)}, span);
   Block body = {make_stmt(Allocate{cell}, span), make_stmt(Store{place(cell, {integer(0)}), scalar}, span)};
-  const size_t rank = tensor->shape.size();
-  const Region element{tensor, indices_of(target), std::vector<int64_t>(rank, 1), std::vector<Expr>(rank)};
-  const Region source = {cell, {integer(0)}, {1}, {Expr()}};
+  const Region element = cell_of(target);
+  const Region source = cell_of(place(cell, {integer(0)}));
   const PipeArgument one =
       structure("DataCopyExtParams", {integer(1), integer(bytes(tensor->dtype)), integer(0), integer(0), integer(0)});
   const Block store = {

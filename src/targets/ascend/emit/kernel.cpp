@@ -10,6 +10,7 @@
 #include "support/join.h"
 #include "targets/ascend/calls.h"
 #include "targets/ascend/job.h"
+#include "targets/ascend/sync/conflicts.h"
 
 namespace tw::ascend {
 namespace {
@@ -49,13 +50,10 @@ class KernelWriter {
         mix_(mix_of(kernel)),
         uses_(uses_in(kernel.body)),
         out_{file.helpers, file.names, Facts(file.function, kernel), kernel.span} {
-    // Two parameters may be one tensor.
     const BufferSet written = effects_of(kernel.body).writes;
     for (const auto& use : uses_) {
       const Buffer& tensor = use.first;
-      const auto may_be_it = [&](const Buffer& other) {
-        return other->dtype == tensor->dtype && may_alias(file.function, tensor, other);
-      };
+      const auto may_be_it = [&](const Buffer& other) { return may_be_one_tensor(file.function, tensor, other); };
       if (tensor->scope == Scope::Global && std::ranges::any_of(written, may_be_it)) out_.changing.insert(tensor);
     }
   }

@@ -17,11 +17,6 @@ constexpr uint32_t kLargestExpansion = 256;
 constexpr int64_t kLongestShortLoop = 4;
 constexpr int kMostPhases = 72;
 
-Region element_at(const Expr& place) {
-  const size_t rank = place->buffer->shape.size();
-  return {place->buffer, indices_of(place), std::vector<int64_t>(rank, 1), std::vector<Expr>(rank)};
-}
-
 bool is_slot(const Expr& expr) {
   if (expr->op != Op::FloorMod) return false;
   const int64_t period = as_int(expr->args[1]).value_or(0);
@@ -39,11 +34,11 @@ std::vector<BoxAccess> accesses_of(const Stmt& stmt) {
   for_each_expr(stmt, [&](const Expr& whole) {
     if (!whole->reads_memory) return;
     visit(whole, [&](const Expr& expr) {
-      if (expr->op == Op::Load) accesses.push_back({element_at(expr->args[0]), false});
+      if (expr->op == Op::Load) accesses.push_back({cell_of(expr->args[0]), false});
     });
   });
-  if (const auto* store = as<Store>(stmt)) accesses.push_back({element_at(store->place), true});
-  if (const auto* atomic = as<Atomic>(stmt)) accesses.push_back({element_at(atomic->place), true});
+  if (const auto* store = as<Store>(stmt)) accesses.push_back({cell_of(store->place), true});
+  if (const auto* atomic = as<Atomic>(stmt)) accesses.push_back({cell_of(atomic->place), true});
   return accesses;
 }
 
