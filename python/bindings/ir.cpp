@@ -12,6 +12,7 @@
 #include "frontend/npu/parameters.h"
 #include "frontend/npu/tiles.h"
 #include "frontend/npu/vector_ops.h"
+#include "frontend/roles.h"
 #include "frontend/scalars.h"
 #include "frontend/tile_math.h"
 #include "frontend/transfers.h"
@@ -201,6 +202,17 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("discard", &discard);
 }
 
+void bind_roles(nb::class_<Builder>& builder) {
+  builder.def("begin_role", &begin_role)
+      .def("budget_registers", &budget_registers)
+      .def("allocate_mbarriers",
+           [](Builder& self, const std::string& name, const Values& counts) {
+             return select_whole(allocate_mbarriers(self, name, counts));
+           })
+      .def("arrive_at_mbarrier", &arrive_at_mbarrier)
+      .def("wait_for_mbarrier", &wait_for_mbarrier);
+}
+
 void bind_npu(nb::module_& module, nb::class_<Builder>& builder) {
   builder.def("begin_npu_launch", &begin_npu_launch)
       .def("begin_on_core", &begin_on_core)
@@ -262,6 +274,7 @@ void bind_ir(nb::module_& module) {
   bind_declarations(builder);
   bind_scalars(builder);
   bind_control(builder);
+  bind_roles(builder);
   bind_tile_operations(builder);
   bind_npu(module, builder);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/teams.h"
 #include "ir/walk.h"
 
 namespace tw {
@@ -71,7 +72,10 @@ class Influences {
  public:
   using Node = const void*;
 
-  explicit Influences(const Kernel& kernel) : sources_{kernel.thread.get()} { add(kernel.body); }
+  explicit Influences(const Kernel& kernel) : sources_{kernel.thread.get()} {
+    add(kernel.body);
+    if (holds<Role>(kernel.body)) add_roles(kernel);
+  }
 
   std::unordered_set<Node> varying(const BufferSet& mirrored) {
     std::unordered_set<Node> reached;
@@ -103,11 +107,25 @@ class Influences {
     }
   }
 
+  /// A local varies if a role writes it in only some threads of a team that reads it.
+  void add_roles(const Kernel& kernel) {
+    std::map<ThreadRange, Effects> teams;
+    for (const auto& [team, statements] : statements_by_team(kernel)) teams[team] = effects_of(statements);
+    for (const auto& [writers, written] : teams) {
+      for (const auto& [readers, read] : teams) {
+        if (!writers.overlaps(readers) || writers.contains(readers)) continue;
+        for (const Buffer& buffer : written.writes) {
+          if (is_local(buffer) && read.reads.contains(buffer)) sources_.push_back(buffer.get());
+        }
+      }
+    }
+  }
+
   /// Links the operands to the statement and to what it defines.
   void add_operands(const Stmt& stmt) {
     std::vector<Node> inputs;
     bool varies = as<Atomic>(stmt) != nullptr || as<Instruction>(stmt) != nullptr || as<Wgmma>(stmt) != nullptr ||
-                  as<Parallel>(stmt) != nullptr || as<Role>(stmt) != nullptr;
+                  as<Parallel>(stmt) != nullptr;
     for_each_region(stmt, [&](const Region& region) { inputs.push_back(root(region.buffer).get()); });
     for_each_expr(stmt, [&](const Expr& expr) {
       visit(expr, [&](const Expr& part) {

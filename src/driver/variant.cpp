@@ -21,6 +21,7 @@
 #include "targets/host/interface.h"
 #include "targets/llvm/compile_gpu.h"
 #include "transform/expand_tiles.h"
+#include "transform/join_roles.h"
 #include "transform/merge_cores.h"
 
 namespace tw::driver {
@@ -176,6 +177,7 @@ Variant compile_variant(const Function& input, const Target& target, const Setti
     variant.lowering_seconds = stopwatch.seconds();
   } else {
     Function lowered = target.lowered ? gpu::lower(function, target.device, context) : function;
+    if (!target.lowered) std::ranges::transform(lowered.kernels, lowered.kernels.begin(), join_roles);
     variant.source = target.lowered && !target.device.is_general() ? cuda::emit(lowered, target.device, context.options)
                                                                    : to_string(lowered);
     variant.plan = host::launch_plan_of(lowered);

@@ -6,6 +6,7 @@
 #include "frontend/annotations.h"
 #include "frontend/buffers.h"
 #include "frontend/limits.h"
+#include "frontend/roles.h"
 #include "frontend/scalars.h"
 #include "ir/printer.h"
 
@@ -120,6 +121,7 @@ Values begin_launch(Builder& builder, const Values& grid, const Values& threads,
 void end_launch(Builder& builder) {
   const auto layouts = std::move(builder.launch("the end of a launch").layouts);
   Kernel& kernel = builder.close_launch();
+  settle_roles(builder, kernel);
   for (const auto& [tensor, layout] : layouts)
     kernel.body = apply_layout(builder.function(), kernel.body, tensor, layout);
 }

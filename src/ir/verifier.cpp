@@ -294,9 +294,6 @@ class Verifier {
   }
   void check(const Instruction& s) {
     const bool shuffles = s.opcode == Opcode::Shuffle || s.opcode == Opcode::ShuffleXor;
-    // The language has warp primitives of its own, and schedules have fragments.
-    require(level_ != Level::Tile || shuffles || s.opcode == Opcode::SyncWarp || s.opcode == Opcode::Mma,
-            "instructions appear only during lowering");
     const std::string_view signature = signature_of(s.opcode);
     require(s.args.size() == signature.size(), "wrong number of operands");
     for (size_t i = 0; i < signature.size(); ++i) {

@@ -81,7 +81,7 @@ class StmtCompiler {
     command.stmt = stmt_;
     command.span = span_;
     command.threads = threads_;
-    command.in_role = in_role_;
+    command.role = role_;
     for (const Expr& place : places) {
       if (place) command.places.push_back(exprs_.place(place));
     }
@@ -202,10 +202,10 @@ class StmtCompiler {
     const uint32_t test =
         jump_unless(both(le(role.first, kernel_.thread), lt(kernel_.thread, role.first + role.count)));
     const int outer_threads = std::exchange(threads_, role.count);
-    const bool nested = std::exchange(in_role_, true);
+    const Role* outer = std::exchange(role_, &role);
     compile(role.body);
     threads_ = outer_threads;
-    in_role_ = nested;
+    role_ = outer;
     land(test);
   }
 
@@ -291,7 +291,7 @@ class StmtCompiler {
   Stmt stmt_;
   Span span_;
   int threads_ = 0;
-  bool in_role_ = false;
+  const Role* role_ = nullptr;
   std::vector<Loop> loops_;
   std::set<size_t> written_;
 };

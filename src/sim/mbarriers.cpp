@@ -172,9 +172,9 @@ std::string describe_mbarrier_wait(const Turn& turn) {
   const Access& place = turn.command.places[0];
   const int64_t address = bytes_at(turn, place, first_lane(turn.active), kMbarrierBytes, kMbarrierBytes).address;
   const Mbarrier& mbarrier = turn.block().mbarriers.at(address);
-  return fmt::format("for phase {} of mbarrier {}[{}], which lacks {} of {} arrivals and {} bytes", mbarrier.phase,
-                     place.buffer->name, index_in_buffer(turn, place, address), mbarrier.pending, mbarrier.count,
-                     mbarrier.bytes);
+  return fmt::format("for phase {} (parity {}) of mbarrier {}[{}], which lacks {} of {} arrivals and {} bytes",
+                     mbarrier.phase, mbarrier.phase % 2, place.buffer->name, index_in_buffer(turn, place, address),
+                     mbarrier.pending, mbarrier.count, mbarrier.bytes);
 }
 
 }  // namespace tw::sim

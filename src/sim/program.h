@@ -124,7 +124,8 @@ struct Command {
   bool warp_wide = false;
   /// The threads of the enclosing role or kernel.
   int threads = 0;
-  bool in_role = false;
+  /// The innermost one around it, or null.
+  const Role* role = nullptr;
   Stmt stmt;
   /// The statement's, or else the nearest one around it.
   Span span;

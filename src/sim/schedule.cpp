@@ -63,8 +63,10 @@ std::string describe_threads(std::vector<int> threads) {
   }
   std::string text = "deadlock: every thread that has not left the kernel is waiting";
   for (const Team::Wait& group : groups) {
-    const std::string who = fmt::format("{} of {} {} {}", describe_threads(group.threads), describe_block(*group.block),
-                                        group.threads.size() == 1 ? "waits" : "wait", group.reason);
+    const Role* role = group.command->role;
+    const std::string who =
+        fmt::format("{}{} of {} {} {}", role != nullptr ? role->name + ": " : "", describe_threads(group.threads),
+                    describe_block(*group.block), group.threads.size() == 1 ? "waits" : "wait", group.reason);
     text += describe_site(resident.cluster.launch, who, *group.command);
   }
   throw SimulationError(text);

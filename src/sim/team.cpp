@@ -66,7 +66,7 @@ Team::Strand* Team::choose() {
   const Launch& launch = block_.cluster.launch;
   // Unlowered threads stay in step behind a loop that has yielded, unless it belongs to a role.
   const auto steps_aside = [&](const Strand& strand) {
-    return strand.yielded && (launch.lowered || launch.program.commands[strand.next].in_role);
+    return strand.yielded && (launch.lowered || launch.program.commands[strand.next].role != nullptr);
   };
   Strand* first = nullptr;
   for (Strand& strand : strands_) {

@@ -89,6 +89,17 @@ from .npu import (
     wait_cross_flag,
     wait_flag,
 )
+from .roles import (
+    alloc_barrier,
+    annotate_consumer_reg_alloc,
+    annotate_producer_reg_dealloc,
+    barrier_arrive,
+    barrier_wait,
+    mbarrier_arrive,
+    mbarrier_wait_parity,
+    set_max_nreg,
+    ws,
+)
 from .scalars import (
     And,
     Cast,
@@ -205,10 +216,9 @@ symbolic = dynamic
 no_set_max_nreg = disable_warp_group_reg_alloc
 
 _NOT_YET = """
-    alloc_barrier alloc_reducer annotate_consumer_reg_alloc annotate_producer_reg_dealloc async_copy attr barrier_arrive
-    barrier_wait comm_reducer cp_async_barrier_noinc dp4a fence_proxy_async finalize_reducer gemm_sp mbarrier_arrive
-    mbarrier_wait_parity ptx_commit_group ptx_cp_async ptx_wait_group rng_init rng_rand set_max_nreg tma_copy
-    tvm_thread_allreduce tvm_warp_shuffle wait_wgmma wgmma_gemm ws
+    alloc_reducer async_copy attr comm_reducer cp_async_barrier_noinc dp4a fence_proxy_async finalize_reducer gemm_sp
+    ptx_commit_group ptx_cp_async ptx_wait_group rng_init rng_rand tma_copy tvm_thread_allreduce tvm_warp_shuffle
+    wait_wgmma wgmma_gemm
 """
 
 

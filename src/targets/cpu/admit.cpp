@@ -24,6 +24,11 @@ Kernel admit(const Kernel& kernel, const Job& /*job*/) {
   llvm::check_extern_calls(kernel, "the CPU", llvm::imported_ir(kernel));
   Kernel result = kernel;
   result.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+    if (as<Instruction>(stmt) != nullptr && as<Instruction>(stmt)->opcode == Opcode::MbarrierInit) {
+      refuse(stmt->span,
+             "T.alloc_barrier needs the target cuda or sim: the CPU runs roles one after another, so they cannot wait "
+             "for each other");
+    }
     const auto* role = as<Role>(stmt);
     if (role == nullptr) return std::nullopt;
     check_barriers(*role);

@@ -7,6 +7,7 @@
 #include "targets/gpu/build.h"
 #include "targets/gpu/fragments.h"
 #include "targets/gpu/passes.h"
+#include "targets/gpu/roles.h"
 #include "targets/gpu/shared_memory.h"
 
 // Products fix the layouts of their fragments. From there layouts spread, largest loops first: a loop takes the layout
@@ -32,10 +33,12 @@ class Inference {
 
   void run() {
     Block& body = lowering_.kernel.body;
+    if (plan_.hand_scheduled) teams_ = teams_by_buffer(lowering_.kernel);
     count_users(body);
     visit_with_facts(body, lowering_.facts(), [&](const Stmt& stmt, const Facts& facts) { collect(stmt, facts); });
     for (const Loop& loop : dealt_) {
-      if (const std::optional<Layout> layout = dealt(loop.shape, plan_.threads)) settle(loop, *layout);
+      if (const std::optional<Layout> layout = dealt(loop.shape, threads_at(lowering_, loop.facts)))
+        settle(loop, *layout);
     }
     for (auto& [size, loops] : by_size_) spread(loops, size);
     spread_reductions(0);
@@ -51,7 +54,7 @@ class Inference {
   void count_users(const Block& block) {
     for (const Stmt& stmt : block) {
       Effects effects;
-      if (is_control(stmt)) {
+      if (is_control(stmt) || as<Role>(stmt) != nullptr) {
         for_each_expr(stmt, [&](const Expr& expr) { effects.add(effects_of(expr)); });
         for_each_block(stmt, [&](const Block& inner) { count_users(inner); });
       } else {
@@ -108,7 +111,8 @@ class Inference {
       auto seed =
           std::find_if(loops.begin(), loops.end(), [](const Loop& loop) { return touches_global(*loop.parallel); });
       if (seed == loops.end()) seed = loops.begin();
-      settle(*seed, coalesced_layout(*seed->parallel, seed->shape, plan_.threads, narrowest_.at(size), seed->facts));
+      const int threads = threads_at(lowering_, seed->facts);
+      settle(*seed, coalesced_layout(*seed->parallel, seed->shape, threads, narrowest_.at(size), seed->facts));
       loops.erase(seed);
     }
   }
@@ -150,7 +154,7 @@ class Inference {
       const std::optional<Layout> wanted = fragment_layout_for(*loop.parallel, layout, access.place);
       // A loop over a small part of a fragment must not heap the rest on a few threads.
       const int64_t most =
-          std::max({kMostHeldWhole, count(layout.registers), 4 * product(tile_shape(fragment)) / plan_.threads});
+          std::max({kMostHeldWhole, count(layout.registers), 4 * product(tile_shape(fragment)) / holders_of(fragment)});
       if (wanted && count(wanted->registers) <= most &&
           is_in_reach(*loop.parallel, layout, access, *wanted, loop.facts)) {
         plan_.fragments[fragment] = *wanted;
@@ -163,12 +167,17 @@ class Inference {
                        [&](const Reduce* reduce) { return reduce->destination.buffer == fragment; });
   }
 
+  [[nodiscard]] int holders_of(const Buffer& fragment) const {
+    const auto found = teams_.find(root(fragment));
+    return found != teams_.end() ? found->second.begin()->count : plan_.threads;
+  }
+
   const Layout& layout_of(const Buffer& fragment) {
     if (!plan_.fragments.contains(fragment)) {
       const Shape shape = tile_shape(fragment);
-      plan_.fragments[fragment] = shape.empty()
-                                      ? held_whole(shape, plan_.threads)
-                                      : blocked(shape, plan_.threads, {.axis = static_cast<int>(shape.size()) - 1});
+      plan_.fragments[fragment] =
+          shape.empty() ? held_whole(shape, holders_of(fragment))
+                        : blocked(shape, holders_of(fragment), {.axis = static_cast<int>(shape.size()) - 1});
     }
     return plan_.fragments.at(fragment);
   }
@@ -178,7 +187,7 @@ class Inference {
     const Stmt loop = for_each_point(
         layout.shape,
         [&](const std::vector<Expr>& at) { return Block{store(place(to, at), load(place(from, at)), span)}; }, span);
-    plan_.loops[as<Parallel>(loop)->vars[0]] = layout.shape.empty() ? held_whole({1}, plan_.threads) : layout;
+    plan_.loops[as<Parallel>(loop)->vars[0]] = layout.shape.empty() ? held_whole({1}, holders_of(fragment)) : layout;
     return loop;
   }
 
@@ -228,6 +237,7 @@ class Inference {
   Uniformity uniformity_;
   /// How many statements, a parallel loop being one, touch each buffer.
   ByBuffer<int> users_;
+  ByBuffer<std::set<ThreadRange>> teams_;
   std::vector<const Reduce*> reductions_;
   std::vector<Loop> dealt_;
   std::map<int64_t, std::vector<Loop>, std::greater<>> by_size_;

@@ -62,7 +62,7 @@ Kernel copying_kernel(const std::string& name, const Buffer& source, const Buffe
 std::vector<PaddedTensor> pad_rows(Lowering& lowering) {
   const std::optional<ProductLoop> loop = ProductLoop::of(lowering);
   const Options& options = lowering.context.options;
-  if (!loop || !options.specialize_warps || options.plan.registers) return {};
+  if (!loop || lowering.plan.hand_scheduled || !options.specialize_warps || options.plan.registers) return {};
   const Effects effects = effects_of(lowering.kernel.body);
   if (effects.follows_pointers) return {};
   const Facts facts = lowering.facts().inside(loop->statement(), loop->loop().body);

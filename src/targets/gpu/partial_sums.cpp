@@ -4,6 +4,7 @@
 
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
+#include "targets/gpu/roles.h"
 #include "targets/gpu/shared_memory.h"
 #include "targets/gpu/threads.h"
 #include "targets/gpu/units.h"
@@ -27,7 +28,8 @@ bool starts_from_zero(const Block& kernel, const Block& block, Block::const_iter
   // A program that keeps partial sums itself may clear them after their use.
   return !jumps_out(block) && std::any_of(position, block.end(), [&](const Stmt& stmt) { return clears(stmt, sum); }) &&
          !any_of(kernel, [&](const Stmt& stmt) {
-           return !is_control(stmt) && stmt != *position && !clears(stmt, sum) && writes_sum(stmt);
+           return !is_control(stmt) && as<Role>(stmt) == nullptr && stmt != *position && !clears(stmt, sum) &&
+                  writes_sum(stmt);
          });
 }
 
@@ -104,7 +106,7 @@ Stmt add_partial_sum(const Buffer& partial, const Region& total, const Span& spa
 std::vector<Shape> piece_shapes(const Lowering& lowering, const Gemm& gemm, const Facts& facts) {
   constexpr int64_t kMostPieces = 8;
   const UnitChooser chooser(lowering);
-  const ProductPlan whole = chooser.choose(gemm, facts, lowering.plan.threads).plan;
+  const ProductPlan whole = chooser.choose(gemm, facts, threads_at(lowering, facts)).plan;
   if (whole.unit == Unit::General) return {};
   std::vector<Shape> result{{gemm.m(), gemm.n()}};
   for (int64_t pieces = 2; pieces <= kMostPieces; ++pieces) {
@@ -116,7 +118,7 @@ std::vector<Shape> piece_shapes(const Lowering& lowering, const Gemm& gemm, cons
       if (pieces % across != 0 || !cuts_rows || !cuts_columns) continue;
       const Shape piece{gemm.m() / down, gemm.n() / across};
       const Gemm part = part_of(gemm, {0, 0, 0}, {piece[0], piece[1], gemm.k()});
-      const ProductPlan plan = chooser.choose(part, facts, lowering.plan.threads).plan;
+      const ProductPlan plan = chooser.choose(part, facts, threads_at(lowering, facts)).plan;
       if (plan.unit == whole.unit && plan.warps.rows == whole.warps.rows && plan.warps.columns == whole.warps.columns)
         result.push_back(piece);
     }
@@ -136,10 +138,17 @@ Summation sum_in_pieces(const Gemm& gemm, const Shape& piece, const PieceSummer&
 bool has_room(const Lowering& lowering, const Stmt& product, const Block& replacement) {
   Lowering changed = lowering;
   changed.kernel.body = replaced(lowering.kernel.body, product, replacement);
-  const int64_t words = peak_fragment_words(changed.kernel.body);
-  const int threads = lowering.plan.threads;
+  // Only the fragments of the product's own team compete for its registers.
+  Stmt role;
+  visit(lowering.kernel.body, [&](const Stmt& stmt) {
+    if (as<Role>(stmt) != nullptr && any_of(Block{stmt}, [&](const Stmt& inner) { return inner == product; }))
+      role = stmt;
+  });
+  const Block& before = role ? as<Role>(role)->body : lowering.kernel.body;
+  const int64_t words = peak_fragment_words(role ? replaced(before, product, replacement) : changed.kernel.body);
+  const int threads = role ? as<Role>(role)->count : lowering.plan.threads;
   const int counted = std::max(threads, kWarpGroup);
-  return (words <= peak_fragment_words(lowering.kernel.body) || fragments_fit(words / threads * counted, counted)) &&
+  return (words <= peak_fragment_words(before) || fragments_fit(words / threads * counted, counted)) &&
          arrange_shared(changed).bytes <= lowering.device.shared_bytes;
 }
 
@@ -148,7 +157,7 @@ void adopt(Lowering& lowering, const Stmt& product, const Facts& facts, const Su
   Plan& plan = lowering.plan;
   // Inference carries a layout from a whole fragment to another, but not from a piece.
   if (summation.piece != gemm.c.extents) {
-    const WarpGrid warps = UnitChooser(lowering).choose(gemm, facts, plan.threads).plan.warps;
+    const WarpGrid warps = UnitChooser(lowering).choose(gemm, facts, threads_at(lowering, facts)).plan.warps;
     plan.fragments.try_emplace(gemm.c.buffer, accumulator_layout(gemm.m(), gemm.n(), warps));
   }
   lowering.kernel.body = replaced(lowering.kernel.body, product, summation.body);

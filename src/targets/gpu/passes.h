@@ -6,6 +6,10 @@
 
 namespace tw::gpu {
 
+/// For a program with a schedule of its own: gives each role one block where it can, and keeps only register budgets
+/// that the hardware can meet.
+void prepare_roles(Lowering& lowering);
+
 /// Gives blocks and the steps of loops other sizes where that is faster and no result can tell.
 void resize_tiles(Lowering& lowering);
 

@@ -27,8 +27,7 @@ bool suits_roles(const Lowering& lowering, const std::vector<Feed>& feeds) {
 }  // namespace
 
 void pipeline_loads(Lowering& lowering) {
-  const bool has_own_schedule = holds<Role>(lowering.kernel.body);
-  if (lowering.plan.spare_shared_bytes <= 0 || !lowering.device.has_mma() || has_own_schedule) return;
+  if (lowering.plan.spare_shared_bytes <= 0 || !lowering.device.has_mma() || lowering.plan.hand_scheduled) return;
   const std::vector<Feed> feeds = find_feeds(lowering);
   if (!suits_roles(lowering, feeds)) {
     prefetch_in_loops(lowering, feeds);

@@ -30,6 +30,8 @@ struct ProductPlan {
 struct Plan {
   /// The threads that run the user's program; producers come on top.
   int threads = 0;
+  /// The program has roles, mbarriers or asynchronous operations of its own.
+  bool hand_scheduled = false;
   /// An estimate of what each of them needs for fragments.
   int64_t registers = 0;
   /// Products of float32 may yet become products of TF32. Those that are left afterwards run without tensor cores.

@@ -6,6 +6,7 @@
 
 #include "targets/gpu/build.h"
 #include "targets/gpu/passes.h"
+#include "targets/gpu/roles.h"
 #include "targets/gpu/units.h"
 
 namespace tw::gpu {
@@ -63,17 +64,17 @@ class ProductPlanner {
   void choose_unit(const Gemm& gemm, const Facts& facts) {
     const auto known = plan_.products.find(gemm.c.buffer);
     const Unit fastest = known == plan_.products.end() ? Unit::Wgmma : known->second.unit;
-    const ProductPlan product = chooser_.choose(gemm, facts, plan_.threads, fastest).plan;
+    const ProductPlan product = chooser_.choose(gemm, facts, threads_at(lowering_, facts), fastest).plan;
     plan_.products[gemm.c.buffer] = product;
     const Coalescing square{.axis = 1, .vector = gemm.n() % 4 == 0 ? 4 : 1, .threads = 16};
     plan_.fragments[gemm.c.buffer] = product.unit == Unit::General
-                                         ? blocked(gemm.c.extents, plan_.threads, square)
+                                         ? blocked(gemm.c.extents, threads_at(lowering_, facts), square)
                                          : accumulator_layout(gemm.m(), gemm.n(), product.warps);
   }
 
   Block prepare(Gemm gemm, const Facts& facts, const Span& span) {
     const ProductPlan& product = plan_.products.at(gemm.c.buffer);
-    describe(gemm, chooser_.choose(gemm, facts, plan_.threads, product.unit), span);
+    describe(gemm, chooser_.choose(gemm, facts, threads_at(lowering_, facts), product.unit), span);
     Block result;
     prepare_operand(gemm, true, result, span);
     prepare_operand(gemm, false, result, span);

@@ -59,7 +59,8 @@ std::optional<int64_t> row_words(const Block& body) {
 void plan_residency(Lowering& lowering) {
   const Plan& plan = lowering.plan;
   Kernel& kernel = lowering.kernel;
-  if (!plan.products.empty()) return;
+  // Register budgets count on the launch's share of the register file.
+  if (!plan.products.empty() || holds<Role>(kernel.body)) return;
   const int64_t threads = round_up(kernel.threads, lowering.device.warp_size);
   const int64_t held = round_up(plan.registers + std::max<int64_t>(plan.registers - kShortRowRegisters, 0), 8);
   const int64_t registers = std::max(held + kResidentWorkingRegisters, kFewestRegisters);

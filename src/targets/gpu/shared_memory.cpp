@@ -8,6 +8,7 @@
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
 #include "targets/gpu/passes.h"
+#include "targets/gpu/roles.h"
 #include "transform/flatten.h"
 
 namespace tw::gpu {
@@ -65,7 +66,10 @@ Arrangement arrange_shared(const Lowering& lowering) {
   std::vector<Room> rooms;
   rooms.reserve(order.size());
   for (const Buffer& buffer : order) rooms.push_back({buffer, tile_bytes(buffer), alignment_of(buffer, plan)});
+  // Roles run side by side, so lifetimes only order the buffers of one team.
+  const auto teams = plan.hand_scheduled ? teams_by_buffer(lowering.kernel) : ByBuffer<std::set<ThreadRange>>();
   return pack_buffers(rooms, [&](const Buffer& a, const Buffer& b) {
+    if (!teams.empty() && (teams.at(a).size() > 1 || teams.at(a) != teams.at(b))) return true;
     return plan.exclusive.contains(a) || plan.exclusive.contains(b) || live.at(a).overlaps(live.at(b));
   });
 }

@@ -9,6 +9,7 @@
 #include "targets/gpu/partial_sums.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/products.h"
+#include "targets/gpu/roles.h"
 #include "targets/gpu/units.h"
 
 // A float32 x is `high + low`, where `high` is x rounded to TF32. Then a b is `a.low b.high + a.high b.low + a.high
@@ -195,12 +196,12 @@ std::optional<Summation> roomiest_split(Lowering& lowering, const Stmt& product,
   for (Region* operand : {&gemm.a, &gemm.b}) {
     if (operand->buffer->scope != Scope::Shared) restage(*operand, Scope::Shared, staging, span);
   }
-  const Unit unit = UnitChooser(lowering).choose(gemm, facts, lowering.plan.threads).plan.unit;
+  const Unit unit = UnitChooser(lowering).choose(gemm, facts, threads_at(lowering, facts)).plan.unit;
   for (const Shape& piece : piece_shapes(lowering, gemm, facts)) {
     for (const Slabs& slabs : unit == Unit::Wgmma ? kWgmmaSlabs : kMmaSlabs) {
       ByBuffer<Layout> layouts;
       const auto summer = [&](const Gemm& part) {
-        return FloatSplitter(lowering.plan.threads, layouts, part, slabs, span).run();
+        return FloatSplitter(threads_at(lowering, facts), layouts, part, slabs, span).run();
       };
       Summation summation = sum_in_pieces(gemm, piece, summer, span);
       summation.body.insert(summation.body.begin(), staging.begin(), staging.end());

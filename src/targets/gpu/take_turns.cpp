@@ -98,7 +98,7 @@ void take_turns(Lowering& lowering) {
   Block& body = lowering.kernel.body;
   const bool numbers_barriers =
       any_of(body, [](const Stmt& stmt) { return as<Barrier>(stmt) != nullptr && as<Barrier>(stmt)->id; });
-  if (!lowering.context.options.take_turns || numbers_barriers) return;
+  if (!lowering.context.options.take_turns || numbers_barriers || lowering.plan.hand_scheduled) return;
   for (Stmt& stmt : body) stmt = with_turns(lowering, stmt);
 }
 

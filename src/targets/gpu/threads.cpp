@@ -13,6 +13,7 @@
 #include "targets/gpu/partial_sums.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/residency.h"
+#include "targets/gpu/roles.h"
 #include "targets/gpu/units.h"
 
 namespace tw::gpu {
@@ -127,9 +128,11 @@ void plan_threads(Lowering& lowering) {
                           fmt::format("the fragments need about {} registers a thread, but {} threads have {} each",
                                       lowering.plan.registers, kernel.threads, most));
   }
-  for (const FragmentAccess& access : accesses_outside_loops(kernel.body)) {
-    const Buffer& fragment = root(access.place->buffer);
-    lowering.plan.fragments[fragment] = held_whole(tile_shape(fragment), kernel.threads);
+  for (const auto& [team, statements] : statements_by_team(kernel)) {
+    for (const FragmentAccess& access : accesses_outside_loops(statements)) {
+      const Buffer& fragment = root(access.place->buffer);
+      lowering.plan.fragments[fragment] = held_whole(tile_shape(fragment), team.count);
+    }
   }
 }
 

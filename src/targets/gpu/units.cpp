@@ -7,6 +7,7 @@
 
 #include "ir/walk.h"
 #include "support/arithmetic.h"
+#include "targets/gpu/roles.h"
 #include "targets/gpu/shared_memory.h"
 #include "targets/gpu/threads.h"
 #include "transform/expand_tiles.h"
@@ -107,6 +108,9 @@ UnitChoice UnitChooser::try_wgmma(const Gemm& gemm, const Facts& facts, int thre
   if (!device_.is_hopper()) return blocked_by("wgmma needs sm_90a");
   if (!options_.use_wgmma) return blocked_by("wgmma is switched off");
   if (threads % kWarpGroup != 0) return blocked_by(fmt::format("{} threads are not whole warpgroups", threads));
+  const bool is_hand_scheduled = lowering_.plan.hand_scheduled;
+  if (is_hand_scheduled && team_at(lowering_, facts).first % kWarpGroup != 0)
+    return blocked_by("the role does not start at a warpgroup");
   if (bits(dtype) != 16 && ((gemm.transpose_a && a_is_shared) || !gemm.transpose_b)) {
     return blocked_by(fmt::format("wgmma on {} needs A plain and B transposed", name_of(dtype)));
   }
@@ -118,7 +122,9 @@ UnitChoice UnitChooser::try_wgmma(const Gemm& gemm, const Facts& facts, int thre
     return blocked_by(
         fmt::format("wgmma on {} threads needs a tile in multiples of 64x{}x{}", threads, column_step, k_step(dtype)));
   }
-  int64_t columns = std::min(gemm.n() / column_groups, widest_wgmma(threads, 1));
+  // The user's other roles take their share of the launch's registers, as the planner's producer would.
+  const int sharers = is_hand_scheduled ? std::max(threads, lowering_.kernel.threads - kWarpGroup) : threads;
+  int64_t columns = std::min(gemm.n() / column_groups, widest_wgmma(sharers, 1));
   while (gemm.n() / column_groups % columns != 0) columns -= 8;
   if (is_integer(dtype) && columns % 16 != 0) return blocked_by("the columns do not split into multiples of 16");
   const auto is_readable = [&](const Region& operand, bool k_major, int64_t mn_extent) {
