@@ -63,6 +63,8 @@ class RoleFinder {
     for (const Stmt& stmt : block) {
       if (const Role* mark = as_mark(stmt)) {
         take_budget(*mark, role, stmt->span);
+      } else if (as<GridBarrier>(stmt) != nullptr && team != block_) {
+        refuse(stmt->span, "T.sync_grid needs every thread of the block, so it cannot be inside a role");
       } else if (const std::optional<Block> roles = as_roles(stmt, team)) {
         append(result, *roles);
       } else if (as<Parallel>(stmt) != nullptr) {

@@ -54,7 +54,7 @@ void Team::merge_strands() {
       Strand& kept = strands_[i];
       if (kept.next != strands_[j].next || kept.meeting != strands_[j].meeting) continue;
       for (int w = 0; w < size(); ++w) kept.lanes[w] |= strands_[j].lanes[w];
-      kept.stalled_at = 0;
+      if (kept.stalled_at != strands_[j].stalled_at) kept.stalled_at = 0;
       strands_.erase(strands_.begin() + static_cast<std::ptrdiff_t>(j));
     }
   }

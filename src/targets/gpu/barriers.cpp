@@ -73,7 +73,6 @@ class BarrierInserter {
   };
 
   void survey_teams() {
-    orders_roles_ = !orders_its_roles(lowering_.kernel);
     const std::map<ThreadRange, Block> teams = statements_by_team(lowering_.kernel);
     for (const auto& [team, statements] : teams) neighbours_[team];
     for (const auto& [team, statements] : teams) {
@@ -131,7 +130,7 @@ class BarrierInserter {
       return;
     }
     hand_down(stmt, state, out);
-    if (orders_roles_ && role.count != team_.count && passes_data(state.at(team_), accesses(role.body)))
+    if (!lowering_.plan.orders_its_roles && role.count != team_.count && passes_data(state.at(team_), accesses(role.body)))
       add_barrier(team_, state, stmt->span, out);
     const ThreadRange outer = std::exchange(team_, ThreadRange::of(role));
     out.push_back(map_blocks(stmt, [&](const Block& body) { return walk(body, state, depth); }));
@@ -367,8 +366,6 @@ class BarrierInserter {
   std::map<ThreadRange, BufferSet> wgmma_operands_;
   /// Empty unless the user wrote the schedule.
   std::map<ThreadRange, Neighbours> neighbours_;
-  /// The program has no waits, so its roles rely on the order in which they are written.
-  bool orders_roles_ = false;
   Substitution snapshots_;
 };
 

@@ -32,6 +32,8 @@ struct Plan {
   int threads = 0;
   /// The program has roles, mbarriers or asynchronous operations of its own.
   bool hand_scheduled = false;
+  /// It waits for its roles itself. Otherwise they rely on the order in which they are written.
+  bool orders_its_roles = false;
   /// An estimate of what each of them needs for fragments.
   int64_t registers = 0;
   /// Products of float32 may yet become products of TF32. Those that are left afterwards run without tensor cores.

@@ -1,6 +1,7 @@
 #include "targets/gpu/roles.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/error.h"
 #include "targets/gpu/build.h"
@@ -250,6 +251,7 @@ void prepare_roles(Lowering& lowering) {
   plan.hand_scheduled = is_hand_scheduled(lowering.kernel.body);
   if (!plan.hand_scheduled) return;
   check_device(lowering);
+  plan.orders_its_roles = orders_its_roles(lowering.kernel);
   for (const Buffer& barriers : mbarriers_of(lowering.kernel.body)) {
     plan.exclusive.insert(barriers);
     plan.self_synchronized.insert(barriers);
