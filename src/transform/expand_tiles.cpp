@@ -218,13 +218,18 @@ bool has_local_operand(const Stmt& stmt) {
 Block expand_per_thread(const Function& function, const Uniformity& uniformity, const Block& block,
                         const Facts& at_start, bool diverged) {
   return rewrite_with_facts(block, at_start, [&](const Stmt& stmt, const Facts& facts) -> std::optional<Block> {
+    // In a role of one warp group, `thread / 128` is a constant.
+    const auto is_uniform = [&] {
+      return uniformity.has_uniform_control(stmt) ||
+             uniformity.has_uniform_control(map_exprs(stmt, [&](const Expr& expr) { return facts.simplify(expr); }));
+    };
     if (!one_thread_can_run(stmt)) {
       return Block{map_blocks(stmt, [&](const Block& body) {
-        const bool diverges = diverged || !uniformity.has_uniform_control(stmt);
+        const bool diverges = diverged || !is_uniform();
         return expand_per_thread(function, uniformity, body, facts.inside(stmt, body), diverges);
       })};
     }
-    const bool shared = !diverged && !has_local_operand(stmt) && uniformity.has_uniform_control(stmt);
+    const bool shared = !diverged && !has_local_operand(stmt) && is_uniform();
     return shared ? Block{stmt} : Expander(function, stmt, facts, true).run();
   });
 }

@@ -166,6 +166,42 @@ def test_branches_on_the_thread_index_are_roles(runs):
     runs(chain, (x,), x.sum(-1)[:, ::-1])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_two_consumers_chain_products_and_reductions(runs, dtype):
+    """Each has its own fragments, and the second product takes its left operand from registers."""
+
+    @T.macro
+    def consume(side, q, k, loaded, Y):
+        group = T.get_thread_binding() // 128
+        scores, total = T.alloc_fragment((64, 32), "float32"), T.alloc_fragment((64, 32), "float32")
+        weights, peak = T.alloc_fragment((64, 32), dtype), T.alloc_fragment((64,), "float32")
+        T.barrier_wait(loaded, 0)
+        T.gemm(q[side, :, :], k, scores, transpose_B=True, clear_accum=True)
+        T.reduce_max(scores, peak, dim=1)
+        for i, j in T.Parallel(64, 32):
+            weights[i, j] = scores[i, j] - peak[i]
+        T.gemm(weights, k, total, clear_accum=True)
+        T.copy(total, Y[group - 1, :, :])
+
+    @T.prim_func
+    def chain(Q: T.Tensor((2, 64, 32), dtype), K: T.Tensor((32, 32), dtype), Y: T.Tensor((2, 64, 32), "float32")):
+        with T.Kernel(1, threads=384):
+            q, k = T.alloc_shared((2, 64, 32), dtype), T.alloc_shared((32, 32), dtype)
+            loaded = T.alloc_barrier(128)
+            T.copy(K, k)
+            with T.ws(1):
+                consume(0, q, k, loaded, Y)
+            with T.ws(2):
+                consume(1, q, k, loaded, Y)
+            with T.ws(0):
+                T.copy(Q, q)
+                T.barrier_arrive(loaded)
+
+    q, k = small(2, 64, 32, dtype=np.float32), small(32, 32, dtype=np.float32)
+    scores = q @ k.T
+    runs(chain, (q.astype(dtype), k.astype(dtype)), (scores - scores.max(-1, keepdims=True)) @ k)
+
+
 def test_code_outside_roles_is_ordered_against_them(runs):
     """The first role waits for the second, so a block barrier between the two would hang."""
 
@@ -297,8 +333,8 @@ def test_nvrtc_compiles_roles(arch):
         (
             "parity",
             [
-                r"T.ws\(0\): threads 0-127 of block 0 wait for phase 0 \(parity 0\) of mbarrier empty\[0\], which lacks "
-                r"128 of 128 arrivals and 0 bytes, at .*test_roles.py:\d+\n +T.barrier_wait\(empty",
+                r"T.ws\(0\): threads 0-127 of block 0 wait for phase 0 \(parity 0\) of mbarrier empty\[0\], "
+                r"which lacks 128 of 128 arrivals and 0 bytes, at .*test_roles.py:\d+\n +T.barrier_wait\(empty",
                 r"T.ws\(1\): threads 128-255 .* full\[0\]",
             ],
         ),
@@ -360,5 +396,5 @@ def main(X: T.Tensor((64,), "int32")):
 
 @pytest.mark.parametrize("other", ["cpu", {"kind": "sim", "arch": "gfx942"}])
 def test_targets_without_mbarriers_refuse_them_by_name(other):
-    with pytest.raises(tw.CompileError, match="T.alloc_barrier needs the target cuda"):
+    with pytest.raises(tw.CompileError, match=r"T\.alloc_barrier needs the target cuda"):
         tw.compile(ring_product()[0], target=other)

@@ -130,7 +130,8 @@ class BarrierInserter {
       return;
     }
     hand_down(stmt, state, out);
-    if (!lowering_.plan.orders_its_roles && role.count != team_.count && passes_data(state.at(team_), accesses(role.body)))
+    if (!lowering_.plan.orders_its_roles && role.count != team_.count &&
+        passes_data(state.at(team_), accesses(role.body)))
       add_barrier(team_, state, stmt->span, out);
     const ThreadRange outer = std::exchange(team_, ThreadRange::of(role));
     out.push_back(map_blocks(stmt, [&](const Block& body) { return walk(body, state, depth); }));
