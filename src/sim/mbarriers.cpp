@@ -24,6 +24,8 @@ int64_t index_in_buffer(const Turn& turn, const Access& place, int64_t address) 
 /// A wait sees only the parity of the phase. One that the next phase could overtake might therefore never pass.
 void check_not_overtaken(const Turn& turn, const Mbarrier& mbarrier, const Visit& wait) {
   const Launch& launch = turn.launch();
+  // Unlowered threads are in step, and their order is not tracked.
+  if (!launch.lowered) return;
   const Warp& warp = turn.cluster().blocks[wait.warp / launch.block_warps].warps[wait.warp % launch.block_warps];
   if (mbarrier.gathered[warp.warpgroup_agent()] >= wait.time) return;
   for_each_lane(wait.lanes, [&](int lane) {
