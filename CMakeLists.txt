@@ -1,10 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(tilewright VERSION 0.1.0 LANGUAGES C CXX)
+project(tilewright VERSION 0.1.0 LANGUAGES NONE)
 
 option(TILEWRIGHT_PYTHON "Build the Python extension" ON)
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
 option(TILEWRIGHT_UNITY "Compile each folder as one unit, which takes a fifth of the time from cold" ON)
 set(TILEWRIGHT_SANITIZERS "" CACHE STRING "For -fsanitize, such as thread. The libraries then stay in the build folder")
+
+include(cmake/system.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -31,13 +33,6 @@ if(TILEWRIGHT_SANITIZERS)
   add_link_options(-fsanitize=${TILEWRIGHT_SANITIZERS})
 endif()
 
-find_package(fmt 9 REQUIRED)
-find_package(Threads REQUIRED)
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-find_library(BLAKE2_ARCHIVE libb2.a REQUIRED)
-if(TILEWRIGHT_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-endif()
 include(cmake/cuda.cmake)
 
 set(unity_note "// NOLINTNEXTLINE(bugprone-suspicious-include)")

@@ -1,6 +1,4 @@
 # LLVM's optimiser and JIT are a module of their own, loaded on first use, so that CUDA work never needs them.
-find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config-22 llvm-config REQUIRED)
-
 function(llvm_config result)
   execute_process(COMMAND ${LLVM_CONFIG} --link-static ${ARGN}
     OUTPUT_VARIABLE output OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -8,10 +6,6 @@ function(llvm_config result)
   set(${result} ${output} PARENT_SCOPE)
 endfunction()
 
-llvm_config(llvm_version --version)
-if(llvm_version VERSION_LESS 19)
-  message(FATAL_ERROR "${LLVM_CONFIG} is LLVM ${llvm_version}. Install llvm-19-dev, or set LLVM_CONFIG to version 19 or newer.")
-endif()
 llvm_config(llvm_headers --includedir)
 llvm_config(llvm_system_libraries --system-libs)
 
