@@ -122,7 +122,7 @@ def default_array_type(on_cuda: bool) -> type:
     try:
         import torch
     except ImportError:
-        raise ArgumentError(
-            "with no input array, tensors on a GPU are made by PyTorch, which is not installed"
-        ) from None
+        from .runtime.ndarray import NDArray
+
+        return NDArray
     return torch.Tensor

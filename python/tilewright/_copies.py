@@ -31,6 +31,8 @@ def clone(value: Any) -> Any:
         return value.new_empty_strided(value.shape, value.stride()).copy_(value.detach())
     if isinstance(value, np.ndarray):
         return _with_strides(value, _strides(value))[0]
+    if hasattr(value, "copyfrom"):
+        return value.copyto(value.device)
     return value.detach().clone() if is_torch(value) else value.copy() if is_array(value) else value
 
 
@@ -50,12 +52,8 @@ def from_host(tensor: _core.HostTensor, device: object = None) -> Any:
     raw = np.frombuffer(tensor.data, np.uint8).copy()
     if device is None:
         return raw.view(_numpy_dtype(tensor.dtype)).reshape(tensor.shape)
-    try:
-        import torch
-    except ImportError:
-        raise _core.ArgumentError(
-            "inputs on a GPU are made by PyTorch, which is not installed; pass your own"
-        ) from None
+    import torch
+
     dtype = getattr(torch, tensor.dtype)
     if raw.size == 0:
         return torch.empty(tensor.shape, dtype=dtype, device=device)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -72,9 +73,9 @@ def do_bench(
 
 
 def torch_device_for(target: _core.Target) -> str | None:
-    """Where made-up inputs go, or None if they are NumPy's. TileLang's scripts expect PyTorch's on the CPU too."""
+    """Where made-up inputs go, or None if they are not PyTorch's. TileLang's scripts expect those on the CPU too."""
     if target.runs_on_cuda:
-        return "cuda"
+        return "cuda" if importlib.util.find_spec("torch") else None
     return "cpu" if "tilelang" in sys.modules and "torch" in sys.modules else None
 
 
@@ -93,8 +94,18 @@ def get_tensor_supply(
     supply_type: TensorSupplyType = TensorSupplyType.Integer, *, target: TargetLike | None = None
 ) -> Callable[[KernelParam], Any]:
     """A function that makes a new array for one of `kernel.params`. It gives the same series each time."""
-    device, seeds = torch_device_for(resolve_target(target)), itertools.count()
-    return lambda param: _copies.from_host(generate(param, supply_type, next(seeds)), device)
+    resolved = resolve_target(target)
+    device, seeds = torch_device_for(resolved), itertools.count()
+
+    def supply(param: KernelParam) -> Any:
+        array = _copies.from_host(generate(param, supply_type, next(seeds)), device)
+        if device is None and resolved.runs_on_cuda:
+            from . import nd
+
+            return nd.array(array, "cuda")
+        return array
+
+    return supply
 
 
 def listed(result: Any) -> list[Any]:

@@ -146,6 +146,18 @@ def test_assert_allclose(run):
         profiler.assert_allclose(lambda x: None)
 
 
+def test_nd_arrays_are_copied_for_the_reference(run):
+    x = tw.nd.array(np.ones(256, np.float32), run.kind)
+
+    def reference(copy):
+        result = copy.numpy() * 2 + 1
+        copy[:] = np.zeros(256, np.float32)
+        return result
+
+    run.compile(shift(), [1]).get_profiler().assert_allclose(reference, [x])
+    assert (x.numpy() == 1).all()
+
+
 def test_assert_allclose_of_a_kernel_that_writes_its_arguments(run):
     def update(x, y):
         y[...] = x * 2 + 1
