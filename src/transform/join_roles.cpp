@@ -73,12 +73,27 @@ class RoleJoiner {
   std::set<ThreadRange> split_;
 };
 
+/// An allocation makes its tile undefined, which threads that come late must not do to a role that is using it.
+Block with_tiles_first(const Block& block) {
+  Block result;
+  BufferSet tiles;
+  const Block rest = rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* allocation = as<Allocate>(stmt);
+    if (allocation == nullptr || allocation->buffer->scope == Scope::Local) return std::nullopt;
+    if (tiles.insert(allocation->buffer).second) result.push_back(stmt);
+    return Block{};
+  });
+  append(result, rest);
+  return result;
+}
+
 }  // namespace
 
 Kernel join_roles(const Kernel& kernel) {
   if (!holds<Role>(kernel.body) && mbarriers_of(kernel.body).empty()) return kernel;
   Kernel result = kernel;
   result.body = RoleJoiner(kernel).walk(kernel.body, ThreadRange::of(kernel));
+  if (any_of(kernel.body, is_wait)) result.body = with_tiles_first(result.body);
   return result;
 }
 

@@ -53,7 +53,6 @@ def ring_product(consumers=(1,), threads=256, elected=False, stages=2, budgets=(
             tx = T.get_thread_binding()
             a = T.alloc_shared((stages, rows, 32), "float16")
             b = T.alloc_shared((stages, 32, 32), "float16")
-            total = T.alloc_fragment((rows, 32), "float32")
             full = T.alloc_barrier([fillers] * stages)
             empty = T.alloc_barrier([releasers] * stages)
             with T.ws(producer):
@@ -65,6 +64,7 @@ def ring_product(consumers=(1,), threads=256, elected=False, stages=2, budgets=(
                     T.copy(B[k * 32, 0], b[k % stages, :, :])
                     if not elected or tx % 128 == 0:
                         T.barrier_arrive(full[k % stages])
+            total = T.alloc_fragment((rows, 32), "float32")
             with T.ws(*consumers):
                 T.set_max_nreg(budgets[1], 1)
                 T.clear(total)
