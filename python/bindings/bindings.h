@@ -4,6 +4,8 @@
 
 /// The IR and its builder.
 void bind_ir(nanobind::module_& module);
+/// The builder's exchanges between threads, reducers and random numbers.
+void bind_collectives(nanobind::module_& module);
 /// Compiling functions and calling kernels.
 void bind_kernels(nanobind::module_& module);
 /// The model by which the kernel library chooses tiles.

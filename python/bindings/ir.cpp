@@ -256,6 +256,8 @@ void bind_tile_operations(nb::class_<Builder>& builder) {
       .def("atomic_add_consecutive", &atomic_add_consecutive)
       .def("print_region", &print_region)
       .def("gemm", &gemm)
+      .def("sparse_gemm", &sparse_gemm)
+      .def("dp4a", &dp4a)
       .def("reduce", &frontend::reduce)
       .def("scan", &scan);
 }

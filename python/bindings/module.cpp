@@ -25,6 +25,7 @@ NB_MODULE(_core, module) {
   internal_error.attr("__doc__") = "A fault in Tilewright.";
   simulation_error.attr("__doc__") = "The simulator found a race, a deadlock or another fault in the kernel.";
   bind_ir(module);
+  bind_collectives(module);
   bind_signatures(module);
   bind_kernels(module);
   bind_product_time(module);

@@ -149,6 +149,8 @@ void bind_profiler(nb::module_& module) {
       },
       WithoutGil());
 
+  module.def("count_work", [](const Function& function) { return count_work(function); }, WithoutGil());
+
   module.def("written_parameters", [](const Function& function) {
     std::vector<size_t> written;
     const runtime::Signature signature = host::signature_of(function, runtime::Memory::Host);

@@ -12,7 +12,16 @@ from . import _copies, _core
 from ._core import TensorSupplyType
 from .kernel import JITKernel, KernelParam, TargetLike, cuda_toolkits, resolve_target
 
-__all__ = ["Profiler", "Report", "TensorSupplyType", "device_limits", "do_bench", "get_tensor_supply"]
+__all__ = [
+    "Analysis",
+    "Analyzer",
+    "Profiler",
+    "Report",
+    "TensorSupplyType",
+    "device_limits",
+    "do_bench",
+    "get_tensor_supply",
+]
 
 _BACKENDS = {"event": _core.Backend.Event, "cupti": _core.Backend.Cupti, "cudagraph": _core.Backend.Graph}
 _QUANTILES = {"min": 0.0, "median": 0.5, "max": 1.0}
@@ -146,6 +155,38 @@ def device_limits(target: TargetLike | None = None, products: str | None = None)
     return _limits(kind, _core.device_name(kind), products)
 
 
+class Analysis(NamedTuple):
+    """What one call does, counted as for a `Report`, and the least time that a device needs for it."""
+
+    total_flops: float
+    total_global_bytes: float
+    estimated_time: float
+    """In seconds."""
+    expected_tflops: float | None
+    """The device's limit, if it is known."""
+    expected_bandwidth_GBps: float
+
+
+class Analyzer:
+    """Estimates without compiling or running."""
+
+    @staticmethod
+    def analysis(func: Any, device: TargetLike | None = None) -> Analysis:
+        """Takes a prim_func or a kernel whose sizes are constant."""
+        function = getattr(getattr(func, "prim_func", func), "function", None)
+        if not isinstance(function, _core.Function):
+            raise _core.ArgumentError(f"Analyzer.analysis takes a prim_func or a kernel, but got {type(func).__name__}")
+        work = _core.count_work(function)
+        flops, limits = _flops_and_limits(work, device)
+        seconds = max(flops / limits.operations if limits.operations else 0, work.bytes / limits.bytes)
+        return Analysis(flops, work.bytes, seconds, limits.operations and limits.operations / 1e12, limits.bytes / 1e9)
+
+
+def _flops_and_limits(work: _core.Work, target: TargetLike | None) -> tuple[float, _core.Limits]:
+    limits = device_limits(target, work.product_dtype if work.product_operations else None)
+    return work.product_operations or work.other_operations, limits
+
+
 class Report(NamedTuple):
     """A kernel's speed beside its device's limits. Rates are for each second."""
 
@@ -228,10 +269,9 @@ class Profiler:
         arguments = _copies.arguments_for(kernel.params, kernel.out_idx, inputs, data=False)
         work = _core.count_work(kernel.prim_func.function, arguments)
         with _device_of(inputs):
-            limits = device_limits(kernel.target, work.product_dtype if work.product_operations else None)
+            flops, limits = _flops_and_limits(work, kernel.target)
         options.setdefault("return_mode", "median")
         milliseconds = self.do_bench(input_tensors=inputs, **options)
-        flops = work.product_operations or work.other_operations
         return Report(milliseconds, flops, work.bytes, work.exact, limits.operations, limits.bytes)
 
     def assert_allclose(

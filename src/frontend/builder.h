@@ -42,10 +42,16 @@ struct GlobalLayout {
   Buffer view;
 };
 
+/// Each with the operation that joins its updates.
+using Reducers = std::map<Buffer, Op, ByCreation>;
+
 /// The launch being traced.
 struct Launch {
   Kernel kernel;
   std::array<int, 3> threads = {1, 1, 1};
+  Reducers reducers;
+  /// The state that each `T.rng_init` made.
+  std::vector<Buffer> generators;
   std::map<Buffer, Expr, ByCreation> safe_values;
   std::map<Buffer, GlobalLayout, ByCreation> layouts;
   std::set<Buffer, ByCreation> subscripted;

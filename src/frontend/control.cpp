@@ -6,6 +6,7 @@
 #include "frontend/annotations.h"
 #include "frontend/buffers.h"
 #include "frontend/limits.h"
+#include "frontend/reducers.h"
 #include "frontend/roles.h"
 #include "frontend/scalars.h"
 #include "ir/printer.h"
@@ -120,8 +121,10 @@ Values begin_launch(Builder& builder, const Values& grid, const Values& threads,
 
 void end_launch(Builder& builder) {
   const auto layouts = std::move(builder.launch("the end of a launch").layouts);
+  const Reducers reducers = builder.launch("the end of a launch").reducers;
   Kernel& kernel = builder.close_launch();
   settle_roles(builder, kernel);
+  kernel.body = expand_reducers(builder, kernel, reducers);
   for (const auto& [tensor, layout] : layouts)
     kernel.body = apply_layout(builder.function(), kernel.body, tensor, layout);
 }

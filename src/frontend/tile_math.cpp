@@ -95,36 +95,82 @@ void check_combiner(Builder& builder, std::string_view what, const Combiner& com
   }
 }
 
+void check_product(Builder& builder, std::string_view what, const Gemm& product) {
+  const Buffer& sum = product.c.buffer;
+  if (sum->scope != Scope::Fragment) {
+    builder.fail("{} accumulates in a fragment, but '{}' is {}; use T.alloc_fragment, and T.copy the result", what,
+                 sum->name, kind_text(sum));
+  }
+  const std::string a = describe(product.a, product.transpose_a);
+  const std::string b = describe(product.b, product.transpose_b);
+  const int64_t m = matrix_shape(product.a, product.transpose_a).first;
+  const auto [b_rows, n] = matrix_shape(product.b, product.transpose_b);
+  if (product.k() != b_rows) {
+    builder.fail("{}: {}, so B must have {} rows, but {}; check the tiles' shapes, transpose_A and transpose_B", what,
+                 a, product.k(), b);
+  }
+  if (product.m() != m || product.n() != n) {
+    builder.fail("{}: {} and {}, so C must be {} by {}, but {}", what, a, b, m, n, describe(product.c, false));
+  }
+  check_gemm_types(builder, product.a.buffer, product.b.buffer, sum);
+  if (root(sum) == root(product.a.buffer) || root(sum) == root(product.b.buffer) ||
+      (product.metadata && root(sum) == root(product.metadata->buffer))) {
+    builder.fail("{}: '{}' is both an operand and the accumulator; T.copy the operand into another tile", what,
+                 sum->name);
+  }
+}
+
+void check_metadata(Builder& builder, const Gemm& product, const Region& metadata) {
+  const DType operand = product.a.buffer->dtype;
+  if (bits(operand) < 8 || bits(operand) > 32) {
+    builder.fail("T.gemm_sp multiplies types of 8 to 32 bits, but '{}' is {}", product.a.buffer->name,
+                 name_of(operand));
+  }
+  const DType dtype = metadata.buffer->dtype;
+  if (!is_integer(dtype) || bits(dtype) < 8 || bits(dtype) > 32) {
+    builder.fail("T.gemm_sp: the metadata '{}' must hold integers of 8, 16 or 32 bits, but is {}",
+                 metadata.buffer->name, name_of(dtype));
+  }
+  const auto [rows, words] = matrix_shape(metadata, product.transpose_metadata);
+  if (rows != product.m() || words * product.metadata_span() != product.k()) {
+    builder.fail("T.gemm_sp: E must describe {} rows and {} columns, with {} columns in each {}, but {}", product.m(),
+                 product.k(), product.metadata_span(), name_of(dtype), describe(metadata, product.transpose_metadata));
+  }
+}
+
+/// Four int8 in a row, as an int32.
+Expr read_four_bytes(Builder& builder, const Selection& first) {
+  const Buffer& buffer = first.buffer;
+  if (first.form != Selection::Form::Point || buffer->dtype != DType::I8 || buffer->shape.empty()) {
+    builder.fail("T.dp4a multiplies int8 elements, as in T.dp4a(A[k], B[k], C[0]), but got {} of the {} '{}'",
+                 first.form == Selection::Form::Point ? "one" : "a region", name_of(buffer->dtype), buffer->name);
+  }
+  std::vector<Expr> indices = indices_of(element_place(builder, first));
+  const bool has_words = buffer->scope == Scope::Shared || buffer->scope == Scope::Local;
+  if (has_words && is_int(buffer->shape.back() % 4, 0) && builder.facts().divides(4, builder.expand(indices.back()))) {
+    indices.back() = indices.back() / 4;
+    return load(place(view(builder, buffer, buffer->name + "_words", DType::I32, std::nullopt), indices));
+  }
+  Expr word = integer(0);
+  for (int i = 0; i < 4; ++i) {
+    const Expr byte = load(element_place(builder, first, i), outside_value(builder, buffer));
+    word = binary(Op::BitOr, word, binary(Op::Shl, cast(DType::I32, cast(DType::U8, byte)), int64_t{8} * i));
+  }
+  return word;
+}
+
 }  // namespace
 
 void gemm(Builder& builder, const Selection& a, const Selection& b, const Selection& c, bool transpose_a,
           bool transpose_b, const Value& clear) {
   require_whole_block(builder, "T.gemm");
-  if (c.buffer->scope != Scope::Fragment) {
-    builder.fail("T.gemm accumulates in a fragment, but '{}' is {}; use T.alloc_fragment, and T.copy the result",
-                 c.buffer->name, kind_text(c.buffer));
-  }
   const Gemm product{read_matrix(builder, a),
                      read_matrix(builder, b),
                      read_matrix(builder, c),
                      transpose_a,
                      transpose_b,
                      read_as(builder, DType::Bool, clear)};
-  const auto [m, k] = matrix_shape(product.a, transpose_a);
-  const auto [b_rows, n] = matrix_shape(product.b, transpose_b);
-  if (k != b_rows) {
-    builder.fail("T.gemm: {}, so B must have {} rows, but {}; check the tiles' shapes, transpose_A and transpose_B",
-                 describe(product.a, transpose_a), k, describe(product.b, transpose_b));
-  }
-  if (product.m() != m || product.n() != n) {
-    builder.fail("T.gemm: {} and {}, so C must be {} by {}, but {}", describe(product.a, transpose_a),
-                 describe(product.b, transpose_b), m, n, describe(product.c, false));
-  }
-  check_gemm_types(builder, a.buffer, b.buffer, c.buffer);
-  if (root(c.buffer) == root(a.buffer) || root(c.buffer) == root(b.buffer)) {
-    builder.fail("T.gemm: '{}' is both an operand and the accumulator; T.copy the operand into another tile",
-                 c.buffer->name);
-  }
+  check_product(builder, "T.gemm", product);
   builder.emit(product);
 }
 
@@ -156,6 +202,32 @@ void scan(Builder& builder, const std::string& what, const Selection& source, co
   }
   check_combiner(builder, what, combiner, destination.buffer);
   builder.emit(prefix);
+}
+
+void sparse_gemm(Builder& builder, const Selection& a, const Selection& metadata, const Selection& b,
+                 const Selection& c, bool transpose_a, bool transpose_metadata, bool transpose_b, const Value& clear) {
+  require_whole_block(builder, "T.gemm_sp");
+  const Region positions = read_matrix(builder, metadata);
+  const Gemm product{.a = read_matrix(builder, a),
+                     .b = read_matrix(builder, b),
+                     .c = read_matrix(builder, c),
+                     .transpose_a = transpose_a,
+                     .transpose_b = transpose_b,
+                     .clear = read_as(builder, DType::Bool, clear),
+                     .metadata = positions,
+                     .transpose_metadata = transpose_metadata};
+  check_product(builder, "T.gemm_sp", product);
+  check_metadata(builder, product, positions);
+  builder.emit(product);
+}
+
+void dp4a(Builder& builder, const Selection& a, const Selection& b, const Selection& sum) {
+  if (sum.form != Selection::Form::Point || sum.buffer->dtype != DType::I32) {
+    builder.fail("T.dp4a adds to one int32 element, but got {} of the {} '{}'",
+                 sum.form == Selection::Form::Point ? "one" : "a region", name_of(sum.buffer->dtype), sum.buffer->name);
+  }
+  const Expr target = element_place(builder, sum);
+  builder.emit(Store{target, make(Op::Dp4a, {read_four_bytes(builder, a), read_four_bytes(builder, b), load(target)})});
 }
 
 }  // namespace tw::frontend

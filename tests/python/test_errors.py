@@ -22,6 +22,26 @@ def main(X: T.Tensor((64, 64), "float16"), V: T.Tensor((64,), "int32"), n: T.int
 IN_A_KERNEL = [
     ("k = 1\n@T.macro\ndef m():\n    V[0] = k  # here\nif n > 0: k = 2\nm()", "'k' was changed inside a run-time"),
     ("k = 1\ndef get(): return k\nif n > 0: k = 2\nV[0] = get()", "'k' was changed inside a run-time"),
+    ("T.gemm_sp(s, a, s, c)", "T.gemm_sp: 's' is 64 by 64, so B must have 128 rows"),
+    ("T.gemm_sp(a, s, s, c)", "the metadata 's' must hold integers of 8, 16 or 32 bits"),
+    ("T.gemm_sp(a, T.alloc_shared((64, 4), 'int32'), s, c)", "64 columns, with 32 columns in each int32, but"),
+    ("T.dp4a(a[0, 0], a[0, 0], V[0])", "T.dp4a multiplies int8 elements"),
+    ("if n > 0: T.rng_init(1)\nV[0] = T.rng_rand()", "random numbers need an earlier T.rng_init"),
+    ("T.finalize_reducer(r)", "needs a buffer from T.alloc_reducer, but 'r' is a fragment"),
+    (
+        "t = T.alloc_reducer(1, 'int32')\nfor i in T.Parallel(64): t[0] += V[i]\nV[0] = t[0]",
+        "'t' holds partial results here; call T.finalize_reducer(t) first",
+    ),
+    (
+        "t = T.alloc_reducer(1, 'int32')\nfor i in T.Parallel(64):\n    old = t[0]\n    t[0] = old * old + V[i]",
+        "iterations may meet in this element of the reducer 't'",
+    ),
+    ("V[0] = T.tvm_warp_shuffle(-1, n, 0, 12, 32)", "the width must be a power of two up to 32, but is 12"),
+    ("T.tvm_thread_allreduce(1, n, True, V[0], b)", "must be inside `with T.attr("),
+    (
+        "with T.attr(T.comm_reducer(T.max, [0]), 'reduce_scope', 0):\n    T.tvm_thread_allreduce(1, n, True, V[0], b)",
+        "joins along a thread index",
+    ),
     ("T.gemm(a, s, c)", "'a' is 64 by 32, so B must have 32 rows, but 's' is 64 by 64"),
     ("T.gemm(s, a, c)", "so C must be 64 by 32, but 'c' is 64 by 64"),
     ("T.gemm(a, a, c, transpose_A=True)", "'a' is 32 by 64 once transposed"),

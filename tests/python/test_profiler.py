@@ -208,6 +208,16 @@ def test_report(run):
     assert report.peak_flop_rate > 0 and report.peak_byte_rate > 0 and "FLOP/s (" in str(report)
 
 
+def test_an_analysis_needs_no_call():
+    analysis = tw.profiler.Analyzer.analysis(matmul(128, 256, 64, dtype="float16"), "cpu")
+    flops, moved = 2 * 128 * 256 * 64, 2 * (128 * 64 + 64 * 256 + 128 * 256)
+    assert (analysis.total_flops, analysis.total_global_bytes) == (flops, moved)
+    seconds = max(flops / analysis.expected_tflops / 1e12, moved / analysis.expected_bandwidth_GBps / 1e9)
+    assert analysis.estimated_time == pytest.approx(seconds)
+    with pytest.raises(tw.ArgumentError, match="depends on the size 'n'"):
+        tw.profiler.Analyzer.analysis(shift(T.dynamic("n")), "cpu")
+
+
 def work_of(func, *inputs):
     return _core.count_work(func.function, _copies.arguments_for(params_of(func), [], inputs, data=False))
 

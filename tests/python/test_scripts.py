@@ -107,6 +107,7 @@ def make(dtype, scalar, target):
 
 
 SCRIPT = """
+import os
 import sys
 
 import numpy as np
@@ -115,15 +116,24 @@ import tilelang.language as T
 import tvm
 from tilelang import tvm as same_tvm
 from tilelang.autotuner import *
-from tilelang.carver.arch import CUDA, driver
+from tilelang.carver.arch import CDNA, CUDA, driver
+from tilelang.cuda.intrinsics import make_mma_swizzle_layout
+from tilelang.cuda.intrinsics.sparse_layout import GROUP_CONFIG, get_e_factor, get_e_replicate_factor
 from tilelang.engine.callback import register_cuda_postproc_callback
+from tilelang.env import env
 from tilelang.language.fp8 import determine_fp8_type
 from tilelang.layout import make_swizzled_layout
 from tilelang.profiler import do_bench
+from tilelang.tools import Analyzer
 from tilelang.utils.tensor import torch_assert_close
 from tvm import DataType, tirx
 
 import neighbour
+
+@T.macro
+def stage(tile: T.SharedBuffer, held: T.FragmentBuffer):
+    T.annotate_layout({tile: make_mma_swizzle_layout(tile)})
+    T.copy(held, tile)
 
 def decode(byte: tirx.PrimExpr):
     bits = tirx.Cast("uint16", byte) << tirx.const(8, "uint16")
@@ -135,6 +145,9 @@ def make(n):
     @T.prim_func
     def main(X: T.Buffer((n,), "uint8"), Y: T.Tensor((n,), "float16")):
         with T.Kernel(tilelang.cdiv(n, 32), threads=32) as b:
+            held = T.alloc_fragment((8, 8), T.dtypes.uint64)
+            T.clear(held)
+            stage(T.alloc_shared((8, 8), tilelang.DataType("uint64")), held)
             for i in T.Parallel(32):
                 Y[b * 32 + i] = decode(X[b * 32 + i])
     return main
@@ -145,10 +158,15 @@ if __name__ == "__main__":
     assert same_tvm is tvm and DataType(determine_fp8_type()).bits == 8 and driver.get_num_sms() > 0
     assert tilelang.contrib.nvcc.get_target_compute_version("cuda -arch=sm_90") == "9.0"
     torch_assert_close(make(4)(np.array([0, 0x3C, 0xC0, 0x50], np.uint8)), [-1, 1, -2, 3], 0, 0)
+    assert GROUP_CONFIG[T.float32] == (1, 2) and get_e_factor("float16", "int16") == 16
+    assert (get_e_replicate_factor(T.int8), get_e_replicate_factor(T.bfloat16)) == (1, 2)
+    assert env.TILELANG_CACHE_DIR == tilelang.env.TILELANG_CACHE_DIR == os.environ["TILEWRIGHT_CACHE_DIR"]
+    assert tilelang.__version__.startswith("0.1.13+") and tilelang.cache.clear_cache is tilelang.clear_cache
+    assert CUDA("cuda -arch=sm_80").arch == "sm_80" and Analyzer is tilelang.profiler.Analyzer
     print(neighbour.NAME, sys.argv[1:])
     assert do_bench(int, _n_warmup=1, _n_repeat=1) > 0 and autotune is tilelang.autotune
     try:
-        CUDA('cuda')
+        CDNA('hip')
     except NotImplementedError as error:
         print(error)
     sys.exit(7)
@@ -170,7 +188,7 @@ def test_tilewright_run(tmp_path):
     assert (done.returncode, done.stderr) == (7, "")
     assert done.stdout.splitlines() == [
         f"next door {arguments}",
-        "tilelang.carver.arch.CUDA is not supported by Tilewright yet",
+        "tilelang.carver.arch.CDNA is not supported by Tilewright yet",
     ]
 
 

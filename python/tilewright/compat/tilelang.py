@@ -2,10 +2,11 @@
 
 import importlib
 import logging
+import types
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright import autotuner, layout, machine, math, profiler, testing
+from tilewright import autotuner, cache, layout, machine, math, profiler, sparse, testing
 from tilewright.compat import UNSUPPORTED, publish
 
 
@@ -13,11 +14,29 @@ def _set_log_level(level: int | str) -> None:
     logging.getLogger("tilewright").setLevel(level.upper() if isinstance(level, str) else level)
 
 
+class _Environment(types.ModuleType):
+    """`tilelang.env`, which scripts take both for a module and for the object of that name in it."""
+
+    @property
+    def env(self) -> "_Environment":
+        return self
+
+    @property
+    def TILELANG_CACHE_DIR(self) -> str:
+        return str(cache.settings().folder)
+
+    @TILELANG_CACHE_DIR.setter
+    def TILELANG_CACHE_DIR(self, folder: cache.PathLike) -> None:
+        cache.configure(folder)
+
+
 publish(
     {
         "tilelang": {
             **{name: getattr(tw, name) for name in ("jit", "compile", "lower", "JITKernel", "PassConfigKey")},
             **{name: getattr(math, name) for name in math.__all__},
+            # Scripts compare this with the TileLang that they need.
+            "__version__": f"0.1.13+tilewright.{tw.__version__}",
             "DataType": T.dtype,
             "Profiler": profiler.Profiler,
             "TensorSupplyType": tw.TensorSupplyType,
@@ -27,14 +46,19 @@ publish(
             "tvm": importlib.import_module("tvm"),
         },
         "tilelang.autotuner": autotuner,
-        "tilelang.carver.arch": dict.fromkeys(["CUDA", "CDNA"], UNSUPPORTED),
+        "tilelang.cache": cache,
+        "tilelang.carver.arch": {"CUDA": tw.resolve_target, "CDNA": UNSUPPORTED},
         "tilelang.carver.arch.driver": {"get_num_sms": machine.get_num_sms},
         "tilelang.carver.roller.rasterization": {"NoRasterization": UNSUPPORTED},
         "tilelang.carver.template": {"MatmulTemplate": UNSUPPORTED},
         "tilelang.contrib.nvcc": {"get_target_compute_version": machine.get_target_compute_version},
         "tilelang.cuda.intrinsics": {"make_mma_swizzle_layout": layout.make_swizzled_layout},
+        "tilelang.cuda.intrinsics.sparse_layout": {
+            name: getattr(sparse, name) for name in ("GROUP_CONFIG", "get_e_factor", "get_e_replicate_factor")
+        },
         "tilelang.engine": {"lower": tw.engine.lower},
         "tilelang.engine.callback": {"register_cuda_postproc_callback": UNSUPPORTED},
+        "tilelang.env": _Environment("tilelang.env"),
         "tilelang.language": T,
         "tilelang.language.dtypes": T.dtypes,
         "tilelang.language.fp8": T.fp8,
@@ -43,8 +67,10 @@ publish(
         "tilelang.profiler": profiler,
         "tilelang.rocm.target": {"target_is_gfx950": lambda target=None: False},
         "tilelang.testing": testing,
+        "tilelang.tools": {"Analyzer": profiler.Analyzer},
         # Every function is simplified when it is compiled.
         "tilelang.transform": {"PassConfigKey": tw.PassConfigKey, "simplify_prim_func": lambda func: func},
+        "tilelang.utils.sparse": {"compress": sparse.compress},
         "tilelang.utils.tensor": {
             "TensorSupplyType": tw.TensorSupplyType,
             "get_tensor_supply": profiler.get_tensor_supply,

@@ -6,6 +6,7 @@ from . import dtypes, fp8, tile
 from ._trace import UnknownName as _UnknownName
 from .annotations import Layout, annotate_layout, annotate_safe_value, assume, disable_warp_group_reg_alloc, use_swizzle
 from .branches import Else, If, Then
+from .collectives import alloc_reducer, attr, comm_reducer, finalize_reducer, tvm_thread_allreduce, tvm_warp_shuffle
 from .control import (
     Kernel,
     Parallel,
@@ -89,6 +90,7 @@ from .npu import (
     wait_cross_flag,
     wait_flag,
 )
+from .random import rng_init, rng_rand, rng_rand_float
 from .roles import (
     alloc_barrier,
     annotate_consumer_reg_alloc,
@@ -172,8 +174,10 @@ from .tiles import (
     clear,
     copy,
     cumsum,
+    dp4a,
     fill,
     gemm,
+    gemm_sp,
     im2col,
     reduce_absmax,
     reduce_abssum,
@@ -191,24 +195,25 @@ __all__ = [
     "Or", "Parallel", "Persistent", "Pipelined", "PrimFunc", "Ref", "Scope", "Serial", "SharedBuffer", "StridedTensor",
     "Tensor", "Then", "TileAnnotation", "abs", "access_ptr", "acos", "address_of", "alloc_L0A", "alloc_L0B",
     "alloc_L0C", "alloc_L1", "alloc_barrier", "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local",
-    "alloc_shared", "alloc_ub", "alloc_var", "annotate_address", "annotate_consumer_reg_alloc", "annotate_layout",
-    "annotate_producer_reg_dealloc", "annotate_safe_value", "asin", "assume", "atan", "atan2", "atomic_add",
-    "atomic_addx2", "atomic_addx4", "atomic_max", "atomic_min", "barrier_all", "barrier_arrive", "barrier_wait",
-    "bfloat16", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "call_extern", "cast", "ceil",
-    "ceildiv", "clamp", "clear", "clz", "const", "copy", "copysign", "cos", "cosh", "cumsum", "device_assert",
-    "disable_warp_group_reg_alloc", "double", "dtype", "dtypes", "dynamic", "empty", "erf", "evaluate", "exp", "exp2",
-    "exp10", "expm1", "fill", "float", "float4_e2m1fn", "float8_e4m3", "float8_e4m3fn", "float8_e5m2", "float16",
-    "float32", "float64", "floor", "floordiv", "floormod", "fma", "fmod", "fp8", "gemm", "gemm_v0", "get_block_binding",
-    "get_thread_binding", "grid", "half", "if_then_else", "im2col", "import_source", "infinity", "int", "int4", "int8",
-    "int16", "int32", "int64", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10", "macro", "make_tensor",
-    "max", "max_value", "mbarrier_arrive", "mbarrier_wait_parity", "min", "min_value", "mma", "no_set_max_nreg",
-    "parallel", "pipe_barrier", "popcount", "pow", "prim_func", "print", "ptr", "reduce_absmax", "reduce_abssum",
-    "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min", "reduce_sum", "reinterpret",
-    "reinterpretcast", "reshape", "round", "rsqrt", "serial", "set_cross_flag", "set_flag", "set_max_nreg",
-    "shift_left", "shift_right", "sigmoid", "sin", "sinh", "sqrt", "symbolic", "sync_all", "sync_grid", "sync_threads",
-    "tan", "tanh", "tfloat32", "thread_binding", "tile", "transpose", "trunc", "truncdiv", "truncmod", "uint", "uint4",
-    "uint8", "uint16", "uint32", "uint64", "unroll", "use_swizzle", "vectorized", "view", "wait_cross_flag",
-    "wait_flag", "ws",
+    "alloc_reducer", "alloc_shared", "alloc_ub", "alloc_var", "annotate_address", "annotate_consumer_reg_alloc",
+    "annotate_layout", "annotate_producer_reg_dealloc", "annotate_safe_value", "asin", "assume", "atan", "atan2",
+    "atomic_add", "atomic_addx2", "atomic_addx4", "atomic_max", "atomic_min", "attr", "barrier_all", "barrier_arrive",
+    "barrier_wait", "bfloat16", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "call_extern",
+    "cast", "ceil", "ceildiv", "clamp", "clear", "clz", "comm_reducer", "const", "copy", "copysign", "cos", "cosh",
+    "cumsum", "device_assert", "disable_warp_group_reg_alloc", "double", "dp4a", "dtype", "dtypes", "dynamic", "empty",
+    "erf", "evaluate", "exp", "exp2", "exp10", "expm1", "fill", "finalize_reducer", "float", "float4_e2m1fn",
+    "float8_e4m3", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64", "floor", "floordiv", "floormod",
+    "fma", "fmod", "fp8", "gemm", "gemm_sp", "gemm_v0", "get_block_binding", "get_thread_binding", "grid", "half",
+    "if_then_else", "im2col", "import_source", "infinity", "int", "int4", "int8", "int16", "int32", "int64", "isfinite",
+    "isinf", "isnan", "log", "log1p", "log2", "log10", "macro", "make_tensor", "max", "max_value", "mbarrier_arrive",
+    "mbarrier_wait_parity", "min", "min_value", "mma", "no_set_max_nreg", "parallel", "pipe_barrier", "popcount", "pow",
+    "prim_func", "print", "ptr", "reduce_absmax", "reduce_abssum", "reduce_bitand", "reduce_bitor", "reduce_bitxor",
+    "reduce_max", "reduce_min", "reduce_sum", "reinterpret", "reinterpretcast", "reshape", "rng_init", "rng_rand",
+    "rng_rand_float", "round", "rsqrt", "serial", "set_cross_flag", "set_flag", "set_max_nreg", "shift_left",
+    "shift_right", "sigmoid", "sin", "sinh", "sqrt", "symbolic", "sync_all", "sync_grid", "sync_threads", "tan", "tanh",
+    "tfloat32", "thread_binding", "tile", "transpose", "trunc", "truncdiv", "truncmod", "tvm_thread_allreduce",
+    "tvm_warp_shuffle", "uint", "uint4", "uint8", "uint16", "uint32", "uint64", "unroll", "use_swizzle", "vectorized",
+    "view", "wait_cross_flag", "wait_flag", "ws",
 ]  # fmt: skip
 
 Buffer = Tensor
@@ -218,8 +223,7 @@ symbolic = dynamic
 no_set_max_nreg = disable_warp_group_reg_alloc
 
 _NOT_YET = """
-    alloc_reducer async_copy attr comm_reducer cp_async_barrier_noinc dp4a fence_proxy_async finalize_reducer gemm_sp
-    ptx_commit_group ptx_cp_async ptx_wait_group rng_init rng_rand tma_copy tvm_thread_allreduce tvm_warp_shuffle
+    async_copy cp_async_barrier_noinc fence_proxy_async ptx_commit_group ptx_cp_async ptx_wait_group tma_copy
     wait_wgmma wgmma_gemm
 """
 

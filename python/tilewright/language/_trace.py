@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 from .. import _core
 
 if TYPE_CHECKING:
+    from .collectives import CommReducer
     from .eager import EagerDeclarations
 
 
@@ -25,6 +26,8 @@ class Trace:
     eager: "EagerDeclarations | None" = None
     is_npu: bool = False
     """A launch with `is_npu=True` has begun."""
+    combiners: "list[CommReducer]" = dataclasses.field(default_factory=list)
+    """Those of the open `with T.attr(...)` blocks."""
     macro_depth: int = 0
     macro_calls: int = 0
 

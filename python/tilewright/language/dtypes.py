@@ -115,3 +115,14 @@ bfloat16 = dtype("bfloat16")
 tfloat32 = dtype("tfloat32")
 float32 = float = dtype("float32")
 float64 = double = dtype("float64")
+
+
+def __getattr__(name: str) -> Any:
+    """TileLang's table of PyTorch's types is made on demand, so that the language does not import PyTorch."""
+    if name != "_TORCH_DTYPE_TO_STR":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import torch
+
+    return {
+        kind.as_torch(): kind.name for kind in _BY_NAME.values() if kind not in _TORCH_STORAGE and hasattr(torch, kind)
+    }

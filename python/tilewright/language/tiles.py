@@ -72,6 +72,11 @@ def im2col(
     builder().im2col(whole_buffer(img, "T.im2col").selection, selection_of(col, "T.im2col"), options)
 
 
+def _check_policy(what: str, policy: object) -> None:
+    if policy not in list(GemmWarpPolicy):
+        refuse(f"{what}: policy must be a T.GemmWarpPolicy, but is {policy!r}")
+
+
 def gemm(
     A: object,
     B: object,
@@ -83,10 +88,32 @@ def gemm(
     k_pack: int = 1,
 ) -> None:
     """Adds the product of A and B to the fragment C, or, if `clear_accum`, sets C to it."""
-    if policy not in list(GemmWarpPolicy):
-        refuse(f"T.gemm: policy must be a T.GemmWarpPolicy, but is {policy!r}")
+    _check_policy("T.gemm", policy)
     a, b, c = (selection_of(operand, "T.gemm") for operand in (A, B, C))
     builder().gemm(a, b, c, bool(transpose_A), bool(transpose_B), handle_of(clear_accum))
+
+
+def gemm_sp(
+    A_sparse: object,
+    E: object,
+    B: object,
+    C: object,
+    transpose_A: bool = False,
+    transpose_E: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: object = False,
+    k_pack: int = 1,
+) -> None:
+    """`T.gemm` with a 2:4-sparse A, given as its kept half and the metadata E of `tilewright.sparse.compress`."""
+    _check_policy("T.gemm_sp", policy)
+    a, e, b, c = (selection_of(operand, "T.gemm_sp") for operand in (A_sparse, E, B, C))
+    builder().sparse_gemm(a, e, b, c, bool(transpose_A), bool(transpose_E), bool(transpose_B), handle_of(clear_accum))
+
+
+def dp4a(a: object, b: object, c: object) -> None:
+    """Adds to the int32 element `c` the dot product of the four int8 that start at the elements `a` and `b`."""
+    builder().dp4a(selection_of(a, "T.dp4a"), selection_of(b, "T.dp4a"), selection_of(c, "T.dp4a"))
 
 
 class _Reduction:

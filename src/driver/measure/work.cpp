@@ -7,6 +7,7 @@
 #include "ir/scalar.h"
 #include "ir/walk.h"
 #include "support/arithmetic.h"
+#include "support/error.h"
 
 namespace tw::driver {
 namespace {
@@ -43,6 +44,7 @@ std::unordered_set<Var, ExprHash> steering_variables(const Block& body) {
 /// Multiplies by the count of each loop, except that it goes through the values of a steering variable.
 class Counter {
  public:
+  Counter() = default;
   Counter(const Function& function, const runtime::Call& call) {
     for (size_t index = 0; index < function.parameters.size(); ++index) {
       if (const Var* scalar = std::get_if<Var>(&function.parameters[index])) give(*scalar, call.parameters()[index]);
@@ -186,6 +188,17 @@ class Counter {
 
 Work count_work(const Function& function, const runtime::Call& call) {
   Counter counter(function, call);
+  for (const Kernel& kernel : function.kernels) counter.count(kernel);
+  return counter.total();
+}
+
+Work count_work(const Function& function) {
+  if (!function.symbols.empty()) {
+    throw ArgumentError(
+        fmt::format("the work of '{}' depends on the size '{}'; use constant sizes, or a profiler's report",
+                    function.name, function.symbols.front()->name));
+  }
+  Counter counter;
   for (const Kernel& kernel : function.kernels) counter.count(kernel);
   return counter.total();
 }

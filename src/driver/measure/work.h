@@ -22,5 +22,7 @@ struct Work {
 
 /// Requires: the function is at `Level::Tile`, and `call` is a finished call of it.
 [[nodiscard]] Work count_work(const Function& function, const runtime::Call& call);
+/// The same for any call. Refuses a function whose sizes come with the call.
+[[nodiscard]] Work count_work(const Function& function);
 
 }  // namespace tw::driver

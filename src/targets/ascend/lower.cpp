@@ -7,6 +7,7 @@
 #include "targets/ascend/vector/vector.h"
 #include "transform/expand_tiles.h"
 #include "transform/simplify.h"
+#include "transform/spell_out.h"
 
 namespace tw::ascend {
 namespace {
@@ -24,6 +25,7 @@ struct Pass {
 constexpr Pass kPasses[] = {
     {"simplify", shared<simplify>},
     {"admit", admit},
+    {"spell-out", shared<spell_out>},
     {"recognize-copies", shared<recognize_copies>},
 
     // Banks and cores.

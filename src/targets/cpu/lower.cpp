@@ -4,6 +4,7 @@
 #include "transform/hoist_masks.h"
 #include "transform/resize_tiles.h"
 #include "transform/simplify.h"
+#include "transform/spell_out.h"
 
 namespace tw::cpu {
 namespace {
@@ -22,6 +23,7 @@ struct Pass {
 constexpr Pass kPasses[] = {
     {"simplify", shared<simplify_keeping_idle_indices>, Level::Tile},
     {"admit", admit, Level::Tile},
+    {"spell-out", shared<spell_out>, Level::Tile},
     {"refit-tiles", refit_tiles, Level::Tile},
     {"loop-over-threads", loop_over_threads, Level::Tile},
     {"join-atomics", join_atomics, Level::Tile},

@@ -52,6 +52,7 @@ void shared_pass(Lowering& lowering) {
 constexpr Pass kTidyingPasses[] = {
     {"prepare-roles", prepare_roles, Level::Tile},
     {"simplify", simplify_before_resizing, Level::Tile},
+    {"replace-missing-instructions", replace_missing_instructions, Level::Tile},
     {"name-loops-apart", name_loops_apart, Level::Tile},
     {"recognize-copies", shared_pass<recognize_copies>, Level::Tile},
     {"sink-masks", sink_masks, Level::Tile},

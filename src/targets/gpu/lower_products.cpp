@@ -2,6 +2,7 @@
 #include "targets/gpu/build.h"
 #include "targets/gpu/crew.h"
 #include "targets/gpu/units.h"
+#include "transform/spell_out.h"
 
 namespace tw::gpu {
 namespace {
@@ -69,11 +70,15 @@ class ProductLowering {
     const Stmt zero = repeat(
         "r", tile_shape(sum)[0], LoopKind::Unrolled,
         [&](const Var& reg) { return Block{store(element(sum, reg), constant({sum->dtype, 0}), span_)}; }, span_);
-    const int64_t steps = ceil_div(gemm_.k(), step_);
+    const int64_t steps = ceil_div(gemm_.k(), gemm_.metadata ? 2 * step_ : step_);
     const auto one_step = [&](const Var& k) {
       facts.bind_range(k, integer(0), integer(steps));
       Block body;
       const auto a = fetch(a_, gemm_.m(), k * step_, body, facts);
+      if (gemm_.metadata) {
+        add_sparse_step(a, k * (2 * step_), body, facts);
+        return body;
+      }
       const auto b = fetch(b_, gemm_.n(), k * step_, body, facts);
       body.push_back(over_tiles(1, columns_ / 8, [&](const Expr& /*k*/, const Expr& strip, const Expr& block) {
         const Expr row = strip * (16 * warps_.rows);
@@ -97,6 +102,36 @@ class ProductLowering {
         return unrolled("n", parts, [&](const Var& part) { return body(k, strip, part); });
       });
     });
+  }
+
+  void add_sparse_step(const std::function<Expr(const Expr&)>& a, const Expr& k, Block& body,
+                       const Facts& facts) const {
+    const auto low = fetch(b_, gemm_.n(), k, body, facts);
+    const auto high = fetch(b_, gemm_.n(), k + step_, body, facts);
+    const auto one_strip = [&](const Var& strip) {
+      const Expr row = strip * (16 * warps_.rows);
+      const Var metadata = make_var("metadata", DType::U32);
+      const auto one_block = [&](const Var& block) {
+        const Expr sum = register_at(crew_, gemm_.c.buffer, {row, block * 8});
+        return Block{instruction(Opcode::MmaSparse, {sum, a(row), low(block * 8), high(block * 8), metadata}, span_)};
+      };
+      return Block{make_stmt(Let{metadata, lane_metadata(row, k)}, span_),
+                   repeat("n", columns_ / 8, LoopKind::Unrolled, one_block, span_)};
+    };
+    body.push_back(repeat("m", strips_, LoopKind::Unrolled, one_strip, span_));
+  }
+
+  /// Four lanes share two rows. For 16 bits, two of them give four groups of each row; for 8 bits, each gives eight
+  /// groups of one.
+  [[nodiscard]] Expr lane_metadata(const Expr& strip_row, const Expr& k) const {
+    const Expr row = strip_row + element_at(crew_.layout_of(gemm_.c.buffer), crew_.thread, integer(0))[0];
+    const auto read = [&](const Expr& at, const Expr& half, int64_t groups) {
+      const bool is_padded = strips_ * 16 * warps_.rows != gemm_.m();
+      return metadata_bits(gemm_, at, k + half * step_, groups, is_padded ? lt(at, gemm_.m()) : Expr());
+    };
+    const Expr& lane = crew_.thread;
+    if (bits(gemm_.a.buffer->dtype) == 8) return read(row + lane % 2 * 8, lane / 2 % 2, 8);
+    return binary(Op::BitOr, read(row, lane % 2, 4), binary(Op::Shl, read(row + 8, lane % 2, 4), 16));
   }
 
   [[nodiscard]] Stmt pin(const Buffer& fragment) const {

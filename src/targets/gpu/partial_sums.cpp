@@ -89,7 +89,11 @@ int64_t partial_sum_words(const Lowering& lowering) {
 Gemm part_of(const Gemm& gemm, const Shape& corner, const Shape& extents) {
   Gemm part = gemm;
   part.clear = boolean(false);
-  narrow(part.a, gemm.transpose_a, {corner[0], corner[2]}, {extents[0], extents[2]});
+  const auto narrow_left = [&](Region& region, bool transposed, int64_t span) {
+    narrow(region, transposed, {corner[0], corner[2] / span}, {extents[0], extents[2] / span});
+  };
+  narrow_left(part.a, gemm.transpose_a, gemm.metadata ? 2 : 1);
+  if (part.metadata) narrow_left(*part.metadata, gemm.transpose_metadata, gemm.metadata_span());
   narrow(part.b, gemm.transpose_b, {corner[2], corner[1]}, {extents[2], extents[1]});
   narrow(part.c, false, corner, extents);
   return part;

@@ -6,6 +6,9 @@
 
 namespace tw::gpu {
 
+/// Spells out each dp4a and sparse product that the device has no instruction for.
+void replace_missing_instructions(Lowering& lowering);
+
 /// For a program with a schedule of its own: gives each role one block where it can, and keeps only register budgets
 /// that the hardware can meet.
 void prepare_roles(Lowering& lowering);

@@ -8,6 +8,7 @@
 #include "targets/gpu/passes.h"
 #include "targets/gpu/roles.h"
 #include "targets/gpu/units.h"
+#include "transform/spell_out.h"
 
 namespace tw::gpu {
 namespace {
@@ -47,7 +48,9 @@ Block multiply_by_element(const Gemm& gemm, const Span& span) {
   };
   const auto step = [&](const Var& k) {
     const auto update = [&](const std::vector<Expr>& at) {
-      const Expr product = term(gemm.a, at[0], k, gemm.transpose_a) * term(gemm.b, k, at[1], gemm.transpose_b);
+      const Expr left =
+          gemm.metadata ? cast(sum->dtype, dense_element(gemm, at[0], k)) : term(gemm.a, at[0], k, gemm.transpose_a);
+      const Expr product = left * term(gemm.b, k, at[1], gemm.transpose_b);
       return Block{store(place(sum, at), load(place(sum, at)) + product, span)};
     };
     return Block{for_each_point(gemm.c.extents, update, span)};
@@ -78,6 +81,8 @@ class ProductPlanner {
     Block result;
     prepare_operand(gemm, true, result, span);
     prepare_operand(gemm, false, result, span);
+    if (gemm.metadata && gemm.metadata->buffer->scope != Scope::Shared)
+      restage(*gemm.metadata, Scope::Shared, result, span);
     if (product.unit == Unit::General) {
       append(result, multiply_by_element(gemm, span));
       return result;

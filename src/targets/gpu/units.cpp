@@ -105,6 +105,7 @@ UnitChoice UnitChooser::try_wgmma(const Gemm& gemm, const Facts& facts, int thre
   const DType dtype = gemm.a.buffer->dtype;
   const bool a_is_shared = gemm.a.buffer->scope == Scope::Shared;
   const auto blocked_by = [](std::string obstacle) { return UnitChoice{{}, std::move(obstacle)}; };
+  if (gemm.metadata) return blocked_by("a sparse product runs as mma.sp");
   if (!device_.is_hopper()) return blocked_by("wgmma needs sm_90a");
   if (!options_.use_wgmma) return blocked_by("wgmma is switched off");
   if (threads % kWarpGroup != 0) return blocked_by(fmt::format("{} threads are not whole warpgroups", threads));

@@ -1,0 +1,209 @@
+"""All-reductions, shuffles and reducers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+
+
+def whole(shape, dtype=np.int32):
+    return np.random.default_rng(0).integers(-50, 50, shape).astype(dtype)
+
+
+def all_reduction(threads, axes, function, identity, dtype="int32"):
+    shape = threads[::-1]
+
+    @T.prim_func
+    def main(X: T.Tensor(shape, dtype), Y: T.Tensor(shape, dtype)):
+        with T.Kernel(1, threads=threads):
+            index = [T.get_thread_binding(axis) for axis in range(3)]
+            x, y, z = index
+            out = T.alloc_local((1,), dtype)
+            with T.attr(T.comm_reducer(function, [identity]), "reduce_scope", T.reinterpret(T.uint64(0), "handle")):
+                along = [index[axis] for axis in axes]
+                T.evaluate(T.tvm_thread_allreduce(T.uint32(1), X[z, y, x], True, out[0], *along, dtype="handle"))
+            Y[z, y, x] = out[0]
+
+    return main
+
+
+@pytest.mark.parametrize(
+    ("threads", "axes"),
+    [
+        ((32, 2, 1), [0]),
+        ((96, 2, 1), [0]),
+        ((4, 24, 1), [1]),
+        ((5, 7, 1), [0]),
+        ((3, 32, 2), [1]),
+        ((8, 2, 4), [0, 2]),
+        ((4, 8, 2), [0, 1]),
+    ],
+)
+def test_every_thread_gets_the_sum_along_its_axes(run, threads, axes):
+    x = whole(threads[::-1])
+    want = np.broadcast_to(x.sum(tuple(2 - axis for axis in axes), keepdims=True), x.shape)
+    assert_array_equal(run(all_reduction(threads, axes, lambda a, b: a + b, 0), [1], x), want)
+
+
+def test_threads_are_joined_in_order(run):
+    x = whole((1, 1, 128), np.float16) + 100
+    x[..., :37] = 0
+    first = all_reduction((128, 1, 1), [0], lambda a, b: T.if_then_else(a != 0, a, b), 0, "float16")
+    assert_array_equal(run(first, [1], x), np.full_like(x, x[0, 0, 37]))
+
+
+@pytest.mark.parametrize("rows", [4, 3])
+def test_an_argmax_in_a_loop_and_a_branch(run, rows):
+    def larger(a, b):
+        return T.max(a[0], b[0]), T.if_then_else(a[0] >= b[0], a[1], b[1])
+
+    @T.prim_func
+    def argmax(X: T.Tensor((3, 4, 50), "float32"), Y: T.Tensor((3, 4), "int32")):
+        with T.Kernel(1, threads=(64, 4)):
+            x, y = T.get_thread_binding(0), T.get_thread_binding(1)
+            best, where = T.alloc_local((1,), "float32"), T.alloc_local((1,), "int32")
+            for step in T.serial(3):
+                if rows == 4 or y < rows:
+                    with T.attr(T.comm_reducer(larger, [-T.infinity("float32"), -1]), "reduce_scope", 0):
+                        T.tvm_thread_allreduce(2, X[step, y, x], x, x < 50, best[0], where[0], x)
+                    if x == 63:
+                        Y[step, y] = where[0]
+
+    x = whole((3, 4, 50), np.float32) // 8 - 10
+    assert_array_equal(run(argmax, [1], x)[:, :rows], x.argmax(-1)[:, :rows])
+
+
+@pytest.mark.parametrize(("width", "active", "dtype"), [(32, 64, "float64"), (8, 32, "int8"), (16, 16, "float32")])
+def test_a_shuffle_reads_another_lane(run, width, active, dtype):
+    @T.prim_func
+    def rotate(X: T.Tensor((64,), dtype), Y: T.Tensor((active,), dtype)):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            if t < active:
+                Y[t] = T.tvm_warp_shuffle(0xFFFFFFFF, X[t], t + 3, width, 32)
+
+    x = np.arange(64).astype(dtype)
+    assert_array_equal(run(rotate, [1], x), np.roll(x[:active].reshape(-1, width), -3, 1).ravel())
+
+
+def matrix_by_vector():
+    @T.prim_func
+    def main(A: T.Tensor((40, 192), "float16"), X: T.Tensor((192,), "float16"), Y: T.Tensor((40,), "float32")):
+        with T.Kernel(2) as b:
+            total = T.alloc_reducer(32, "float32", replication="all")
+            staged, a = T.alloc_shared((32, 64), "float16"), T.alloc_fragment((32, 64), "float16")
+            x = T.alloc_fragment(64, "float16")
+            T.fill(total, 5)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(A[b * 32, k * 64], staged)
+                T.copy(staged, a)
+                T.copy(X[k * 64], x)
+                for i, j in T.Parallel(32, 64):
+                    total[i] += T.float32(a[i, j]) * x[j]
+            T.finalize_reducer(total)
+            T.copy(total, Y[b * 32])
+
+    return main
+
+
+def test_a_reducer_counts_its_start_once(run):
+    a, x = whole((40, 192), np.float16), whole(192, np.float16)
+    assert_array_equal(run(matrix_by_vector(), [2], a, x), a.astype(np.float32) @ x + 5)
+
+
+def test_reducers_over_a_run_time_extent_start_again(run):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def extremes(X: T.Tensor((2, 6, n), "int32"), Y: T.Tensor((2, 7), "int32")):
+        with T.Kernel(1, threads=32):
+            high, low = T.alloc_reducer(6, "int32", op="max"), T.alloc_reducer(1, "int32", op="min")
+            for step in T.serial(2):
+                T.fill(high, -1000)
+                for i, j in T.Parallel(6, n):
+                    high[i] = T.max(X[step, i, j], high[i])
+                    low[0] = T.min(low[0], X[step, i, j])
+                T.finalize_reducer(high)
+                T.finalize_reducer(low)
+                T.copy(high, Y[step, 0:6])
+                Y[step, 6] = low[0]
+
+    x = np.random.default_rng(0).integers(-999, -1, (2, 6, 150)).astype(np.int32)
+    assert_array_equal(run(extremes, [1], x), np.c_[x.max(2), np.minimum.accumulate(x.min((1, 2)))])
+
+
+def test_a_reducer_takes_any_index(run):
+    @T.prim_func
+    def counts(X: T.Tensor((4, 100), "int32"), Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=64):
+            total = T.alloc_reducer(8, "int32")
+            for j in T.Parallel(100):
+                total[X[0, j] % 8] += 1
+                for i in T.serial(4):
+                    total[i] -= X[i, j]
+            for i, j in T.Parallel(4, 100):
+                if j < 8:
+                    total[j] += X[i, j]
+            T.finalize_reducer(total)
+            for i in T.Parallel(8):
+                total[i] += 1000
+            T.copy(total, Y)
+
+    x = whole((4, 100))
+    want = np.bincount(x[0] % 8, minlength=8) - np.pad(x.sum(1), (0, 4)) + x[:, :8].sum(0) + 1000
+    assert_array_equal(run(counts, [1], x), want)
+
+
+def test_a_reducer_takes_macros_and_dp4a(run):
+    @T.macro
+    def doubled(value):
+        twice = T.alloc_var("int32", value)
+        twice += value
+        return twice
+
+    @T.prim_func
+    def sums(X: T.Tensor((4, 64), "int8"), Y: T.Tensor((4,), "int32")):
+        with T.Kernel(1):
+            total = T.alloc_reducer(4, "int32")
+            for i, j in T.Parallel(4, 16):
+                total[i] += doubled(X[i, j])
+                T.dp4a(X[i, 4 * j], X[0, 4 * j], total[i])
+            T.finalize_reducer(total)
+            T.copy(total, Y)
+
+    x = whole((4, 64))
+    assert_array_equal(run(sums, [1], x.astype(np.int8)), 2 * x[:, :16].sum(1) + x @ x[0])
+
+
+def test_each_role_reduces_by_itself(run):
+    @T.prim_func
+    def sums(X: T.Tensor((4, 128), "int32"), Y: T.Tensor((4,), "int32"), Z: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=256):
+            t = T.get_thread_binding()
+            total = T.alloc_reducer(4, "int32")
+            with T.ws(0):
+                Z[t] = T.tvm_warp_shuffle(0xFFFFFFFF, X[0, t], 5)
+            with T.ws(1):
+                for i, j in T.Parallel(4, 128):
+                    total[i] += X[i, j]
+                T.finalize_reducer(total)
+                T.copy(total, Y)
+
+    x = whole((4, 128))
+    y, z = run(sums, [1, 2], x)
+    assert_array_equal(y, x.sum(1))
+    assert_array_equal(z, x[0, 5::32].repeat(32))
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+def test_threads_meet_only_where_they_must(arch):
+    def source(func):
+        return tw.compile(func, target={"kind": "cuda", "arch": arch}).get_kernel_source()
+
+    in_warps = source(all_reduction((32, 4, 1), [0], T.max, 0))
+    assert in_warps.count("__shfl_xor_sync") == 5 and "__syncthreads" not in in_warps
+    reducer = source(matrix_by_vector())
+    loop_end = reducer.index("\n  }\n", reducer.rindex("&X["))
+    assert "atomic" not in reducer and reducer.index("__shfl_xor_sync") > loop_end

@@ -1,0 +1,134 @@
+"""Sparse products and dp4a."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+from tilewright import sparse
+
+
+def whole(shape, dtype, seed=0):
+    return np.random.default_rng(seed).integers(0 if dtype == "uint8" else -4, 5, shape).astype(dtype)
+
+
+def sparse_matrix(shape, dtype):
+    kept, group = sparse.GROUP_CONFIG[dtype]
+    ranks = np.random.default_rng(1).random((shape[0], shape[1] // group, group)).argsort(-1)
+    return (whole(shape, dtype, 2).astype(np.float32) * (ranks < kept).reshape(shape)).astype(dtype)
+
+
+def sparse_product(m, n, k, dtype, meta, tile_k, flips=(False,) * 3, alloc=T.alloc_shared):
+    span, sum_type = sparse.get_e_factor(dtype, meta), "int32" if "int" in dtype else "float32"
+    flip_a, flip_e, flip_b = flips
+
+    def pair(flip, rows, columns):
+        return (columns, rows) if flip else (rows, columns)
+
+    @T.prim_func
+    def main(
+        A: T.Tensor(pair(flip_a, m, k // 2), dtype),
+        E: T.Tensor(pair(flip_e, m, k // span), meta),
+        B: T.Tensor(pair(flip_b, k, n), dtype),
+        C: T.Tensor((m, n), sum_type),
+    ):
+        with T.Kernel(1):
+            a, e = alloc(pair(flip_a, m, tile_k // 2), dtype), alloc(pair(flip_e, m, tile_k // span), meta)
+            b, c = alloc(pair(flip_b, tile_k, n), dtype), T.alloc_fragment((m, n), sum_type)
+            for step in T.Pipelined(T.ceildiv(k, tile_k), num_stages=2):
+                T.copy(A[pair(flip_a, 0, step * (tile_k // 2))], a)
+                T.copy(E[pair(flip_e, 0, step * (tile_k // span))], e)
+                T.copy(B[pair(flip_b, step * tile_k, 0)], b)
+                T.gemm_sp(a, e, b, c, flip_a, flip_e, flip_b, clear_accum=step == 0)
+            T.copy(c, C)
+
+    return main
+
+
+CASES = {
+    "float16": (64, 32, 256, "float16", "int16", 128),
+    "ragged": (24, 20, 80, "bfloat16", "uint8", 32),
+    "transposed": (32, 16, 128, "float16", "int32", 64, (True, True, True)),
+    "fragments": (64, 16, 128, "float16", "int16", 64, (False, False, False), T.alloc_fragment),
+    "int8": (64, 32, 256, "int8", "int32", 128, (False, False, True)),
+    "uint8": (16, 8, 64, "uint8", "int8", 64),
+    "float8": (32, 16, 512, "float8_e4m3fn", "int16", 256, (False, False, True)),
+    "short": (16, 8, 32, "float16", "int16", 16),
+    "float32": (32, 16, 32, "float32", "int16", 16),
+}
+
+
+def check_sparse_product(run, m, n, k, dtype, meta, tile_k, flips=(False,) * 3, *rest):
+    a, b = sparse_matrix((m, k), dtype), whole((k, n), dtype)
+    operands = [x.T.copy() if flip else x for x, flip in zip((*sparse.compress(a, meta), b), flips, strict=True)]
+    got = run(sparse_product(m, n, k, dtype, meta, tile_k, flips, *rest), [3], *operands)
+    assert_array_equal(got, a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_sparse_product_is_the_dense_one(run, case):
+    check_sparse_product(run, *CASES[case])
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("case", ["float16", "int8", "float8", "short"])
+def test_sparse_products_use_the_instruction(case, arch):
+    kernel = tw.compile(sparse_product(*CASES[case]), target={"kind": "cuda", "arch": arch})
+    is_native = case != "short" and (case, arch) != ("float8", "sm_80")
+    assert ("mma.sp::ordered_metadata" in kernel.get_kernel_source()) == is_native
+    assert ("is made dense" in str(kernel.explain())) != is_native
+
+
+def test_the_simulator_refuses_positions_out_of_order():
+    kernel = tw.compile(sparse_product(16, 8, 32, "float16", "int16", 32), [3], target="sim")
+    with pytest.raises(tw.SimulationError, match="the two positions in 0b0001 must ascend"):
+        kernel(np.ones((16, 16), np.float16), np.full((16, 2), 0x4414, np.int16), np.ones((32, 8), np.float16))
+
+
+def test_the_layout_of_the_metadata():
+    values, metadata = sparse.compress(np.float16([[0, 1, 0, 2, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 5]]))
+    assert (values.tolist(), metadata.view(np.uint16).tolist()) == ([[1, 2, 3, 0, 0, 0, 4, 5]], [[0xE44D]])
+    values, metadata = sparse.compress(np.float32([[0, 1, 2, 0]]), "uint8")
+    assert (values.tolist(), metadata.tolist()) == ([[1, 2]], [[0x4E]])
+    with pytest.raises(tw.ArgumentError, match=r"not 2:4-sparse: more than 2 of the 4 from \(0, 4\)"):
+        sparse.compress(np.int8([[0, 0, 0, 0, 1, 1, 1, 0]]), "int8")
+    with pytest.raises(tw.ArgumentError, match="rows of a multiple of 16"):
+        sparse.compress(np.zeros((4, 24), np.float16))
+
+
+def test_pytorch_matrices_are_compressed_alike():
+    torch = pytest.importorskip("torch")
+    a = sparse_matrix((4, 32), "float16")
+    values, metadata = sparse.compress(torch.from_numpy(a).bfloat16())
+    assert values.dtype == torch.bfloat16 and T.dtypes._TORCH_DTYPE_TO_STR[metadata.dtype] == "int16"
+    assert (values.tolist(), metadata.tolist()) == tuple(part.tolist() for part in sparse.compress(a))
+
+
+@T.prim_func
+def dot_products(A: T.Tensor((32, 16), "int8"), B: T.Tensor((17,), "int8"), C: T.Tensor((2, 32), "int32")):
+    with T.Kernel(1, threads=32):
+        t = T.get_thread_binding()
+        a, b, c = T.alloc_shared((32, 16), "int8"), T.alloc_local((16,), "int8"), T.alloc_local((1,), "int32")
+        sums = T.alloc_fragment((32,), "int32")
+        T.copy(A, a)
+        T.copy(B[0], b)
+        c[0] = 7
+        for k in T.serial(4):
+            T.dp4a(a[t, k * 4], b[k * 4], c[0])
+        C[0, t] = c[0]
+        T.clear(sums)
+        for i in T.Parallel(32):
+            T.dp4a(a[i, 1], B[14], sums[i])
+        T.copy(sums, C[1, :])
+
+
+def test_dp4a_at_any_position(run):
+    a, b = (np.random.default_rng(0).integers(-128, 128, shape).astype(np.int8) for shape in ((32, 16), 17))
+    wide = a.astype(np.int32)
+    assert_array_equal(run(dot_products, [2], a, b), [wide @ b[:16] + 7, wide[:, 1:4] @ b[14:]])
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+def test_dp4a_is_the_instruction(arch):
+    assert "dp4a.s32.s32" in tw.compile(dot_products, target={"kind": "cuda", "arch": arch}).get_kernel_source()
