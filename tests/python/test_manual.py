@@ -50,8 +50,6 @@ def run_python(page, folder, **variables):
 
 @each_page("python", *COMPILERS)
 def test_python_runs_and_c_compiles(page, tmp_path):
-    if page.name == "ascend.md":
-        pytest.skip("its code names arrays that it does not make")
     run_python(page, tmp_path, TILEWRIGHT_DEFAULT_TARGET="auto" if page.name in PORTABLE else "cpu")
     # The page's Python may have exported the headers that its C includes.
     folders = [
