@@ -21,7 +21,7 @@ class CommReducer:
     function: Callable[..., Any]
     identities: tuple[object, ...]
 
-    def combine(self, low: list[_core.Value], high: list[_core.Value]) -> list[_core.Value]:
+    def combine(self, low: Sequence[_core.Value], high: Sequence[_core.Value]) -> list[_core.Value]:
         first, second = tuple(map(Expr, low)), tuple(map(Expr, high))
         is_flat = len(low) == 1 or len(inspect.signature(self.function).parameters) != 2
         result = self.function(*first, *second) if is_flat else self.function(first, second)
