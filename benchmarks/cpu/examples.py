@@ -12,8 +12,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from benchmarks.suite import layers
 from benchmarks.suite.cases import GFLOPS, GIGABYTES, Row, Trial
-from examples import gemm
 from examples.attention import attention
 from examples.attention_backward import attention_backward
 from examples.block_sparse_attention import block_sparse_attention
@@ -26,16 +26,9 @@ from examples.split_k import split_k
 from examples.top_k import top_k
 from tilewright import kernels
 
-TOLERANCE = 1e-2
-
 
 def halves(*shape: int) -> torch.Tensor:
     return torch.randn(shape).half()
-
-
-def worst_error(results: Any, expected: Any) -> float:
-    pairs = [(results, expected)] if torch.is_tensor(results) else zip(results, expected, strict=True)
-    return max(gemm.check(result.double(), exact.double(), TOLERANCE) for result, exact in pairs)
 
 
 def against(peer: Callable[..., Any], ours: Callable[..., Any], inputs: list[torch.Tensor], work: float) -> Trial:
@@ -44,7 +37,7 @@ def against(peer: Callable[..., Any], ours: Callable[..., Any], inputs: list[tor
     # Where the products dominate, float16 is many times slower unless oneDNN has instructions for it.
     try_float16 = work <= 4 * sum(tensor.nbytes for tensor in inputs) or torch.ops.mkldnn._is_mkldnn_fp16_supported()
     peers: list[Callable[[], object]] = [in_float32, functools.partial(peer, *inputs)] if try_float16 else [in_float32]
-    return Trial(lambda: ours(*inputs), lambda results: worst_error(results, in_float32()), peers, work)
+    return Trial(lambda: ours(*inputs), lambda results: layers.worst_error(results, in_float32()), peers, work)
 
 
 def causal_attention(heads: int, length: int, dim: int) -> Trial:
@@ -176,4 +169,9 @@ ROWS = [
     row("rms_norm", norm, (2048, 4096), GIGABYTES),
     row("split_k", long_product, (256, 512, 4096)),
     row("top_k", largest, (16384, 128), GIGABYTES),
+    layers.row("window_attention", layers.attention, (2, 2048, 512, 64), GFLOPS, "cpu"),
+    layers.row("selective_scan", layers.scan, (4, 256, 2048, 16), GIGABYTES, "cpu"),
+    layers.row("cross_entropy", layers.loss, (256, 50257), GIGABYTES, "cpu"),
+    layers.row("moe_routing", layers.routing, (4096, 2048, 128, 8), GIGABYTES, "cpu"),
+    layers.row("hadamard", layers.transform, (1024, 64), GIGABYTES, "cpu"),
 ]

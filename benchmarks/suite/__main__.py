@@ -9,11 +9,11 @@ import torch
 
 from benchmarks.gemm import in_turn
 
-from . import attention, contractions, plain_attention, precision, products, rows
+from . import attention, contractions, layers, plain_attention, precision, products, rows
 from .assembly import assembly_of, kernels_of
 from .runner import Device, run
 
-FAMILIES = [products, precision, attention, plain_attention, rows, contractions]
+FAMILIES = [products, precision, attention, plain_attention, rows, contractions, layers]
 
 
 def device_name() -> str:
