@@ -26,5 +26,7 @@ def device_name() -> str:
 
 
 if __name__ == "__main__":
+    # The examples name no target, and would take a GPU if there is one.
+    os.environ["TILEWRIGHT_DEFAULT_TARGET"] = "cpu"
     rows = [row for family in FAMILIES for row in importlib.import_module(f"{__package__}.{family}").ROWS]
     run(__doc__, rows, Device(device_name, in_turn), "build/cpu")
