@@ -4,6 +4,7 @@
 
 #include "analysis/uniformity.h"
 #include "ir/walk.h"
+#include "support/arithmetic.h"
 #include "support/error.h"
 
 namespace tw {
@@ -35,8 +36,8 @@ Expr matrix_element(const Region& region, const Expr& row, const Expr& column, b
 
 class Expander {
  public:
-  Expander(const Function& function, const Stmt& stmt, const Facts& facts, bool per_thread)
-      : function_(function), stmt_(stmt), facts_(facts), per_thread_(per_thread) {}
+  Expander(const Function& function, const Stmt& stmt, const Facts& facts, bool per_thread, int64_t workers = 1)
+      : function_(function), stmt_(stmt), facts_(facts), per_thread_(per_thread), workers_(per_thread ? 1 : workers) {}
 
   Block run() {
     // Operands are read once, before anything is written.
@@ -174,25 +175,59 @@ class Expander {
     });
   }
 
+  /// How many elements of a line one iteration takes. Pieces of odd length start in different banks.
+  [[nodiscard]] int64_t piece_length(int64_t lines, int64_t length) const {
+    constexpr int64_t kLongestWhole = 32;
+    constexpr int64_t kShortestPiece = 7;
+    constexpr int64_t kFewestPieces = 4;
+    if (length <= kLongestWhole || workers_ < kFewestPieces * lines) return length;
+    return std::max(ceil_div(length, workers_ / lines), kShortestPiece) | 1;
+  }
+
+  /// Where lines are few, each is cut into pieces, and a scan of the pieces' totals says where each of them starts.
   void expand(const Scan& scan) {
     const Region source = protect(scan.source, scan.destination, true);
     const DType dtype = scan.destination.buffer->dtype;
+    const DType wide = accumulator_type(dtype);
+    const Expr identity = cast(wide, scan.combiner.identity(dtype));
     const int64_t length = source.extents[scan.axis];
     Region lines = source;
     lines.extents[scan.axis] = 1;
-    add_loop(lines.squeezed(), [&](const Offsets& at) {
+    std::vector<int64_t> box = lines.squeezed();
+    // Two pieces must not share a byte.
+    const int64_t piece = bits(dtype) < 8 ? length : piece_length(product(box), length);
+
+    // Joins the elements from `first` on to `start`, and then stores the result in `sum`, or else each partial one.
+    const auto run_piece = [&](const Offsets& line, const Expr& first, const Expr& start, const Expr& sum) {
       const Var k = make_var("k");
-      const Offsets offsets = around_axis(source, scan.axis, scan.reverse ? length - 1 - k : k, at);
+      const Offsets offsets = around_axis(source, scan.axis, scan.reverse ? length - 1 - first - k : first + k, line);
       Offsets squeezed;
       for (size_t d = 0; d < offsets.size(); ++d) {
         if (source.extents[d] != 1) squeezed.push_back(offsets[d]);
       }
       Block body;
-      const Expr total = add_accumulator(body, cast(accumulator_type(dtype), scan.combiner.identity(dtype)));
-      body.push_back(serial(k, length,
-                            {accumulate(scan.combiner, dtype, total, source.at(offsets)),
-                             make(Store{scan.destination.at_squeezed(squeezed), cast(dtype, load(total))})}));
+      const Expr total = add_accumulator(body, start);
+      Block step{accumulate(scan.combiner, dtype, total, source.at(offsets))};
+      if (!sum) step.push_back(make(Store{scan.destination.at_squeezed(squeezed), cast(dtype, load(total))}));
+      if (piece != length) step = {make(If{lt(first + k, length), std::move(step), {}})};
+      body.push_back(serial(k, piece, std::move(step)));
+      if (sum) body.push_back(make(Store{sum, load(total)}));
       return body;
+    };
+    if (piece == length)
+      return add_loop(box, [&](const Offsets& at) { return run_piece(at, integer(0), identity, {}); });
+
+    box.push_back(ceil_div(length, piece));
+    const Region totals = Region::whole(make_tile("piece_totals", wide, Scope::Shared, box, stmt_->span));
+    result_.push_back(make(Allocate{totals.buffer}));
+    add_loop(box, [&](const Offsets& at) { return run_piece(at, at.back() * piece, identity, totals.at(at)); });
+    Combiner joined = scan.combiner;
+    joined.magnitudes = false;
+    expand(Scan{totals, totals, static_cast<int>(box.size()) - 1, joined});
+    add_loop(box, [&](const Offsets& at) {
+      Offsets before = at;
+      before.back() = maximum(at.back() - 1, 0);
+      return run_piece(at, at.back() * piece, select(eq(at.back(), 0), identity, load(totals.at(before))), {});
     });
   }
 
@@ -206,6 +241,7 @@ class Expander {
   const Facts& facts_;
   /// Each thread runs the whole operation.
   bool per_thread_;
+  int64_t workers_;
   Block result_;
 };
 
@@ -236,8 +272,8 @@ Block expand_per_thread(const Function& function, const Uniformity& uniformity, 
 
 }  // namespace
 
-Block expand_tile_operation(const Function& function, const Stmt& stmt, const Facts& facts) {
-  return Expander(function, stmt, facts, has_local_operand(stmt)).run();
+Block expand_tile_operation(const Function& function, const Stmt& stmt, const Facts& facts, int64_t workers) {
+  return Expander(function, stmt, facts, has_local_operand(stmt), workers).run();
 }
 
 Kernel expand_thread_tiles(const Function& function, const Kernel& kernel) {

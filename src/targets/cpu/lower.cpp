@@ -5,6 +5,7 @@
 #include "transform/resize_tiles.h"
 #include "transform/simplify.h"
 #include "transform/spell_out.h"
+#include "transform/unroll_butterflies.h"
 
 namespace tw::cpu {
 namespace {
@@ -21,6 +22,7 @@ struct Pass {
 };
 
 constexpr Pass kPasses[] = {
+    {"unroll-butterflies", shared<unroll_butterflies>, Level::Tile},
     {"simplify", shared<simplify_keeping_idle_indices>, Level::Tile},
     {"admit", admit, Level::Tile},
     {"spell-out", shared<spell_out>, Level::Tile},

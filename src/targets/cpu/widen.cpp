@@ -76,6 +76,10 @@ class Widener {
       // One element, which only some lanes ask for.
       return select(widen(mask_of(expr->args[0])), load(source), fallback);
     }
+    if (expr->op == Op::Select && widen(expr->args[0])->lanes > 1) {
+      read_ahead(expr->args[1]);
+      read_ahead(expr->args[2]);
+    }
     std::vector<Expr> args = expr->args;
     for (Expr& arg : args) arg = widen(arg);
     if (std::any_of(args.begin(), args.end(), is_ramp)) {
@@ -85,6 +89,21 @@ class Widener {
       }
     }
     return with_args(expr, args);
+  }
+
+  /// Only the lanes that take a side of a choice make its loads, which needs masks. A read that is sure to be inside a
+  /// tile can do no harm in the other lanes, so it is made before the statement.
+  void read_ahead(const Expr& side) {
+    visit(side, [&](const Expr& expr) {
+      if (expr->op != Op::Load) return;
+      const Expr& source = expr->args[0];
+      const Buffer& tile = source->buffer;
+      if (tile->scope == Scope::Global || !is_true(mask_of(source)) || source->args[0]->reads_memory) return;
+      const Interval range = facts_.range(source->args[0]);
+      if (range.low < 0 || range.high >= as_int(tile->shape[0]).value_or(0)) return;
+      const Expr value = widen(expr);
+      if (value->op == Op::Load && result_.obstacle.empty()) known_[expr] = define(*out_, tile->name, value);
+    });
   }
 
   /// Whether a cast keeps a ramp's steps: it narrows, or the ramp cannot wrap.
@@ -130,7 +149,7 @@ class Widener {
   }
 
   void count_access(const Buffer& buffer, const Expr& offset, bool writes) {
-    if (!writes && bits(buffer->dtype) >= 8 && llvm::repeats_of(offset)) {
+    if (!writes && bits(buffer->dtype) >= 8 && (llvm::repeats_of(offset) || llvm::partners_of(offset))) {
       ++result_.contiguous;
       return;
     }
@@ -159,15 +178,18 @@ class Widener {
   /// Requires: some lane of the mask is true, so what is the same in all lanes may be done unmasked.
   Block widen(const Block& block, const Expr& mask) {
     const Facts outer = facts_;
+    Block* const outer_block = out_;
     Block out;
     for (const Stmt& stmt : block) {
       if (!result_.obstacle.empty()) break;
       mask_ = mask;
+      out_ = &out;
       known_.clear();
       widen(out, stmt);
       facts_.step_over(stmt);
     }
     facts_ = outer;
+    out_ = outer_block;
     return out;
   }
 
@@ -277,6 +299,8 @@ class Widener {
   Facts facts_;
   /// Of the current statement.
   Expr mask_;
+  /// The block that the current statement will join.
+  Block* out_ = nullptr;
   BufferSet reads_;
   Substitution values_;
   /// The current statement's expressions, widened.

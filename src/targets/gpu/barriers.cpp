@@ -5,6 +5,7 @@
 #include "targets/gpu/build.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/roles.h"
+#include "targets/gpu/step_slices.h"
 
 // Each team orders its own statements, and those of the roles inside it against its own. Roles that stand side by side
 // are ordered by the program's arrivals and waits. For those, an arrival must stand for all that its team did before.
@@ -202,8 +203,12 @@ class BarrierInserter {
         std::erase_if(*set, [](const Buffer& buffer) { return buffer->scope == Scope::Global; });
       }
     }
+    BufferSet sliced = neighbours_.empty() ? stored_by_slices(lowering_.function, loop, uniformity_) : BufferSet{};
+    std::erase_if(sliced, [&](const Buffer& buffer) { return state.at(team_).writes.erase(buffer) == 0; });
     add_pending(state, entry);
-    return state == entry ? result : walk(result, state, depth);
+    if (state != entry) result = walk(result, state, depth);
+    state.at(team_).writes.merge(sliced);
+    return result;
   }
 
   /// Adds to `out` the barrier and fence that `next` needs.

@@ -84,7 +84,8 @@ void expand_fragment_operations(Lowering& lowering) {
     return reduce != nullptr ? std::optional(isolate_reduction(*reduce, stmt->span)) : std::nullopt;
   });
   body = rewrite_with_facts(body, lowering.facts(), [&](const Stmt& stmt, const Facts& facts) {
-    return needs_loops(stmt) ? std::optional(expand_tile_operation(lowering.function, stmt, facts)) : std::nullopt;
+    if (!needs_loops(stmt)) return std::optional<Block>();
+    return std::optional(expand_tile_operation(lowering.function, stmt, facts, lowering.plan.threads));
   });
   body = expose_indices(body, lowering.facts());
   lowering.kernel = simplify(lowering.function, lowering.kernel);

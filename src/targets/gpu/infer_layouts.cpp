@@ -6,6 +6,7 @@
 #include "support/arithmetic.h"
 #include "targets/gpu/build.h"
 #include "targets/gpu/fragments.h"
+#include "targets/gpu/partners.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/roles.h"
 #include "targets/gpu/shared_memory.h"
@@ -46,7 +47,12 @@ class Inference {
       if (buffer->scope == Scope::Fragment) layout_of(buffer);
     }
     body = rewrite_with_facts(body, lowering_.facts(), [&](const Stmt& stmt, const Facts& facts) {
-      return as<Parallel>(stmt) != nullptr ? std::optional(resolve_clashes(stmt, facts)) : std::nullopt;
+      if (as<Parallel>(stmt) == nullptr) return std::optional<Block>();
+      Block result = fetch_partners(lowering_, stmt, facts);
+      const Stmt loop = result.back();
+      result.pop_back();
+      append(result, resolve_clashes(loop, facts));
+      return std::optional(result);
     });
   }
 

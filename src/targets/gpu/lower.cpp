@@ -14,6 +14,7 @@
 #include "transform/fold_clears.h"
 #include "transform/hoist_masks.h"
 #include "transform/simplify.h"
+#include "transform/unroll_butterflies.h"
 
 namespace tw::gpu {
 namespace {
@@ -51,6 +52,7 @@ void shared_pass(Lowering& lowering) {
 
 constexpr Pass kTidyingPasses[] = {
     {"prepare-roles", prepare_roles, Level::Tile},
+    {"unroll-butterflies", shared_pass<unroll_butterflies>, Level::Tile},
     {"simplify", simplify_before_resizing, Level::Tile},
     {"replace-missing-instructions", replace_missing_instructions, Level::Tile},
     {"name-loops-apart", name_loops_apart, Level::Tile},

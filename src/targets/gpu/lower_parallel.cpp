@@ -8,6 +8,7 @@
 #include "targets/gpu/fragments.h"
 #include "targets/gpu/group_moves.h"
 #include "targets/gpu/hoist_accesses.h"
+#include "targets/gpu/partners.h"
 
 namespace tw::gpu {
 namespace {
@@ -296,6 +297,8 @@ Block lower_loop(const Crew& crew, const Stmt& stmt, const Facts& facts) {
   const auto whole = [&](const Layout& layout) {
     return lower_iterations(crew, stmt, layout, integer(0), count(layout.registers), facts);
   };
+  if (const auto flip = plan.partner_loops.find(loop.vars[0]); flip != plan.partner_loops.end())
+    return lower_partner_loop(crew, stmt, flip->second);
   if (const auto known = plan.loops.find(loop.vars[0]); known != plan.loops.end()) {
     const Layout layout = known->second;
     const If* guard = coarse_guard(crew, loop, layout);

@@ -26,6 +26,14 @@ struct ProductPlan {
   int64_t wgmma_columns = 0;
 };
 
+/// The bits in which a thread's and a register's numbers differ from those that hold an element's partner.
+struct Flip {
+  int64_t thread = 0;
+  int64_t reg = 0;
+
+  bool operator==(const Flip&) const = default;
+};
+
 /// The decisions made so far about one kernel. A parallel loop is known by its first variable.
 struct Plan {
   /// The threads that run the user's program; producers come on top.
@@ -52,6 +60,8 @@ struct Plan {
   VarSet dealt_loops;
   /// Loops that run the remaining iterations of the loop before them, and so need no barrier after it.
   VarSet edge_loops;
+  /// Loops that only fetch each element's partner; see partners.h.
+  std::unordered_map<Var, Flip, ExprHash> partner_loops;
   /// The sequential loops that were there before tiles were lowered.
   VarSet sequential_loops;
   /// Loops that may fill shared memory with cp.async.

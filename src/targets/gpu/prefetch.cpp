@@ -26,6 +26,7 @@ class Prefetcher {
         feeds_[loop->var].push_back(&feed);
       }
     }
+    note_loads_to_registers();
   }
 
   void run() {
@@ -58,6 +59,18 @@ class Prefetcher {
           fmt::format("{} of {} stages for {}, through cp.async where rows are aligned to 4 bytes", stages, wanted,
                       join(feeds, ", ", [](const Feed* feed) { return "'" + feed->tile->name + "'"; })));
       return stages < 2 ? std::nullopt : std::optional(pipeline(stmt, feeds, stages, facts));
+    });
+  }
+
+  void note_loads_to_registers() const {
+    visit(lowering_.kernel.body, [&](const Stmt& stmt) {
+      const auto* loop = as<For>(stmt);
+      if (loop == nullptr || loop->kind != LoopKind::Pipelined || loop->stages < 2) return;
+      const Effects effects = effects_of(loop->body);
+      const auto is_in = [](Scope scope) { return [=](const Buffer& buffer) { return buffer->scope == scope; }; };
+      if (std::ranges::any_of(effects.reads, is_in(Scope::Global)) &&
+          std::ranges::none_of(effects.writes, is_in(Scope::Shared)))
+        lowering_.context.note(stmt->span, "pipeline", "nothing is loaded ahead, since the loop fills no shared tile");
     });
   }
 

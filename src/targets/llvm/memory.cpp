@@ -144,6 +144,8 @@ Value Values::read(const Expr& place, int lanes, const std::optional<Value>& mas
     value = read_interleaved(out_, type, address(groups.start, false), groups, mask);
   } else if (const std::optional<Repeats> repeats = repeats_of(offset_of(place)); repeats && !is_packed(place)) {
     value = read_repeated(out_, type, address(tw::place(place->buffer, {repeats->first}), false), repeats->times, mask);
+  } else if (const std::optional<Partners> pairs = partners_of(offset_of(place)); pairs && !is_packed(place)) {
+    value = read_partners(out_, type, address(tw::place(place->buffer, {pairs->first}), false), pairs->flip, mask);
   } else {
     const Value pointers = out_.splat(address(place, false), lanes);
     value = out_.call(type, fmt::format("llvm.masked.gather.{}.{}", type.suffix(), pointers.type.suffix()),

@@ -16,6 +16,12 @@ Value shuffle(Writer& out, const Value& low, const Value& high, int lanes, const
   return out.define({low.type.element, lanes}, "shufflevector {}, {}, <{} x i32> <{}>", low, high, lanes, picks);
 }
 
+/// The scalar that every lane holds, or null.
+Expr in_all_lanes(const Expr& expr) {
+  if (expr->op == Op::Broadcast) return expr->args[0];
+  return expr->lanes == 1 ? expr : Expr();
+}
+
 }  // namespace
 
 bool is_interleaved(const Expr& offsets) {
@@ -74,21 +80,17 @@ Value read_interleaved(Writer& out, const Type& type, const Value& pointer, cons
 }
 
 std::optional<Repeats> repeats_of(const Expr& offsets) {
-  const auto uniform = [](const Expr& expr) {
-    if (expr->op == Op::Broadcast) return expr->args[0];
-    return expr->lanes == 1 ? expr : Expr();
-  };
   if (offsets->dtype != DType::I32 && offsets->dtype != DType::I64) return std::nullopt;
   if (offsets->op == Op::Add) {
     for (size_t side = 0; side < 2; ++side) {
-      const Expr shift = uniform(offsets->args[side]);
+      const Expr shift = in_all_lanes(offsets->args[side]);
       const std::optional<Repeats> rest = shift ? repeats_of(offsets->args[1 - side]) : std::nullopt;
       if (rest) return Repeats{rest->first + shift, rest->times};
     }
   }
-  if (offsets->op != Op::FloorDiv || !uniform(offsets->args[1])) return std::nullopt;
+  if (offsets->op != Op::FloorDiv || !in_all_lanes(offsets->args[1])) return std::nullopt;
   const Expr& steps = offsets->args[0];
-  const int64_t times = as_int(uniform(offsets->args[1])).value_or(0);
+  const int64_t times = as_int(in_all_lanes(offsets->args[1])).value_or(0);
   if (steps->op != Op::Ramp || !is_int(steps->args[1], 1) || times < 2 || times >= offsets->lanes ||
       offsets->lanes % times != 0 || !Facts().divides(times, steps->args[0]))
     return std::nullopt;
@@ -110,6 +112,37 @@ Value read_repeated(Writer& out, const Type& type, const Value& pointer, int tim
     elements = out.load(once, pointer, 1);
   }
   return shuffle(out, elements, elements, type.lanes, [&](int lane) { return lane / times; });
+}
+
+std::optional<Partners> partners_of(const Expr& offsets) {
+  if ((offsets->dtype != DType::I32 && offsets->dtype != DType::I64) ||
+      (offsets->op != Op::Add && offsets->op != Op::BitXor)) {
+    return std::nullopt;
+  }
+  const size_t side = in_all_lanes(offsets->args[0]) ? 0 : 1;
+  const Expr same = in_all_lanes(offsets->args[side]);
+  const Expr& steps = offsets->args[1 - side];
+  if (!same) return std::nullopt;
+  if (offsets->op == Op::Add) {
+    const std::optional<Partners> rest = partners_of(steps);
+    return rest ? std::optional(Partners{rest->first + same, rest->flip}) : std::nullopt;
+  }
+  const int lanes = offsets->lanes;
+  const int64_t flipped = as_int(same).value_or(-1);
+  if (flipped < 0 || steps->op != Op::Ramp || !is_int(steps->args[1], 1) ||
+      !std::has_single_bit(static_cast<unsigned>(lanes)) || !Facts().divides(lanes, steps->args[0])) {
+    return std::nullopt;
+  }
+  return Partners{steps->args[0] ^ (flipped - flipped % lanes), static_cast<int>(flipped % lanes)};
+}
+
+Value read_partners(Writer& out, const Type& type, const Value& pointer, int flip, const std::optional<Value>& mask) {
+  const auto flipped = [&](const Value& value) {
+    return shuffle(out, value, value, type.lanes, [&](int lane) { return lane ^ flip; });
+  };
+  if (!mask) return flipped(out.load(type, pointer, 1));
+  return flipped(out.call(type, fmt::format("llvm.masked.load.{}.p0", type.suffix()),
+                          {pointer, int32(1), flipped(*mask), constant_bits(type, 0)}));
 }
 
 void update_in_pieces(Writer& out, const Value& pointer, const Value& operand, int piece_lanes, int piece_bytes,

@@ -40,6 +40,17 @@ std::optional<Repeats> repeats_of(const Expr& offsets);
 /// `pointer` is the address of the first element.
 Value read_repeated(Writer& out, const Type& type, const Value& pointer, int times, const std::optional<Value>& mask);
 
+/// Lane i is at `first + (i ^ flip)`, as in a butterfly.
+struct Partners {
+  Expr first;
+  int flip = 0;
+};
+
+std::optional<Partners> partners_of(const Expr& offsets);
+
+/// `pointer` is the address of the first element.
+Value read_partners(Writer& out, const Type& type, const Value& pointer, int flip, const std::optional<Value>& mask);
+
 /// Atomically replaces `piece_lanes` elements at a time by `join` of them and their part of `operand`, in relaxed
 /// order. Requires: `pointer` is aligned to `piece_bytes`, their size, which the processor can compare and swap.
 void update_in_pieces(Writer& out, const Value& pointer, const Value& operand, int piece_lanes, int piece_bytes,
