@@ -70,6 +70,7 @@ format: $(VENV)/installed lint-packages
 
 bench: build gpu-packages
 	$(BIN)/python -m benchmarks.gemm
+	$(BIN)/python -m benchmarks.expert
 	$(BIN)/python -m benchmarks.cpu
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.cache

@@ -12,12 +12,14 @@ import tilewright as tw
 _rng = np.random.default_rng(0)
 
 
-def choose_target(description: str | None) -> None:
-    """Makes the command line's target the default of `tw.jit`."""
+def choose_target(description: str | None, needs_hopper: bool = False) -> None:
+    """Makes the command line's target the default of `tw.jit`. A missing Hopper is simulated if it is needed."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--target", help='"auto", "cuda", "cpu", "sim", or one with options, such as "sim -arch=sm_80"')
     if target := parser.parse_args().target:
         os.environ["TILEWRIGHT_DEFAULT_TARGET"] = target
+    elif needs_hopper and tw.resolve_target().arch != "sm_90a":
+        os.environ["TILEWRIGHT_DEFAULT_TARGET"] = "sim"
 
 
 def normal(*shape: int, dtype: str = "float16") -> np.ndarray:

@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "frontend/annotations.h"
+#include "frontend/asynchrony.h"
 #include "frontend/buffers.h"
 #include "frontend/control.h"
 #include "frontend/npu/cores.h"
@@ -213,6 +214,20 @@ void bind_roles(nb::class_<Builder>& builder) {
       .def("wait_for_mbarrier", &wait_for_mbarrier);
 }
 
+void bind_asynchrony(nb::class_<Builder>& builder) {
+  builder.def("form_clusters", &form_clusters)
+      .def("arrive_in_block", &arrive_in_block)
+      .def("tma_copy", &tma_copy)
+      .def("wait_for_tma_stores", &wait_for_tma_stores)
+      .def("async_copy", &async_copy)
+      .def("cp_async", &cp_async)
+      .def("commit_copies", &commit_copies)
+      .def("wait_for_copies", &wait_for_copies)
+      .def("arrive_after_copies", &arrive_after_copies)
+      .def("wait_for_products", &wait_for_products)
+      .def("fence_proxy", &fence_proxy);
+}
+
 void bind_npu(nb::module_& module, nb::class_<Builder>& builder) {
   builder.def("begin_npu_launch", &begin_npu_launch)
       .def("begin_on_core", &begin_on_core)
@@ -277,6 +292,7 @@ void bind_ir(nb::module_& module) {
   bind_scalars(builder);
   bind_control(builder);
   bind_roles(builder);
+  bind_asynchrony(builder);
   bind_tile_operations(builder);
   bind_npu(module, builder);
 }

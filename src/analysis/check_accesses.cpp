@@ -25,6 +25,7 @@ class AccessCheck {
     // Copies and fills are clipped to their buffers; the other tile operations are not.
     if (as<Copy>(stmt_) != nullptr || as<Fill>(stmt_) != nullptr) return;
     for_each_region(stmt_, [&](const Region& region) {
+      if (region.buffer->scope == Scope::Global) return;
       for (size_t d = 0; d < region.corner.size(); ++d) {
         check_index(region.buffer, d, region.corner[d], boolean(true));
         if (!region.ends[d]) check_index(region.buffer, d, region.corner[d] + (region.extents[d] - 1), boolean(true));

@@ -53,8 +53,9 @@ Stmt find_thread_count_observer(const Block& block, const Var& thread, bool in_p
   for (const Stmt& stmt : block) {
     const auto* parallel = as<Parallel>(stmt);
     bool observes = calls_extern(stmt) || as<Instruction>(stmt) != nullptr || as<TensorCopy>(stmt) != nullptr ||
-                    as<Wgmma>(stmt) != nullptr || (!in_parallel && counts_threads(stmt)) ||
-                    (parallel != nullptr && carries_local(*parallel));
+                    as<Wgmma>(stmt) != nullptr || as<AsyncCopy>(stmt) != nullptr ||
+                    (as<Gemm>(stmt) != nullptr && as<Gemm>(stmt)->asynchronous) ||
+                    (!in_parallel && counts_threads(stmt)) || (parallel != nullptr && carries_local(*parallel));
     for_each_expr(stmt, [&](const Expr& expr) { observes = observes || uses(expr, thread); });
     if (observes) return stmt;
     Stmt inner;

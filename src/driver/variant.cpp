@@ -20,8 +20,10 @@
 #include "targets/gpu/lower.h"
 #include "targets/host/interface.h"
 #include "targets/llvm/compile_gpu.h"
+#include "transform/clusters.h"
 #include "transform/expand_tiles.h"
 #include "transform/join_roles.h"
+#include "transform/make_synchronous.h"
 #include "transform/merge_cores.h"
 
 namespace tw::driver {
@@ -132,6 +134,12 @@ void compile_for_ascend(Variant& variant, const Function& function, const Target
   variant.executable = load_code(variant, target);
 }
 
+/// Whether NVIDIA's own instructions of that generation are at hand, on a device or simulated.
+bool has_instructions_of(const Target& target, int capability) {
+  const bool is_gpu = target.kind == Target::Kind::Cuda || target.kind == Target::Kind::Simulator;
+  return is_gpu && target.device.capability >= capability;
+}
+
 /// The steps that come before any target's own.
 Function prepare(const Function& input, const Target& target, Context& context) {
   Function function = input;
@@ -144,6 +152,8 @@ Function prepare(const Function& input, const Target& target, Context& context) 
       kernel = merge_cores(kernel);
       context.after_pass("merge-cores", input, kernel, Level::Tile);
     }
+    if (!has_instructions_of(target, 80) || !target.lowered) kernel = make_synchronous(kernel);
+    kernel = has_instructions_of(target, 90) ? start_cluster_together(kernel) : dissolve_cluster(kernel);
     kernel = expand_thread_tiles(input, kernel);
     context.after_pass("expand-thread-tiles", input, kernel, Level::Tile);
   }

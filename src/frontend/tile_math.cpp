@@ -162,15 +162,17 @@ Expr read_four_bytes(Builder& builder, const Selection& first) {
 }  // namespace
 
 void gemm(Builder& builder, const Selection& a, const Selection& b, const Selection& c, bool transpose_a,
-          bool transpose_b, const Value& clear) {
-  require_whole_block(builder, "T.gemm");
+          bool transpose_b, const Value& clear, bool asynchronous) {
+  const std::string_view what = asynchronous ? "T.wgmma_gemm" : "T.gemm";
+  require_whole_block(builder, what);
   const Gemm product{read_matrix(builder, a),
                      read_matrix(builder, b),
                      read_matrix(builder, c),
                      transpose_a,
                      transpose_b,
-                     read_as(builder, DType::Bool, clear)};
-  check_product(builder, "T.gemm", product);
+                     read_as(builder, DType::Bool, clear),
+                     asynchronous};
+  check_product(builder, what, product);
   builder.emit(product);
 }
 

@@ -272,6 +272,17 @@ void copy(Builder& builder, const Selection& source, const Selection& destinatio
              [&](const Exprs& offsets) { return copied(transfer.source.at(offsets), outside, options); });
 }
 
+Copy tile_copy(Builder& builder, std::string_view what, const Selection& source, const Selection& destination) {
+  require_whole_block(builder, what);
+  Transfer transfer = pair_up(builder, what, source, destination);
+  const auto sizes = covering_tile(builder, transfer.counts, transfer.source, transfer.destination);
+  if (!sizes) {
+    builder.fail("{} moves a tile, whose size must be known and not zero, but got {}", what,
+                 shape_text(transfer.counts));
+  }
+  return {transfer.source.region(*sizes), transfer.destination.region(*sizes), outside_value(builder, source.buffer)};
+}
+
 void fill(Builder& builder, const Selection& destination, const Value& value) {
   Box box = read_box(builder, destination);
   const Expr filler = builder.snapshot("filler", read_as(builder, box.buffer->dtype, value));

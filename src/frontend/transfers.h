@@ -19,6 +19,9 @@ struct CopyOptions {
 /// A point is the corner of a region shaped like the other operand. Extents of 1 are dropped and the rest paired.
 /// The operand nearest the registers says how much is moved, and the end of a slice is a mask.
 void copy(Builder& builder, const Selection& source, const Selection& destination, const CopyOptions& options = {});
+/// The same as one tile operation, which `what` must be.
+[[nodiscard]] Copy tile_copy(Builder& builder, std::string_view what, const Selection& source,
+                             const Selection& destination);
 void fill(Builder& builder, const Selection& destination, const Value& value);
 /// Swaps the last two dimensions.
 void transpose(Builder& builder, const Selection& source, const Selection& destination,

@@ -65,7 +65,7 @@ enum class Opcode : uint8_t {
   WgmmaCommit,
   /// (constant number of batches that may stay pending)
   WgmmaWait,
-  /// (first element of a local buffer): keeps the CUDA compiler from moving accesses of that buffer across this point.
+  /// (first element of a local buffer[, 1 to rewrite each register]): the CUDA compiler moves no access of it across.
   PinRegisters,
 
   /// (value, lane mask) and (value, lane), over a full warp, for any element type. Both define `result`.

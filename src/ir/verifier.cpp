@@ -294,7 +294,8 @@ class Verifier {
   }
   void check(const Instruction& s) {
     const bool shuffles = s.opcode == Opcode::Shuffle || s.opcode == Opcode::ShuffleXor;
-    const std::string_view signature = signature_of(s.opcode);
+    const bool rewrites = s.opcode == Opcode::PinRegisters && s.args.size() == 2;
+    const std::string_view signature = rewrites ? "lc" : signature_of(s.opcode);
     require(s.args.size() == signature.size(), "wrong number of operands");
     for (size_t i = 0; i < signature.size(); ++i) {
       if (!fits(signature[i], s.args[i])) fail(fmt::format("operand {} is of the wrong kind", i));

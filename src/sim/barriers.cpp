@@ -89,7 +89,8 @@ ThreadBlock& partner(const Turn& turn, int lane, int64_t rank) {
   if (rank < 0 || rank >= std::ssize(blocks)) {
     fail(turn, lane, fmt::format("out of range: block {} of a cluster of {}", rank, blocks.size()));
   }
-  if (blocks[rank].finished()) {
+  // It is lowering that makes a cluster's blocks end together.
+  if (blocks[rank].finished() && turn.launch().lowered) {
     fail(turn, lane, fmt::format("early exit: {} is signalled after it has exited", describe_block(blocks[rank])));
   }
   return blocks[rank];
@@ -110,7 +111,7 @@ void exit_threads(const Turn& turn) {
   }
   turn.warp.live &= ~turn.active;
   ++turn.cluster().events;
-  if (launch.tensor_maps.empty() && launch.cluster_blocks == 1) return;
+  if (!launch.lowered || (launch.tensor_maps.empty() && launch.cluster_blocks == 1)) return;
   turn.release(turn.active, block.at_exit);
   if (!block.finished()) return;
   for (const Visit& visit : block.obligations) {

@@ -128,7 +128,6 @@ IN_A_KERNEL = [
     ("V[0] = (k := 1)", "`:=` is not supported"),
     ("for i in range(2): pass  # here\nelse: pass", "cannot have an `else`"),
     ("T.reduce_summ(c, r)", "no T.reduce_summ; did you mean T.reduce_sum?"),
-    ("T.wgmma_gemm(s, s, c)", "T.wgmma_gemm is not supported yet"),
     ("T.const('M')", "is for functions that take arrays"),
     ("V[0] = T.call_extern('int32', 'f(); g')", "is not the name of a C or C++ function"),
     ("T.copy(X, s)\nT.annotate_safe_value({X: 1})", "put it at the start"),

@@ -24,8 +24,8 @@ def begin(out: Any) -> Any:
 
 
 @T.macro
-def step(scores: Any, peak: Any, total: Any, out: Any, scale: float) -> None:
-    """Turns a tile of scores into weights, and rescales what has been summed so far to the new peak."""
+def weigh(scores: Any, peak: Any, total: Any, scale: float) -> Any:
+    """Turns a tile of scores into weights, and gives the factor by which each row's earlier weights have decayed."""
     rows, columns = scores.shape
     factor = scale * LOG2E
     decay = T.alloc_fragment((rows,), T.float32)
@@ -41,9 +41,21 @@ def step(scores: Any, peak: Any, total: Any, out: Any, scale: float) -> None:
     T.reduce_sum(scores, step_sum, dim=1)
     for i in T.Parallel(rows):
         total[i] = total[i] * decay[i] + step_sum[i]
+    return decay
+
+
+@T.macro
+def rescale(out: Any, decay: Any) -> None:
+    """Multiplies each row of `out` by what `weigh` gave for it."""
     for i, j in T.Parallel(*out.shape):
         if decay[i] != 1:
             out[i, j] *= decay[i]
+
+
+@T.macro
+def step(scores: Any, peak: Any, total: Any, out: Any, scale: float) -> None:
+    """Turns a tile of scores into weights, and rescales what has been summed so far to the new peak."""
+    rescale(out, weigh(scores, peak, total, scale))
 
 
 @T.macro

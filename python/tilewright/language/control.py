@@ -12,11 +12,16 @@ from .values import Expr, handle_of, handles_of, indices_from, known_truth
 class Kernel:
     """`with T.Kernel(*grid, threads=128) as indices`: one launch. `prelude` is CUDA source to put before it.
 
+    With `cluster`, so many neighbours along the first axis run together, and may share loads and signal each other.
+
     With `is_npu=True`, the indices are the block's and the vector core's. If `threads` is then given, as 1 or 2, the
     compiler divides the vector work, and the block's index comes alone.
     """
 
-    def __init__(self, *grid: object, threads: object = None, prelude: str | None = None, is_npu: bool = False) -> None:
+    def __init__(
+        self, *grid: object, threads: object = None, prelude: str | None = None, is_npu: bool = False, cluster: int = 1
+    ) -> None:
+        self._cluster = cluster
         self._grid, self._threads, self._prelude, self._is_npu = grid, threads, prelude, is_npu
 
     def __enter__(self) -> Any:
@@ -29,6 +34,7 @@ class Kernel:
             indices = trace.builder.begin_npu_launch(grid, None if threads is None else handle_of(threads), trace.names)
         else:
             indices = trace.builder.begin_launch(grid, handles_of(128 if threads is None else threads), trace.names)
+        trace.builder.form_clusters(handle_of(self._cluster))
         if self._prelude is not None:
             trace.builder.import_source(self._prelude)
         return indices_from(indices)

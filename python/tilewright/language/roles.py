@@ -81,9 +81,13 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Barriers:
     return Barriers(storage, 0, len(counts))
 
 
-def barrier_arrive(barrier: Barriers) -> None:
-    """Each executing thread arrives once."""
-    builder().arrive_at_mbarrier(barrier_selection(barrier, "T.barrier_arrive"))
+def barrier_arrive(barrier: Barriers, *, block: object = None) -> None:
+    """Each executing thread arrives once: in its own block, or in the cluster's block of that rank."""
+    selection = barrier_selection(barrier, "T.barrier_arrive")
+    if block is None:
+        builder().arrive_at_mbarrier(selection)
+    else:
+        builder().arrive_in_block(selection, handle_of(block))
 
 
 def barrier_wait(barrier: Barriers, parity: object) -> None:

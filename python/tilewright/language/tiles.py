@@ -88,9 +88,21 @@ def gemm(
     k_pack: int = 1,
 ) -> None:
     """Adds the product of A and B to the fragment C, or, if `clear_accum`, sets C to it."""
-    _check_policy("T.gemm", policy)
-    a, b, c = (selection_of(operand, "T.gemm") for operand in (A, B, C))
-    builder().gemm(a, b, c, bool(transpose_A), bool(transpose_B), handle_of(clear_accum))
+    multiply("T.gemm", (A, B, C), (transpose_A, transpose_B), policy, clear_accum, asynchronous=False)
+
+
+def multiply(
+    what: str,
+    tiles: tuple[object, ...],
+    transposes: tuple[bool, bool],
+    policy: object,
+    clear: object,
+    asynchronous: bool,
+) -> None:
+    """What `T.gemm` and `T.wgmma_gemm` share."""
+    _check_policy(what, policy)
+    a, b, c = (selection_of(tile, what) for tile in tiles)
+    builder().gemm(a, b, c, bool(transposes[0]), bool(transposes[1]), handle_of(clear), asynchronous)
 
 
 def gemm_sp(

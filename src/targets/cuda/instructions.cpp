@@ -150,7 +150,7 @@ void write_instruction(Writer& writer, const Instruction& instruction) {
       writer.ptx(fmt::format("wgmma.wait_group.sync.aligned {}", constant_at(0)));
       break;
     case Opcode::PinRegisters:
-      write_pin(writer, args[0]->buffer);
+      write_pin(writer, args[0]->buffer, args.size() > 1);
       break;
     case Opcode::ShuffleXor:
     case Opcode::Shuffle:

@@ -136,16 +136,18 @@ void write_wgmma(Writer& writer, const Wgmma& wgmma) {
             false);
 }
 
-void write_pin(Writer& writer, const Buffer& local) {
+void write_pin(Writer& writer, const Buffer& local, bool rewrites) {
   const Registers registers = registers_at(writer, place(local, {integer(0)}));
   const auto define = [&] {
     return Helper{
         "void", fmt::format("{}* r", c_type(registers.dtype)),
-        fmt::format("#pragma unroll\nfor (int i = 0; i < Count; ++i) asm volatile(\"\" : \"+{}\"(r[i]) :: \"memory\");",
-                    constraint(registers.dtype)),
+        fmt::format(
+            "#pragma unroll\nfor (int i = 0; i < Count; ++i) asm volatile(\"{}\" : \"+{}\"(r[i]) :: \"memory\");",
+            rewrites ? "prmt.b32 %0, %0, 0, 0x3210;" : "", constraint(registers.dtype)),
         "int Count"};
   };
-  const std::string helper = writer.unit.helper(fmt::format("pin_{}", tag(registers.dtype)), define);
+  const std::string helper =
+      writer.unit.helper(fmt::format("{}_{}", rewrites ? "rewrite" : "pin", tag(registers.dtype)), define);
   writer.statement(call(fmt::format("{}<{}>", helper, ceil_div(tile_bytes(root(local)), bytes(registers.dtype))),
                         {registers.pointer}));
 }

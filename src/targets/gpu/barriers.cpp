@@ -5,6 +5,7 @@
 #include "targets/gpu/build.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/roles.h"
+#include "targets/gpu/started_copies.h"
 #include "targets/gpu/step_slices.h"
 
 // Each team orders its own statements, and those of the roles inside it against its own. Roles that stand side by side
@@ -57,7 +58,9 @@ class BarrierInserter {
         team_(ThreadRange::of(lowering.kernel)) {
     for (const SharedPlacement& placement : lowering.kernel.launch.placements)
       offsets_[placement.buffer] = placement.offset;
-    if (lowering.plan.hand_scheduled) survey_teams();
+    if (!lowering.plan.hand_scheduled) return;
+    survey_teams();
+    copies_ = StartedCopies(lowering.kernel);
   }
 
   Block run() {
@@ -117,6 +120,7 @@ class BarrierInserter {
       gather_for_arrival(stmt, state, out);
       record(Block{stmt}, state);
       if (!neighbours_.empty() && any_of(Block{stmt}, is_wait)) spread_wait(!is_wait(stmt), state);
+      for (const Buffer& tile : copies_.tiles_freed_by(stmt, team_)) pending.reads.erase(tile);
       out.push_back(stmt);
     }
   }
@@ -295,7 +299,7 @@ class BarrierInserter {
 
   void record(const Block& block, TeamsPending& state) const {
     if (neighbours_.empty()) return state.at(team_).add(accesses(block));
-    visit_by_team(block, team_, [&](const Stmt& stmt, ThreadRange team) {
+    visit_by_team(copies_.at_their_waits(block), team_, [&](const Stmt& stmt, ThreadRange team) {
       record(accesses(Block{stmt}), thread_effects(Block{stmt}), team, state);
     });
   }
@@ -373,6 +377,7 @@ class BarrierInserter {
   /// Empty unless the user wrote the schedule.
   std::map<ThreadRange, Neighbours> neighbours_;
   Substitution snapshots_;
+  StartedCopies copies_;
 };
 
 }  // namespace

@@ -105,12 +105,18 @@ class Finder {
     const int64_t element_bytes = bytes(target->buffer->dtype);
     const int64_t piece_bytes = std::gcd(columns * element_bytes, int64_t{kWidestSwizzle});
     if (obstacle.empty() && piece_bytes < kNarrowestSwizzle) obstacle = "a warp's rows are not multiples of 32 bytes";
-    if (obstacle.empty() && !is_unordered(*write, *region, layout->second))
+    const bool may_repeat = obstacle.empty() && !as_write(*write)->adds && !moves_on(*region);
+    if (obstacle.empty() &&
+        (!is_unordered(*write, *region, layout->second) || (may_repeat && !lies_on_grid(*region, facts))))
       obstacle = "the kernel may access these elements again";
     if (obstacle.empty()) {
       const int64_t piece_columns = piece_bytes / element_bytes;
-      found[loop.vars[0]] = {*write, *region, piece_columns, count(layout->second.registers) / (piece_columns / 2),
-                             count(layout->second.threads) / kWarp * kPieceRows * piece_bytes};
+      found[loop.vars[0]] = {*write,
+                             *region,
+                             piece_columns,
+                             count(layout->second.registers) / (piece_columns / 2),
+                             count(layout->second.threads) / kWarp * kPieceRows * piece_bytes,
+                             may_repeat};
     } else if (explain_) {
       lowering_.context.note(
           stmt->span, "store",
@@ -128,12 +134,19 @@ class Finder {
                  : std::nullopt;
     });
     const Effects effects = effects_of(others);
-    if (may_alias(lowering_.function, tensor, effects.reads) || may_alias(lowering_.function, tensor, effects.writes) ||
-        residency_observer(lowering_.function, lowering_.kernel)) {
-      return false;
-    }
-    if (as_write(write)->adds) return true;
-    // Each loop around it must move the box by its whole extent, along a dimension of its own.
+    return !may_alias(lowering_.function, tensor, effects.reads) &&
+           !may_alias(lowering_.function, tensor, effects.writes) &&
+           !residency_observer(lowering_.function, lowering_.kernel);
+  }
+
+  /// Two such boxes are the same or share nothing, so no warp stores an element that another has stored.
+  static bool lies_on_grid(const Region& region, const Facts& facts) {
+    return std::ranges::equal(region.extents, region.corner,
+                              [&](int64_t extent, const Expr& start) { return facts.divides(extent, start); });
+  }
+
+  /// Whether each loop around the store moves the box by its whole extent, along a dimension of its own.
+  [[nodiscard]] bool moves_on(const Region& region) const {
     return std::all_of(loops_.begin(), loops_.end(), [&](const Var& var) {
       for (size_t d = 0; var && d < region.corner.size(); ++d) {
         const std::optional<Affine> index = affine_in(region.corner[d], var);
@@ -216,7 +229,11 @@ std::optional<Block> lower_bulk_store(const Crew& crew, const Stmt& loop, const 
                   when(is_first_lane(crew), {make_stmt(send, span), instruction(Opcode::BulkCommit, {}, span)}, span)});
     return body;
   };
-  return Block{repeat("piece", bulk.pieces, LoopKind::Share, one_piece, span)};
+  Block result;
+  if (bulk.may_repeat)
+    result.push_back(when(is_first_lane(crew), {instruction(Opcode::BulkWait, {integer(0)}, span)}, span));
+  result.push_back(repeat("piece", bulk.pieces, LoopKind::Share, one_piece, span));
+  return result;
 }
 
 Stmt drain_bulk_stores(const Crew& crew) {

@@ -15,6 +15,8 @@ struct BulkStore {
   int64_t pieces = 0;
   /// One piece for each warp.
   int64_t slot_bytes = 0;
+  /// A later round of a loop may store this same box, so each warp first waits for its earlier stores to land.
+  bool may_repeat = false;
 };
 
 /// By parallel loop. With `explain`, notes why other loops over such layouts store directly.

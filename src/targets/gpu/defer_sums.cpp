@@ -203,7 +203,7 @@ Block defer_in(Lowering& lowering, const Block& block, const BufferSet& taken_ou
         if (SumDeferrer deferrer(lowering, stmt, inner); deferrer.applies(taken)) deferrer.defer(result, after, taken);
       });
     }
-    result.push_back(is_control(stmt)
+    result.push_back(is_control(stmt) || as<Role>(stmt) != nullptr
                          ? map_blocks(stmt, [&](const Block& inner) { return defer_in(lowering, inner, taken); })
                          : stmt);
     append(result, after);

@@ -41,7 +41,7 @@ class FeedFinder {
       Feed& feed = feeds_.try_emplace(tile, Feed{tile, {}, {}}).first->second;
       const std::optional<Copy>& copy = copies_[stmt] = as_box_copy(stmt, facts);
       if (feed.tma_obstacle.empty()) {
-        feed.tma_obstacle = copy ? obstacle_to_tma_load(lowering_, *copy, facts) : "the loop is not a plain copy";
+        feed.tma_obstacle = copy ? obstacle_to_tma_copy(lowering_, *copy, facts) : "the loop is not a plain copy";
       }
     });
     walk(lowering_.kernel.body, nullptr, {});
@@ -170,7 +170,7 @@ Buffer make_ring(Lowering& lowering, const Buffer& tile, int64_t stages) {
 
 Block as_asynchronous_loops(Lowering& lowering, const Stmt& load, const Facts& facts) {
   Block loops = as<Copy>(load) != nullptr ? expand_tile_operation(lowering.function, load, facts) : Block{load};
-  const Buffer tile = loaded_tile(load);
+  const Buffer tile = *effects_of(load).writes.begin();
   for (const Stmt& stmt : loops) {
     const auto* loop = as<Parallel>(stmt);
     // An asynchronous store could land after a later one.

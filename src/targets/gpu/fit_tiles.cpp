@@ -105,7 +105,7 @@ void deepen_small_steps(Lowering& lowering) {
   if (is_long && loop.product().m() + loop.product().n() <= kMostSides) resize_depth(lowering, 2 * kWidestSwizzle);
 }
 
-std::string tile_of(const Lowering& lowering) {
+std::string tile_text(const Lowering& lowering) {
   const Gemm product = ProductLoop::of(lowering).value().product();
   return fmt::format("{}x{}x{}", product.m(), product.n(), product.k());
 }
@@ -136,7 +136,7 @@ bool fit_tiles(Lowering& lowering) {
     lowering.plan.cluster = 1;
     return true;
   }
-  const std::string written = tile_of(lowering);
+  const std::string written = tile_text(lowering);
   resize_depth(lowering, kWidestSwizzle);
   if (constant_grid_size(lowering.kernel)) {
     resize_grid(lowering);
@@ -145,7 +145,7 @@ bool fit_tiles(Lowering& lowering) {
     lowering.plan.cluster = 1;
   }
   deepen_small_steps(lowering);
-  if (const std::string tile = tile_of(lowering); tile != written)
+  if (const std::string tile = tile_text(lowering); tile != written)
     lowering.context.note(lowering.kernel.span, "tiles", fmt::format("tiles of {} in place of {}", tile, written));
   return true;
 }
@@ -165,7 +165,7 @@ std::optional<Alternative> fit_tiles_to_large_grid(Lowering& lowering) {
   large.kernel.name += "_large";
   lowering.context.note(
       large.kernel.span, "tiles",
-      fmt::format("where the grid is large, a second kernel with tiles of {} runs instead", tile_of(large)));
+      fmt::format("where the grid is large, a second kernel with tiles of {} runs instead", tile_text(large)));
   const Expr condition = lt(launch_time(large), launch_time(lowering));
   return Alternative{std::move(large), condition};
 }

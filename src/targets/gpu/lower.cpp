@@ -22,7 +22,9 @@ namespace {
 void fold_wgmma_clears(Lowering& lowering) {
   lowering.kernel.body = tw::fold_clears(lowering.kernel.body, [&](const Buffer& accumulator) {
     const auto product = lowering.plan.products.find(accumulator);
-    return product != lowering.plan.products.end() && product->second.unit == Unit::Wgmma;
+    // The fill that stays for an empty loop would stand before the program's wait.
+    return product != lowering.plan.products.end() && product->second.unit == Unit::Wgmma &&
+           !lowering.plan.in_flight.contains(accumulator);
   });
 }
 
@@ -67,6 +69,7 @@ constexpr Pass kSizingPasses[] = {{"resize-tiles", resize_tiles, Level::Tile}};
 constexpr Pass kLayoutPasses[] = {
     {"plan-threads", plan_threads, Level::Tile},
     {"hoist-masks", shared_pass<hoist_masks>, Level::Tile},
+    {"admit-async-products", admit_async_products, Level::Tile},
     {"isolate-accumulators", isolate_accumulators, Level::Tile},
     {"split-floats", split_floats, Level::Tile},
     {"promote-sums", promote_sums, Level::Tile},
@@ -76,6 +79,8 @@ constexpr Pass kLayoutPasses[] = {
     {"align-rows", align_rows, Level::Tile},
     {"infer-layouts", infer_layouts, Level::Tile},
     {"defer-sums", defer_sums, Level::Tile},
+    {"settle-async-products", settle_async_products, Level::Mixed},
+    {"start-copies", start_copies, Level::Mixed},
 };
 
 /// These spend `Plan::spare_shared_bytes`, and run again with less if the result does not fit.

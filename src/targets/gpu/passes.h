@@ -34,6 +34,9 @@ void plan_threads(Lowering& lowering);
 /// On a GPU whose warps are wider than the language's checks assume, refuses barriers that would split one.
 void check_wide_warps(const Lowering& lowering);
 
+/// Refuses each product that the program starts without waiting, unless wgmma can do it.
+void admit_async_products(Lowering& lowering);
+
 /// Ensures: each product sums into a whole fragment of 32-bit or wider elements, which is not one of its operands.
 void isolate_accumulators(Lowering& lowering);
 
@@ -62,6 +65,13 @@ void infer_layouts(Lowering& lowering);
 
 /// Where a loop uses a sum over threads only linearly, lets each thread keep its share until the loop ends.
 void defer_sums(Lowering& lowering);
+
+/// Ensures: the products left in flight work on the program's own tiles, and its waits pin the registers that they
+/// retire.
+void settle_async_products(Lowering& lowering);
+
+/// Requires: swizzles are chosen. Ensures: no `AsyncCopy` is left, and the block outlives what it has started.
+void start_copies(Lowering& lowering);
 
 /// Makes loads run ahead of their uses: in a producer role on Hopper, else through cp.async.
 void pipeline_loads(Lowering& lowering);

@@ -20,7 +20,6 @@ class Ring {
   [[nodiscard]] Block advance() const;
   [[nodiscard]] Expr stage() const;
   [[nodiscard]] Expr full_barrier() const { return place(full_, {stage()}); }
-  [[nodiscard]] const Buffer& stages_of(const Buffer& tile) const { return tiles_.at(tile); }
   /// Points the block's accesses of the channel's tiles at the current stage.
   [[nodiscard]] Block at_stage(Block block) const;
 

@@ -7,6 +7,7 @@
 #include "targets/gpu/build.h"
 #include "targets/gpu/passes.h"
 #include "targets/gpu/threads.h"
+#include "transform/make_synchronous.h"
 
 namespace tw::gpu {
 namespace {
@@ -217,7 +218,9 @@ class HandoverFencer {
 
 }  // namespace
 
-bool is_hand_scheduled(const Block& body) { return holds<Role>(body) || !mbarriers_of(body).empty(); }
+bool is_hand_scheduled(const Block& body) {
+  return holds<Role>(body) || !mbarriers_of(body).empty() || any_of(body, is_asynchronous);
+}
 
 ThreadRange team_at(const Lowering& lowering, const Facts& facts) {
   const int threads = lowering.plan.threads;
@@ -248,7 +251,7 @@ void fence_handovers(Kernel& kernel) {
 
 void prepare_roles(Lowering& lowering) {
   Plan& plan = lowering.plan;
-  plan.hand_scheduled = is_hand_scheduled(lowering.kernel.body);
+  plan.hand_scheduled = is_hand_scheduled(lowering.kernel.body) || lowering.kernel.launch.cluster > 1;
   if (!plan.hand_scheduled) return;
   check_device(lowering);
   plan.orders_its_roles = orders_its_roles(lowering.kernel);

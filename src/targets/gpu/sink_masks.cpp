@@ -58,7 +58,7 @@ Block sink(const Function& function, Block block) {
       return depends(function, effects, effects_of(stmt)) || jumps_out(Block{stmt});
     });
     const auto* found = user != block.end() ? as<Gemm>(*user) : nullptr;
-    if (found == nullptr || found->c.buffer != addition.first || !found->c.is_whole() ||
+    if (found == nullptr || found->asynchronous || found->c.buffer != addition.first || !found->c.is_whole() ||
         found->clear != boolean(false) || root(found->a.buffer) == root(addition.first) ||
         root(found->b.buffer) == root(addition.first)) {
       continue;

@@ -96,7 +96,7 @@ class Specializer {
     const Copy& copy = episode.copy.value();
     const Buffer& tile = copy.destination.buffer;
     const Expr rank = ring.channel.multicast.contains(tile) ? kernel_.block_vars[0] % kernel_.launch.cluster : Expr();
-    return tma_load(lowering_, copy, ring.stages_of(tile), ring.stage(), ring.full_barrier(), rank, load->span);
+    return ring.at_stage(move_by_tma(lowering_, copy, ring.full_barrier(), rank, load->span));
   }
 
   Block consumer_body() {

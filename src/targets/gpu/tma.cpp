@@ -5,6 +5,7 @@
 #include "support/arithmetic.h"
 #include "targets/gpu/boxes.h"
 #include "targets/gpu/build.h"
+#include "transform/flatten.h"
 
 namespace tw::gpu {
 namespace {
@@ -49,80 +50,106 @@ std::string obstacle_to_tma(const Lowering& lowering, const Region& region, cons
   return is_aligned ? "" : std::string(kOddPitch);
 }
 
+int64_t rows_of(const Region& tile) { return tile.extents.size() > 1 ? tile.extents.end()[-2] : 1; }
+
 /// The largest box that tiles the copy, cut into `parts` or a multiple of that; nothing if no box does.
 std::optional<Box> box_for(const Lowering& lowering, const Copy& copy, int64_t parts) {
-  const Buffer& tile = copy.destination.buffer;
-  const int swizzle = lowering.plan.swizzle_of(tile);
-  const Shape shape = tile_shape(tile);
-  const int64_t rows = shape.size() > 1 ? shape[shape.size() - 2] : 1;
-  const int64_t element_bytes = bytes(tile->dtype);
-  if (rows * shape.back() * element_bytes != tile_bytes(tile)) return std::nullopt;
-  Box box{{}, {}, rows, swizzle != 0 ? swizzle / element_bytes : shape.back(), swizzle};
+  const Region& tile = tile_of(copy);
+  const int swizzle = lowering.plan.swizzle_of(tile.buffer);
+  const int64_t rows = rows_of(tile);
+  const int64_t columns = tile.extents.back();
+  const int64_t element_bytes = bytes(tile.buffer->dtype);
+  if (rows * columns != product(tile.extents)) return std::nullopt;
+  Box box{{}, {}, rows, swizzle != 0 ? swizzle / element_bytes : columns, swizzle};
   // A box is dense in shared memory, so a row-major tile is cut along one side only.
   int64_t& side = rows == 1 ? box.columns : box.rows;
   const int64_t whole = side;
   const int64_t alignment = std::max<int64_t>(kBoxAlignment, 8 * int64_t{swizzle});
   for (side = std::min(whole, kLongestBoxSide); side >= 1; --side) {
-    const int64_t boxes = rows * shape.back() / (box.rows * box.columns);
+    const int64_t boxes = rows * columns / (box.rows * box.columns);
     if (whole % side == 0 && box.columns <= kLongestBoxSide && boxes % parts == 0 &&
-        box.rows * box.columns * element_bytes % alignment == 0 && extents_of_rows(copy.source, box.rows)) {
+        box.rows * box.columns * element_bytes % alignment == 0 && extents_of_rows(tensor_of(copy), box.rows)) {
       return box;
     }
   }
   return std::nullopt;
 }
 
+/// Whether boxes that are dense in shared memory, and start where TMA needs them to, can make up this part of a tile.
+bool is_made_of_boxes(const Region& part, int swizzle, const Facts& facts) {
+  if (part.is_whole() && !part.buffer->owner) return true;
+  if (std::ranges::any_of(part.ends, [](const Expr& end) { return static_cast<bool>(end); })) return false;
+  const Buffer& tile = part.buffer;
+  const int64_t element_bytes = bytes(tile->dtype);
+  if (swizzle != 0) {
+    const int64_t panel = swizzle / element_bytes;
+    return part.extents.back() % panel == 0 && facts.divides(panel, part.corner.back()) &&
+           facts.divides(8, part.corner.end()[-2]);
+  }
+  return (rows_of(part) == 1 || part.extents.back() == tile_shape(tile).back()) &&
+         tile_bytes(root(tile)) % kBoxAlignment == 0 &&
+         facts.divides(kBoxAlignment / element_bytes, flat_offset(tile, part.corner, facts));
+}
+
 }  // namespace
 
-std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, const Facts& facts) {
-  const Buffer& tile = copy.destination.buffer;
-  std::string obstacle = obstacle_to_tma(lowering, copy.source, facts);
+const Region& tensor_of(const Copy& copy) {
+  return copy.source.buffer->scope == Scope::Global ? copy.source : copy.destination;
+}
+
+const Region& tile_of(const Copy& copy) {
+  return copy.source.buffer->scope == Scope::Global ? copy.destination : copy.source;
+}
+
+std::string obstacle_to_tma_copy(const Lowering& lowering, const Copy& copy, const Facts& facts) {
+  const Region& tile = tile_of(copy);
+  const Region& tensor = tensor_of(copy);
+  const bool loads = &tensor == &copy.source;
+  std::string obstacle = (loads ? obstacle_to_tma : obstacle_to_tma_store)(lowering, tensor, facts);
   if (!obstacle.empty() && obstacle != kOddPitch) return obstacle;
-  if (copy.destination.squeezed().size() > 2) return std::string(kNoMatrix);
-  if (tile->dtype != copy.source.buffer->dtype &&
-      !(bits(tile->dtype) == 32 && is_float(tile->dtype) && bits(copy.source.buffer->dtype) == 32 &&
-        is_float(copy.source.buffer->dtype))) {
-    return "it converts";
-  }
-  if (copy.fallback != constant({copy.fallback->dtype, 0})) return "elements past the edge are not zero";
+  if (tile.squeezed().size() > 2) return std::string(kNoMatrix);
+  const auto is_float32 = [](const Region& side) {
+    return bits(side.buffer->dtype) == 32 && is_float(side.buffer->dtype);
+  };
+  if (tile.buffer->dtype != tensor.buffer->dtype && !(is_float32(tile) && is_float32(tensor))) return "it converts";
+  if (loads && copy.fallback != constant({copy.fallback->dtype, 0})) return "elements past the edge are not zero";
   if (!obstacle.empty()) return obstacle;
-  if (copy.destination.extents.back() == 1 || !box_for(lowering, copy, 1)) {
+  if (!is_made_of_boxes(tile, lowering.plan.swizzle_of(tile.buffer), facts))
+    return "the slice of the tile is not aligned to whole rows, or to whole blocks of its swizzle";
+  if (tile.extents.back() == 1 || !box_for(lowering, copy, 1)) {
     return "the tile does not cut into boxes of multiples of 128 bytes and at most 256 elements a side";
   }
   return "";
 }
 
 bool only_pitch_prevents_tma(const Lowering& lowering, const Copy& copy, const Facts& facts) {
-  return obstacle_to_tma_load(lowering, copy, facts) == kOddPitch;
+  return obstacle_to_tma_copy(lowering, copy, facts) == kOddPitch;
 }
 
 bool can_multicast(const Lowering& lowering, const Copy& copy, int cluster) {
   return box_for(lowering, copy, cluster).has_value();
 }
 
-Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const Expr& stage, const Expr& barrier,
-               const Expr& rank, const Span& span) {
+Block move_by_tma(Lowering& lowering, const Copy& copy, const Expr& barrier, const Expr& rank, const Span& span) {
   GpuLaunch& launch = lowering.kernel.launch;
-  const Buffer& tile = copy.destination.buffer;
+  const Region& tile = tile_of(copy);
   const int64_t parts = rank ? launch.cluster : 1;
   Box box = box_for(lowering, copy, parts).value();
-  const int64_t columns = copy.destination.extents.back();
-  const int64_t boxes_down = tile_bytes(tile) / bytes(tile->dtype, columns) / box.rows;
-  const int64_t each = boxes_down * (columns / box.columns) / parts;
+  const int64_t boxes_down = rows_of(tile) / box.rows;
+  const int64_t each = boxes_down * (tile.extents.back() / box.columns) / parts;
   const auto issue = [&](const Var& index) {
     const Expr number = rank ? rank * each + index : index;
     box.row = number % boxes_down * box.rows;
     box.column = number / boxes_down * box.columns;
-    std::vector<Expr> indices(ring->shape.size(), integer(0));
-    indices.front() = stage;
-    if (tile->shape.size() > 1) indices[indices.size() - 2] = box.row;
-    indices.back() = box.column;
-    TensorCopy load = tensor_copy(launch, copy.source, box);
-    load.shared = place(ring, indices);
-    load.barrier = barrier;
-    load.multicast = rank ? (1 << launch.cluster) - 1 : 0;
-    if (lowering.plan.streamed.contains(tile)) load.evict_first = lowering.plan.streamed.at(tile);
-    return Block{make_stmt(load, span)};
+    std::vector<Expr> indices = tile.corner;
+    if (indices.size() > 1) indices.end()[-2] = indices.end()[-2] + box.row;
+    indices.back() = indices.back() + box.column;
+    TensorCopy move = tensor_copy(launch, tensor_of(copy), box);
+    move.shared = place(tile.buffer, indices);
+    move.barrier = barrier;
+    move.multicast = rank ? (1 << launch.cluster) - 1 : 0;
+    if (lowering.plan.streamed.contains(tile.buffer)) move.evict_first = lowering.plan.streamed.at(tile.buffer);
+    return Block{make_stmt(move, span)};
   };
   return {repeat("box", each, LoopKind::Unrolled, issue, span)};
 }

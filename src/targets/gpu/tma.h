@@ -7,16 +7,19 @@
 
 namespace tw::gpu {
 
-/// Requires: the copy fills a whole shared tile from global memory. It may come from `as_box_copy`.
-std::string obstacle_to_tma_load(const Lowering& lowering, const Copy& copy, const Facts& facts);
+/// The sides of a copy between global and shared memory, whichever way it goes.
+const Region& tensor_of(const Copy& copy);
+const Region& tile_of(const Copy& copy);
+
+/// Requires: the copy is between global and shared memory. It may come from `as_box_copy`.
+std::string obstacle_to_tma_copy(const Lowering& lowering, const Copy& copy, const Facts& facts);
 /// Whether TMA could do the load if the rows of its tensor were padded.
 bool only_pitch_prevents_tma(const Lowering& lowering, const Copy& copy, const Facts& facts);
 
-/// Requires: no obstacle. With `rank` not null, each block of a cluster of `cluster` loads its part for all of them.
-/// `stage` is the tile's index in `ring`.
-Block tma_load(Lowering& lowering, const Copy& copy, const Buffer& ring, const Expr& stage, const Expr& barrier,
-               const Expr& rank, const Span& span);
-/// Whether `tma_load` can split the tile among a cluster.
+/// Requires: no obstacle. A load completes on `barrier`. With `rank` not null, each block of the kernel's cluster loads
+/// its part for all of them.
+Block move_by_tma(Lowering& lowering, const Copy& copy, const Expr& barrier, const Expr& rank, const Span& span);
+/// Whether `move_by_tma` can split the tile among a cluster.
 bool can_multicast(const Lowering& lowering, const Copy& copy, int cluster);
 
 /// Judges the destination alone.

@@ -123,6 +123,7 @@ Lowering with_kernel(const Lowering& lowering, const Kernel& kernel) {
 }
 
 bool may_resize(const Lowering& lowering) {
+  if (lowering.plan.hand_scheduled) return false;
   return lowering.context.options.widen_tiles && measure(lowering).multiply_adds != 0 &&
          !thread_count_observer(lowering.kernel) && !residency_observer(lowering.function, lowering.kernel);
 }
