@@ -1,0 +1,1 @@
+"""The same work through each of Tilewright's interfaces."""
