@@ -316,3 +316,26 @@ def test_source_is_llvm_ir_and_threads_may_compile_at_once():
     for kernel, reference in zip(kernels, (np.sin, np.cos, np.tan, np.exp), strict=True):
         assert kernel.get_kernel_source().startswith("target triple")
         assert_allclose(kernel(x), reference(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("period", "tile"), [(9, 64), (24, 64), (44, 121), (96, 64), (100, 9)])
+def test_an_index_that_wraps_inside_a_tile_is_read_in_runs(period, tile):
+    rows, shift = 6, 5
+    count = rows * period - shift
+
+    @T.prim_func
+    def main(X: T.Tensor((3, rows, period), "int32"), Y: T.Tensor((3, count), "int32")):
+        with T.Kernel(T.ceildiv(count, tile)) as block:
+            for i, j in T.Parallel(3, tile):
+                at = block * tile + j + shift
+                # The first two wrap with the index. The others do not, and must stay as they are.
+                extra = at // (2 * period) + at % (3 * period) + (at + 1) % period + (at + i) // period + at % 101
+                Y[i, block * tile + j] = X[i, at // period, at % period + i - 1] + 1000 * extra
+
+    x = np.random.default_rng(0).integers(1, 1000, (3, rows, period), np.int32)
+    i, at = np.arange(3)[:, None], np.arange(count) + shift
+    extra = at // (2 * period) + at % (3 * period) + (at + 1) % period + (at + i) // period + at % 101
+    kernel = tw.compile(main, out_idx=[1], target="cpu")
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1)])
+    assert_array_equal(kernel(x), padded[i, at // period, at % period + i] + 1000 * extra)
+    assert "runs as vectors" in kernel.explain() and "one element at a time" not in kernel.explain()

@@ -38,6 +38,7 @@ constexpr Pass kPasses[] = {
     {"split-axes", split_axes, Level::Mixed},
     {"lower-tiles", lower_tiles, Level::Mixed},
     {"simplify-loops", shared<simplify>, Level::Mixed},
+    {"split-runs", split_runs, Level::Mixed},
     {"split-interior", split_interior, Level::Mixed},
     {"flatten", shared<flatten>, Level::Mixed},
     {"merge-axes", merge_axes, Level::Mixed},

@@ -49,6 +49,9 @@ struct Job {
 /// Ensures: no tile operation or fragment is left. Products have become micro-kernels, and the rest parallel loops.
 [[nodiscard]] Kernel lower_tiles(const Kernel& kernel, const Job& job);
 
+/// Cuts a parallel loop's last axis wherever a remainder in an index wraps, at places that are known only at run time.
+[[nodiscard]] Kernel split_runs(const Kernel& kernel, const Job& job);
+
 /// Gives each parallel loop with masked accesses a copy without masks, which runs when its whole box is in bounds.
 [[nodiscard]] Kernel split_interior(const Kernel& kernel, const Job& job);
 
