@@ -120,7 +120,9 @@ Tensor softmax_or_log(const std::string& name, const Tensor& x, int64_t axis, bo
   const Tensor totals = rows.sum(name + "_sum", wide, powers);
   return compute(name, x.shape(), [&](const Indices& at) {
     const Expr total = totals(rows.row_of(at));
-    return cast(x.dtype(), log ? shifted(at) - make(Op::Log, {total}) : make(Op::Div, {powers(at), total}));
+    if (log) return cast(x.dtype(), shifted(at) - make(Op::Log, {total}));
+    // One division serves the whole row. A total is at least 1, so its inverse cannot overflow.
+    return cast(x.dtype(), powers(at) * make(Op::Div, {real(1, wide), total}));
   });
 }
 
