@@ -84,6 +84,34 @@ def test_one_build_serves_all_sizes_and_is_timed(name):
             add(*arguments)
 
 
+class Foreign:
+    """Another library's array, which counts its conversions on the host."""
+
+    def __init__(self, array):
+        self.array, self.conversions = array, 0
+
+    def __dlpack__(self):
+        return self.array.__dlpack__()
+
+    def __array__(self, dtype=None, copy=None):
+        self.conversions += 1
+        return np.asarray(self.array)
+
+
+def test_dense_arrays_of_other_libraries_are_copied_directly(name):
+    device, values = tvm.device(name), uniform(3, 4)
+    dense = Foreign(tvm.nd.array(values, device))
+    copies = tvm.nd.array(dense, device), tvm.nd.empty((3, 4), device=device).copyfrom(dense)
+    dense.array.copyfrom(0 * values)
+    assert dense.conversions == 0
+    for copy in copies:
+        assert_array_equal(copy.numpy(), values)
+    for other in (np.asfortranarray(values), values.astype("float64")):
+        assert_array_equal(tvm.nd.empty((3, 4), device=device).copyfrom(Foreign(other)).numpy(), values)
+    with pytest.raises(tvm.ArgumentError, match="shape"):
+        copies[0].copyfrom(Foreign(uniform(4, 3)))
+
+
 def test_arrays_copy(name):
     device = tvm.device(name)
     for values in (np.arange(6.0).reshape(2, 3).T, np.float16(2), np.zeros((0, 2), "int8"), [True, False]):

@@ -178,3 +178,21 @@ def test_arrays_on_the_wrong_side_are_refused(run, torch):
         run.compile(make_affine(), 1)(torch.zeros(8))
     with pytest.raises(tw.ArgumentError, match="'X' must be on the CPU, but is on cuda:0"):
         tw.compile(make_affine(), 1, target="sim")(torch.zeros(8, device="cuda"))
+
+
+def test_an_nd_array_copies_a_tensor_after_the_work_on_its_stream(torch):
+    x, stream = torch.zeros(1 << 20, device="cuda", requires_grad=True), torch.cuda.Stream()
+    copy = tw.nd.empty(x.shape, device="cuda")
+    torch.cuda.synchronize()
+    stall(torch, stream)
+    with torch.cuda.stream(stream):
+        x.detach().fill_(3)
+        copy.copyfrom(x)
+    assert (copy.numpy() == 3).all()
+    assert (copy.copyfrom(torch._neg_view(x)).numpy() == -3).all()
+
+
+def test_an_nd_array_copies_a_tensor_that_overlaps_it(torch):
+    x = torch.arange(1 << 22, device="cuda")
+    tw.nd.from_dlpack(x[1:]).copyfrom(x[:-1])
+    assert torch.equal(x[1:], torch.arange(len(x) - 1, device="cuda"))

@@ -1,5 +1,6 @@
 """Arrays in memory of Tilewright's own, on the host or a GPU."""
 
+import functools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +9,8 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the names of bfloat16 and the 8-b
 import numpy as np
 
 from .. import _core
-from .._copies import to_numpy
+from .._arrays import library_of
+from .._copies import is_torch, to_numpy
 from ..language import dtypes
 from . import devices
 from .devices import Device
@@ -16,6 +18,24 @@ from .devices import Device
 _HOST = devices.cpu()
 # DLPack's names for the default stream, and for no waiting at all.
 _STREAMS_IN_ORDER = (None, 1, -1)
+_DEFAULT_STREAM = 1
+_library_of = functools.cache(library_of)
+
+
+def _shared(array: Any) -> _core.Array | None:
+    """Another library's array in place, ready on the default stream. None if it must be converted on the host."""
+    kind: type = type(array)
+    library = None if isinstance(array, np.ndarray) else _library_of(kind)
+    if library is None or (library.is_negated is not None and library.is_negated(array)):
+        return None
+    try:
+        node = _core.Array.from_dlpack(library.to_dlpack(array))
+        if node.device_type == devices.CUDA and library.current_stream and library.current_stream(node.device_id):
+            # This makes the default stream wait for the library's own.
+            (array.detach() if is_torch(array) else array).__dlpack__(stream=_DEFAULT_STREAM)
+    except (BufferError, RuntimeError, TypeError, ValueError):  # It is strided, sparse, or of a type that we lack.
+        return None
+    return node
 
 
 class NDArray:
@@ -53,6 +73,10 @@ class NDArray:
         """Takes the values of an array of this shape. Only another library's are converted to this type."""
         if isinstance(source_array, NDArray):
             self.node.copy_from(source_array.node)
+            return self
+        shared = _shared(source_array)
+        if shared is not None and shared.dtype == self.node.dtype and shared.shape == self.node.shape:
+            self.node.copy_from(shared)
             return self
         given = np.asarray(to_numpy(source_array))
         values = np.asarray(given, self.dtype, order="C")
@@ -110,6 +134,8 @@ def array(arr: Any, device: Device | str = _HOST) -> NDArray:
     """A copy of an array of any library, or of nested lists, with the same element type."""
     if isinstance(arr, NDArray):
         return arr.copyto(devices.device(device))
+    if (shared := _shared(arr)) is not None:
+        return NDArray(shared).copyto(devices.device(device))
     values = to_numpy(arr)
     return empty(values.shape, values.dtype.name, device).copyfrom(values)
 

@@ -86,7 +86,9 @@ Array Array::over(const DLTensor& tensor, const std::shared_ptr<void>& owner) {
               tensor.device,
               dtype_of(tensor.dtype),
               {tensor.shape, tensor.shape + tensor.ndim}};
-  if (tensor.strides == nullptr || array.size_in_bytes() == 0) return array;
+  if (array.size_in_bytes() == 0) return array;
+  if (tensor.data == nullptr) throw ArgumentError("an array that has no memory cannot be shared");
+  if (tensor.strides == nullptr) return array;
   const std::vector<int64_t> dense = row_major_strides(array.shape);
   for (size_t axis = 0; axis < dense.size(); ++axis) {
     if (array.shape[axis] == 1 || tensor.strides[axis] == dense[axis]) continue;
@@ -112,10 +114,19 @@ void Array::copy_from(const Array& source) const {
     std::memmove(memory.get(), source.memory.get(), size_in_bytes());
     return;
   }
-  synchronize(source.device);
-  const DLDevice copier = is_cuda(device) ? device : source.device;
-  const runtime::ContextScope scope(runtime::primary_context(copier.device_id));
   const auto address = [](const Array& array) { return reinterpret_cast<CUdeviceptr>(array.memory.get()); };
+  const CUdeviceptr distance = std::max(address(*this), address(source)) - std::min(address(*this), address(source));
+  if (distance < static_cast<CUdeviceptr>(size_in_bytes())) {
+    // The driver's copy is undefined where the two overlap.
+    const Array apart = allocate(shape, dtype, device);
+    apart.copy_from(source);
+    copy_from(apart);
+    return;
+  }
+  const DLDevice copier = is_cuda(device) ? device : source.device;
+  // On its own device, the copy is queued behind the source's work.
+  if (source.device.device_id != copier.device_id) synchronize(source.device);
+  const runtime::ContextScope scope(runtime::primary_context(copier.device_id));
   const driver::CudaTools& cuda = driver::cuda_tools();
   cuda.check(cuda.cuMemcpyAsync(address(*this), address(source), size_in_bytes(), nullptr), "copying an array");
   synchronize(copier);
