@@ -72,6 +72,8 @@ bench: build gpu-packages
 	$(BIN)/python -m benchmarks.gemm
 	$(BIN)/python -m benchmarks.expert
 	$(BIN)/python -m benchmarks.cpu
+	$(BIN)/python -m benchmarks.interfaces cuda
+	$(BIN)/python -m benchmarks.interfaces cpu
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.cache
 	$(BIN)/python -m benchmarks.compile_time

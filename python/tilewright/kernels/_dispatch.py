@@ -49,8 +49,11 @@ def _native(device_type: int, device_index: int) -> Machine:
 
 def machine_for(array: Array, target: TargetLike | None) -> Machine:
     """The machine of `target`, or else the one that holds `array`."""
-    if target is None and getattr(array, "is_cpu", False):  # PyTorch takes microseconds to answer the question below.
+    # PyTorch takes microseconds to answer `__dlpack_device__`.
+    if target is None and getattr(array, "is_cpu", False):
         return _native(_DLPACK_CPU, 0)
+    if target is None and getattr(array, "is_cuda", False):
+        return _native(_DLPACK_CUDA, array.get_device())
     if not hasattr(array, "__dlpack_device__"):
         raise _core.ArgumentError(f"expected an array, but got {type(array).__name__}")
     return _native(*array.__dlpack_device__()) if target is None else _named(target)
