@@ -12,8 +12,6 @@ namespace {
 
 constexpr int kWarpSize = 32;
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && bits(dtype) < 32; }
-
 void note_types(const Stmt& stmt, Context& context) {
   const auto note_sum = [&](const Buffer& total) {
     if (!is_narrow_float(total->dtype)) return;

@@ -15,8 +15,6 @@ bool has_blocks(const Stmt& stmt) {
   return found;
 }
 
-bool is_loop(const Stmt& stmt) { return as<For>(stmt) != nullptr || as<While>(stmt) != nullptr; }
-
 bool is_local(const Buffer& buffer) { return buffer->scope == Scope::Local; }
 
 /// The first statement at any depth, outer ones first, that satisfies the predicate.

@@ -4,15 +4,12 @@
 
 #include "support/error.h"
 #include "support/join.h"
+#include "targets/cxx/names.h"
 
 namespace tw::driver {
 namespace {
 
 using runtime::ParameterSpec;
-
-bool is_word_character(char c) {
-  return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
 
 /// Line ends would leave a comment, and so would a backslash or its trigraph before one.
 std::string comment(std::string text) {
@@ -89,7 +86,7 @@ std::string host_entries(const std::vector<runtime::Artifact>& variants) {
 std::string identifier_part(std::string_view text) {
   std::string part;
   for (const char c : text) {
-    if (is_word_character(c)) {
+    if (cxx::is_word_character(c)) {
       part += c;
     } else if (!part.ends_with('_')) {
       part += '_';

@@ -68,6 +68,8 @@ std::optional<int64_t> as_int(const Expr& expr);
 bool is_int(const Expr& expr, int64_t value);
 inline bool is_true(const Expr& expr) { return is_int(expr, 1); }
 inline bool is_false(const Expr& expr) { return is_int(expr, 0); }
+/// A constant with no bit set, so not -0.0.
+inline bool is_zero(const Expr& expr) { return expr->op == Op::Const && expr->bits == 0; }
 
 /// For operations from `Select` on. Folds constants and exact identities such as `x + 0` on integers.
 Expr make(Op op, std::vector<Expr> args);

@@ -9,6 +9,14 @@ Stmt make_stmt(StmtKind kind, Span span) {
   return std::make_shared<const StmtNode>(StmtNode{std::move(kind), std::move(span)});
 }
 
+bool is_loop(const Stmt& stmt) { return as<For>(stmt) != nullptr || as<While>(stmt) != nullptr; }
+
+Block branch_on(const Expr& condition, Block then, Block otherwise, const Span& span) {
+  if (is_true(condition)) return then;
+  if (is_false(condition) || (then.empty() && otherwise.empty())) return otherwise;
+  return {make_stmt(If{condition, std::move(then), std::move(otherwise)}, span)};
+}
+
 void append(Block& block, const Block& more) { block.insert(block.end(), more.begin(), more.end()); }
 
 Expr Combiner::identity(DType dtype) const {

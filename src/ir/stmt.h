@@ -252,6 +252,12 @@ const Kind* as(const Stmt& stmt) {
   return std::get_if<Kind>(&stmt->kind);
 }
 
+/// A `For` or a `While`.
+bool is_loop(const Stmt& stmt);
+
+/// An `If`, or only the side that a constant condition takes.
+Block branch_on(const Expr& condition, Block then, Block otherwise = {}, const Span& span = {});
+
 void append(Block& block, const Block& more);
 
 }  // namespace tw

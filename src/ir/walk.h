@@ -42,6 +42,7 @@ template <class Kind>
 bool holds(const Block& block) {
   return any_of(block, [](const Stmt& stmt) { return as<Kind>(stmt) != nullptr; });
 }
+inline bool has_product(const Stmt& stmt) { return holds<Gemm>({stmt}); }
 /// Every subexpression of every statement at any depth.
 void visit_exprs(const Block& block, const ExprVisitor& visitor);
 /// The buffer of every place and region at any depth, views as themselves; one may come many times.

@@ -37,6 +37,8 @@ int64_t bytes(DType dtype, int64_t count = 1);
 bool is_float(DType dtype);
 /// Signed or unsigned, but not `Bool`.
 bool is_integer(DType dtype);
+/// A float of under 32 bits.
+inline bool is_narrow_float(DType dtype) { return is_float(dtype) && bits(dtype) < 32; }
 bool is_signed_integer(DType dtype);
 /// The name that users type, such as "bfloat16".
 std::string_view name_of(DType dtype);

@@ -47,7 +47,7 @@ Block Epilogue::on_strip(const Expr& row, int64_t rows) const {
     if (!reuses_strip || part->op != Op::Place || part->buffer != sums) return part;
     return place(sums, {strip.vars[0], part->args[1]}, mask_of(part));
   });
-  return when(is_due, {make_stmt(std::move(strip), loop->span)});
+  return branch_on(is_due, {make_stmt(std::move(strip), loop->span)});
 }
 
 std::vector<Matrix> Epilogue::boxes() const {

@@ -61,11 +61,6 @@ bool overlaps_result(const Product& product, const Matrix& operand) {
 
 int64_t bytes_of(const Region& region) { return bytes(region.buffer->dtype, product(region.extents)); }
 
-Block branch(const Expr& condition, const Block& then, const Block& otherwise) {
-  if (as_int(condition)) return is_true(condition) ? then : otherwise;
-  return {make_stmt(If{condition, then, otherwise})};
-}
-
 class ProductLowering {
  public:
   ProductLowering(const Product& product, const Facts& facts, const Job& job)
@@ -229,9 +224,9 @@ class ProductLowering {
     const Expr is_tiny = b_is_tiny_ ? either(b_is_tiny_, search_strip(result, strip)) : boolean(false);
     append(result, in_pieces("panel", product_.c.columns(), width_, [&](const Expr& column, int64_t columns) {
              const Expr is_used = product_.c.part(row, column, rows, columns).starts_in_time();
-             return when(is_used, micro_kernel(strip, row, column, columns, is_tiny));
+             return branch_on(is_used, micro_kernel(strip, row, column, columns, is_tiny));
            }));
-    result = when(product_.c.strip(row, rows).starts_in_time(), result);
+    result = branch_on(product_.c.strip(row, rows).starts_in_time(), result);
     if (product_.epilogue) append(result, product_.epilogue->on_strip(row, rows));
     return result;
   }
@@ -329,9 +324,9 @@ class ProductLowering {
     };
     const Matrix c = sums_.part(reuses_strip() ? integer(0) : row, column, strip.rows(), columns);
     Block result = {make_stmt(Allocate{sums})};
-    append(result, branch(product_.clear, clear, access_result(c, false, move_sums)));
-    append(result, branch(is_tiny, nest({k}, {integer(words_)}, careful_step),
-                          sum_loop(k, step, row, column, strip.rows() == tile_.rows)));
+    append(result, branch_on(product_.clear, clear, access_result(c, false, move_sums)));
+    append(result, branch_on(is_tiny, nest({k}, {integer(words_)}, careful_step),
+                             sum_loop(k, step, row, column, strip.rows() == tile_.rows)));
     append(result, access_result(c, true, move_sums));
     return result;
   }
@@ -350,7 +345,7 @@ class ProductLowering {
     indirect.insert(storing ? indirect.end() : indirect.begin(),
                     make_stmt(Parallel{{i, j}, {integer(box.rows()), integer(box.columns())}, {copy}}));
     indirect.insert(indirect.begin(), make_stmt(Allocate{tile}));
-    return branch(box.all_exist(), move(box, storing), indirect);
+    return branch_on(box.all_exist(), move(box, storing), indirect);
   }
 
   const Product& product_;
@@ -414,7 +409,7 @@ Block lower_product(const Product& product, const Facts& facts, const Job& job) 
   const bool is_thin = std::min(product.c.rows(), product.c.columns()) <= kMostInnerProductRows;
   if (!runs_along_sum || !is_thin) return ProductLowering(product, facts, job).run();
   Block result = lower_inner_products(product, facts, job);
-  if (product.epilogue) append(result, when(product.epilogue->is_due, {product.epilogue->loop}));
+  if (product.epilogue) append(result, branch_on(product.epilogue->is_due, {product.epilogue->loop}));
   return result;
 }
 

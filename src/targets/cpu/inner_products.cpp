@@ -55,8 +55,8 @@ Block micro_kernel(const Matrix& a, const Matrix& b, const Matrix& c, const Expr
     result.push_back(assign(sum(i, j, 0, lanes), broadcast(integer(0, dtype), lanes)));
   });
   const Expr is_inside = facts.simplify(both(a.all_exist(), b.all_exist()));
-  append(result, when(is_inside, sum_loop(true)));
-  append(result, when(negation(is_inside), sum_loop(false)));
+  append(result, branch_on(is_inside, sum_loop(true)));
+  append(result, branch_on(negation(is_inside), sum_loop(false)));
   for_each_sum([&](int64_t i, int64_t j) {
     if (j == c.columns()) return;
     if (multiplier.is_biased())
@@ -85,9 +85,9 @@ Block lower_inner_products(const Product& product, const Facts& facts, const Job
   return in_pieces("row", product.c.rows(), rows, [&](const Expr& row, int64_t height) {
     return in_pieces("column", product.c.columns(), columns, [&](const Expr& column, int64_t width) {
       const Matrix box = product.c.part(row, column, height, width);
-      return when(box.starts_in_time(),
-                  micro_kernel(product.a.strip(row, height), product.b.transposed().strip(column, width), box,
-                               product.clear, multiplier, facts));
+      return branch_on(box.starts_in_time(),
+                       micro_kernel(product.a.strip(row, height), product.b.transposed().strip(column, width), box,
+                                    product.clear, multiplier, facts));
     });
   });
 }

@@ -123,7 +123,7 @@ std::optional<Block> join(const Stmt& stmt, const Job& job) {
     const Stmt update = make_stmt(Atomic{atomic->op, place(atomic->place->buffer, tile->target), load(element)});
     append(before,
            {make_stmt(Allocate{buffer}), make_stmt(Parallel{tile->vars, buffer->shape, {assign(element, start)}})});
-    append(after, nest(tile->vars, buffer->shape, when(changed, {update})));
+    append(after, nest(tile->vars, buffer->shape, branch_on(changed, {update})));
     job.context.note(inner->span, "atomics", "the iterations of this loop join their values first");
     return Block{
         make_stmt(Atomic{atomic->op, place(buffer, tile->source, mask_of(atomic->place)), atomic->value}, inner->span)};

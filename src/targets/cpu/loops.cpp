@@ -6,12 +6,6 @@
 
 namespace tw::cpu {
 
-Block when(const Expr& condition, Block body) {
-  if (is_true(condition)) return body;
-  if (body.empty() || is_false(condition)) return {};
-  return {make_stmt(If{condition, std::move(body), {}})};
-}
-
 Block repeat(const std::string& name, const Expr& count, const LoopBody& body) {
   const Expr zero = integer(0, count->dtype);
   if (as_int(count).value_or(1) <= 0) return {};

@@ -30,14 +30,14 @@ Block prefetch_share(const Lookahead& lookahead, const Expr& part, int64_t parts
                           (d + 1 < pieces.size() ? position : minimum(position * length, lines - length) * per_line);
                rest = rest / pieces[d];
              }
-             return when(lt(number, product(pieces)), repeat("line", integer(length), [&](const Expr& line) {
-                           std::vector<Expr> indices = start;
-                           indices.back() = indices.back() + line * per_line;
-                           return Block{make_stmt(Evaluate{llvm::prefetch(place(region.buffer, indices))})};
-                         }));
+             return branch_on(lt(number, product(pieces)), repeat("line", integer(length), [&](const Expr& line) {
+                                std::vector<Expr> indices = start;
+                                indices.back() = indices.back() + line * per_line;
+                                return Block{make_stmt(Evaluate{llvm::prefetch(place(region.buffer, indices))})};
+                              }));
            }));
   }
-  return result.empty() ? result : when(lookahead.wanted, result);
+  return result.empty() ? result : branch_on(lookahead.wanted, result);
 }
 
 }  // namespace tw::cpu

@@ -26,11 +26,6 @@ constexpr int64_t kPageBytes = 4096;
 /// Along the sum. A strip of A must fit the nearest cache, and each step loads and stores the sums.
 constexpr int64_t kDepthBytes = 1024;
 
-/// The size of equal pieces, each a multiple of `step`, that cover `length` and are about `most` or less.
-int64_t even_piece(int64_t length, int64_t most, int64_t step) {
-  return round_up(ceil_div(length, ceil_div(length, std::max(most, step))), step);
-}
-
 /// Ever smaller sizes that cover `length` evenly.
 std::vector<int64_t> candidates(int64_t fixed, int64_t length, int64_t most, int64_t step) {
   if (fixed != 0) return {fixed};

@@ -19,10 +19,6 @@ struct ProductLoop {
   const Gemm* gemm = nullptr;
 };
 
-bool has_product(const Stmt& stmt) {
-  return any_of(Block{stmt}, [](const Stmt& inner) { return as<Gemm>(inner) != nullptr; });
-}
-
 std::optional<ProductLoop> find_product_loop(const Block& body) {
   if (std::ranges::count_if(body, has_product) != 1) return std::nullopt;
   const Stmt& holder = *std::ranges::find_if(body, has_product);

@@ -93,7 +93,7 @@ class Streamer {
     if (call == nullptr || call->value->name != llvm::kPrefetch) return std::nullopt;
     const Buffer tensor = root(call->value->args[0]->buffer);
     if (!streamed_.contains(tensor)) return std::nullopt;
-    return when(negation(streaming_pays(tensor)), {stmt});
+    return branch_on(negation(streaming_pays(tensor)), {stmt});
   }
 
  private:

@@ -32,8 +32,6 @@ constexpr int kWarp = 32;
 constexpr uint32_t kLargestRecomputed = 32;
 
 bool is_jump(const Stmt& stmt) { return as<Break>(stmt) != nullptr || as<Continue>(stmt) != nullptr; }
-bool is_loop(const Stmt& stmt) { return as<For>(stmt) != nullptr || as<While>(stmt) != nullptr; }
-
 /// Whether the threads do it together.
 bool is_collective(const Stmt& stmt) {
   bool found = as<Parallel>(stmt) != nullptr || as<Barrier>(stmt) != nullptr || as<GridBarrier>(stmt) != nullptr ||
@@ -142,7 +140,7 @@ class ThreadLoops {
   Stmt for_threads(const Expr& active, const Block& body) {
     ++loops_made_;
     return in_parallel("thread", kernel_.threads,
-                       [&](const Expr& t) { return when(at(active, t), as_thread(body, t)); });
+                       [&](const Expr& t) { return branch_on(at(active, t), as_thread(body, t)); });
   }
 
   [[nodiscard]] bool is_row(const Stmt& stmt) const {
@@ -207,7 +205,7 @@ class ThreadLoops {
     const Buffer found = make_tile("first_active", DType::I32, Scope::Local, {1});
     const Expr slot = place(found, {integer(0)});
     const Var t = make_var("thread");
-    const Block search = when(at(active, t), {assign(slot, t), make_stmt(Break{})});
+    const Block search = branch_on(at(active, t), {assign(slot, t), make_stmt(Break{})});
     add_once(out, {make_stmt(Allocate{found}), assign(slot, integer(kernel_.threads)),
                    make_stmt(For{t, integer(0), integer(kernel_.threads), search})});
     return load(slot);
@@ -218,7 +216,7 @@ class ThreadLoops {
   void add_if_any(Output& out, const Expr& active, const Block& block) {
     if (block.empty()) return;
     const Expr any = any_active(out, active);
-    add_once(out, when(any, lower(block, active)));
+    add_once(out, branch_on(any, lower(block, active)));
   }
 
   Block lower(const Block& block, const Expr& active) {
@@ -343,7 +341,7 @@ class ThreadLoops {
     if (is_true(active)) {
       return repeat("round", ceil_div(total, kernel_.threads), [&](const Expr& round) {
         return Block{in_parallel("thread", kernel_.threads, [&](const Expr& t) {
-          return when(lt(round * kernel_.threads + t, total), iteration(round * kernel_.threads + t, t));
+          return branch_on(lt(round * kernel_.threads + t, total), iteration(round * kernel_.threads + t, t));
         })};
       });
     }
@@ -352,7 +350,7 @@ class ThreadLoops {
     const Expr count = place(counter, {integer(0)});
     Block result = {make_stmt(Allocate{counter}), assign(count, integer(0))};
     append(result, repeat("thread", integer(kernel_.threads), [&](const Expr& t) {
-             return when(at(active, t), {assign(at(ranked, load(count)), t), assign(count, load(count) + 1)});
+             return branch_on(at(active, t), {assign(at(ranked, load(count)), t), assign(count, load(count) + 1)});
            }));
     append(result,
            repeat("iteration", total, [&](const Expr& i) { return iteration(i, load(at(ranked, i % load(count)))); }));
@@ -403,7 +401,7 @@ class ThreadLoops {
     add_for_each_thread(inner, assign(flags.in_iteration, load(flags.in_loop)));
     const Expr active = both(out.active, load(flags.in_iteration));
     const Expr any = any_active(inner, active);
-    add_once(inner, when(negation(any), {make_stmt(Break{})}));
+    add_once(inner, branch_on(negation(any), {make_stmt(Break{})}));
     loops_.push_back(flags);
     add_once(inner, lower(counted != nullptr ? counted->body : as<While>(stmt)->body, active));
     loops_.pop_back();

@@ -85,7 +85,7 @@ Block vector_loop(const Block& body, const Var& var, const Expr& extent, int lan
   if (const auto* branch = body.size() == 1 ? as<If>(body[0]) : nullptr;
       branch != nullptr && branch->otherwise.empty() && as_int(extent).value_or(0) > 0 &&
       !uses(branch->condition, var) && !depends(function, effects_of(branch->condition), effects_of(branch->then))) {
-    return when(branch->condition, vector_loop(branch->then, var, extent, lanes, inside, function));
+    return branch_on(branch->condition, vector_loop(branch->then, var, extent, lanes, inside, function));
   }
   const auto at = [&](const Expr& first, const Expr& mask) {
     return widen(body, {var, first, lanes, mask}, inside).body;
@@ -102,7 +102,7 @@ Block vector_loop(const Block& body, const Var& var, const Expr& extent, int lan
   const Expr rest = extent % lanes;
   if (is_int(rest, 0)) return result;
   const Expr tail = lt(ramp(integer(0), integer(1), lanes), cast(DType::I32, rest));
-  append(result, when(both(lt(0, extent), lt(0, rest)), at(extent - rest, tail)));
+  append(result, branch_on(both(lt(0, extent), lt(0, rest)), at(extent - rest, tail)));
   return result;
 }
 

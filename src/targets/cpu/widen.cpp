@@ -227,7 +227,7 @@ class Widener {
         return;
       }
       const auto side = [&](const Block& block, const Expr& taken) {
-        append(out, when(llvm::any_lane(both(mask, taken)), widen_inside(stmt, block, both(mask, taken))));
+        append(out, branch_on(llvm::any_lane(both(mask, taken)), widen_inside(stmt, block, both(mask, taken))));
       };
       side(branch->then, condition);
       side(branch->otherwise, negation(condition));
@@ -268,7 +268,7 @@ class Widener {
     const Var step = make_var("step", natural);
     Block body;
     const Expr active = define(body, "active", lt(step, count));
-    append(body, when(negation(llvm::any_lane(active)), {make_stmt(Break{})}));
+    append(body, branch_on(negation(llvm::any_lane(active)), {make_stmt(Break{})}));
     const Expr index =
         is_ramp(first) ? combine_ramps(Op::Add, {first, cast(dtype, step)}, count_) : first + cast(dtype, step);
     values_[loop.var] = index;

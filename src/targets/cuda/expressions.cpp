@@ -11,9 +11,6 @@
 namespace tw::cuda {
 namespace {
 
-/// An expression is printed as a tree, so sharing inside it does not count.
-constexpr uint32_t kLargestExpression = 200'000;
-
 /// The constant as a number of warps, or 0.
 int64_t whole_warps(const Expr& expr) {
   const int64_t threads = as_int(expr).value_or(0);
@@ -133,11 +130,7 @@ Code print_operation(Writer& writer, const Expr& expr) {
 }  // namespace
 
 Code print(Writer& writer, const Expr& expr) {
-  ensure(expr->lanes == 1, "a vector where a scalar is needed");
-  if (expr->size > kLargestExpression) {
-    refuse(writer.span, "this expression has more than {} operations; keep parts of it in variables from T.alloc_var",
-           kLargestExpression);
-  }
+  cxx::require_printable(expr, writer.span);
   const std::vector<Expr>& args = expr->args;
   switch (expr->op) {
     case Op::Const:

@@ -62,15 +62,11 @@ std::string store_helper(Unit& unit, int width, bool spelled_out) {
   });
 }
 
-bool is_zero(const Expr& value) {
-  const Expr& scalar = value->op == Op::Broadcast ? value->args[0] : value;
-  return scalar->op == Op::Const && scalar->bits == 0;
-}
-
 Expr stage_load(Writer& writer, const Expr& value) {
   const Expr& source = value->args[0];
   const Expr copy = declare_temporary(writer, source->buffer->name + "_part", value->dtype, value->lanes);
-  if (!is_zero(value->args[1])) write_store(writer, copy, value->args[1]);
+  const Expr& fallback = value->args[1];
+  if (!is_zero(fallback->op == Op::Broadcast ? fallback->args[0] : fallback)) write_store(writer, copy, fallback);
   const int count = lanes_in(source, kWidestMove);
   const std::string helper = load_helper(writer.unit, count * bits(value->dtype));
   writer.guarded(mask_of(source), [&] {

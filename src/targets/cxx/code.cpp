@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "support/error.h"
+
 namespace tw::cxx {
 namespace {
 
@@ -30,6 +32,14 @@ Binding binding_of(std::string_view symbol) {
 }
 
 }  // namespace
+
+void require_printable(const Expr& expr, const Span& span) {
+  // An expression is printed as a tree, so sharing inside it does not count.
+  constexpr uint32_t kLargest = 200'000;
+  ensure(expr->lanes == 1, "a vector where a scalar is needed");
+  if (expr->size <= kLargest) return;
+  refuse(span, "this expression has more than {} operations; keep parts of it in variables from T.alloc_var", kLargest);
+}
 
 Code call(std::string_view function, const std::vector<Code>& args) {
   std::string text(function);

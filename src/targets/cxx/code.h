@@ -7,7 +7,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "support/dtype.h"
+#include "ir/expr.h"
+#include "support/span.h"
 
 // The pieces that C++ source is put together from, for CUDA and for Ascend C.
 
@@ -25,6 +26,9 @@ struct Code {
   [[nodiscard]] std::string as(Binding needed) const { return binding < needed ? "(" + text + ")" : text; }
 };
 
+/// Refuses an expression that is too large to write out. Requires: it is a scalar.
+void require_printable(const Expr& expr, const Span& span);
+
 /// A call, or a conversion if `function` is a type.
 Code call(std::string_view function, const std::vector<Code>& args);
 Code prefix(std::string_view symbol, const Code& operand);
@@ -38,7 +42,6 @@ std::string_view c_type(DType dtype);
 std::string_view tag(DType dtype);
 /// Declares the names that `c_type` gives to integers.
 std::string_view integer_aliases();
-inline bool is_narrow_float(DType dtype) { return is_float(dtype) && bits(dtype) < 32; }
 inline bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 inline bool is_fp8(DType dtype) { return dtype == DType::F8E4M3 || dtype == DType::F8E5M2; }
 inline bool is_f32(DType dtype) { return dtype == DType::F32 || dtype == DType::TF32; }

@@ -23,7 +23,6 @@ constexpr std::string_view kReservedWords =
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 bool is_alphanumeric(char c) { return is_digit(c) || is_lower(c) || (c >= 'A' && c <= 'Z'); }
-bool is_word_character(char c) { return is_alphanumeric(c) || c == '_'; }
 
 std::vector<std::string> identifiers_in(std::string_view text) {
   std::vector<std::string> words;
@@ -97,6 +96,8 @@ void Names::avoid_macros_in(std::string_view source) {
     if (words[i - 1] == "define") taken_.insert(words[i]);
   }
 }
+
+bool is_word_character(char c) { return is_alphanumeric(c) || c == '_'; }
 
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";

@@ -29,6 +29,8 @@ class Names {
   std::unordered_map<std::string, int> suffixes_;
 };
 
+/// An ASCII letter or digit, or an underscore.
+bool is_word_character(char c);
 /// A C string literal that holds exactly `text`.
 std::string string_literal(std::string_view text);
 /// Whether `text` can only be a function's name, perhaps qualified or with template arguments.

@@ -15,10 +15,6 @@ namespace {
 
 constexpr int64_t kLargeSize = 8192;
 
-bool has_product(const Stmt& stmt) {
-  return any_of(Block{stmt}, [](const Stmt& inner) { return as<Gemm>(inner) != nullptr; });
-}
-
 }  // namespace
 
 std::optional<ProductLoop> ProductLoop::of(const Lowering& lowering) {

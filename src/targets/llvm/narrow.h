@@ -7,8 +7,6 @@
 
 namespace tw::llvm {
 
-inline bool is_narrow_float(DType dtype) { return is_float(dtype) && bits(dtype) < 32; }
-
 /// The F32 value of the `format` number whose bits are in `code`, a U32.
 Expr decode_float(DType format, const Expr& code);
 /// The bits, as a U32, of the F32 `value` rounded to `format` as `Op::Cast` rounds.

@@ -11,7 +11,6 @@ namespace {
 
 using Counters = std::vector<Counter>;
 
-bool is_zero(const Expr& expr) { return is_constant(expr) && expr->bits == 0; }
 Expr zero(DType dtype) { return constant({dtype, 0}); }
 
 /// Takes off the selects that put zeros around `value`, and gives the condition under which it shows.

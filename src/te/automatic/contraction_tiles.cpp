@@ -15,9 +15,6 @@ constexpr int64_t kUsualSize = 4096;
 
 int64_t size_of(const Expr& extent) { return as_int(extent).value_or(kUsualSize); }
 
-/// The size of the fewest equal pieces, none longer than `most`, that cover the length.
-int64_t even_piece(int64_t length, int64_t most) { return ceil_div(length, ceil_div(length, most)); }
-
 /// `cpu::refit_tiles` picks the sides. It cannot change a depth that stands under taps, so that is chosen here.
 ProductTiling cpu_tiling(const Contraction& form) {
   constexpr int64_t kSide = 128;

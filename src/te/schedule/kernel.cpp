@@ -11,10 +11,6 @@
 namespace tw::te {
 namespace {
 
-Block when(const Expr& condition, Block body) {
-  return is_true(condition) ? body : Block{make_stmt(If{condition, std::move(body), {}})};
-}
-
 std::vector<Expr> loads(std::vector<Expr> places) {
   for (Expr& element : places) element = load(element);
   return places;
@@ -47,7 +43,7 @@ class Writer {
   [[nodiscard]] Block statements() const {
     if (nest_.stage->intrinsic) return tensorized();
     const Compute compute = map_exprs(nest_.compute, [&](const Expr& expr) { return lowered(expr); });
-    if (!compute.reduction) return innermost(0, when(stores(true), assign(destinations(), compute.values)));
+    if (!compute.reduction) return innermost(0, branch_on(stores(true), assign(destinations(), compute.values)));
 
     const size_t first = nest_.first_reduction();
     const bool has_spatial_inside =
@@ -202,7 +198,7 @@ class Writer {
                                  const Expr& condition) const {
     const Reduction& reduction = *compute.reduction;
     const Expr counts = both(both(condition, lowered(nest_.term_exists)), reduction.where);
-    return innermost(first, when(counts, assign(sums, reduction.reducer.join(loads(sums), compute.values))));
+    return innermost(first, branch_on(counts, assign(sums, reduction.reducer.join(loads(sums), compute.values))));
   }
 
   [[nodiscard]] static const std::vector<Expr>& start_of(const Reduction& reduction) {
@@ -211,7 +207,7 @@ class Writer {
 
   [[nodiscard]] Block reduce_in_place(const Compute& compute, size_t first) const {
     const std::vector<Expr> sums = destinations();
-    Block block = innermost(first, when(stores(false), assign(sums, start_of(*compute.reduction))), true);
+    Block block = innermost(first, branch_on(stores(false), assign(sums, start_of(*compute.reduction))), true);
     append(block, accumulate(compute, first, sums, stores(false)));
     return block;
   }
@@ -224,7 +220,7 @@ class Writer {
     const size_t last = inner.position();
     const size_t first = std::min(nest_.first_reduction(), last);
     const auto call = [&](const Block& code, const Expr& condition) {
-      return interleaved(when(inner.guard(condition), inner.instance(code)));
+      return interleaved(branch_on(inner.guard(condition), inner.instance(code)));
     };
     const Expr exists = stores(false, inner.lanes());
     const Expr counts = both(exists, lowered(nest_.term_exists));
@@ -245,7 +241,7 @@ class Writer {
     const auto plain_reset = [&] {
       std::vector<Expr> start = start_of(*nest_.compute.reduction);
       for (Expr& value : start) value = lowered(value);
-      return innermost(first, when(stores(false), assign(destinations(), start)), true);
+      return innermost(first, branch_on(stores(false), assign(destinations(), start)), true);
     };
     Block block = intrinsic.reset ? loops(first, last, call(*intrinsic.reset, exists), true) : plain_reset();
     append(block, loops(first, last, call(*intrinsic.update, counts)));
@@ -289,7 +285,7 @@ class Writer {
     append(block, accumulate(compute, first, sums, nest_.element_exists));
     Block finish;
     const std::vector<Expr> totals = join_threads(compute.reduction->reducer, loads(sums), finish);
-    append(finish, when(stores(true), assign(destinations(), totals)));
+    append(finish, branch_on(stores(true), assign(destinations(), totals)));
     append(block, interleaved(std::move(finish)));
     return block;
   }
@@ -306,7 +302,7 @@ class Writer {
       append(block, assign(own, values));
       for (auto half = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)) / 2); half > 0; half /= 2) {
         const std::vector<Expr> joined = reducer.join(loads(own), loads(places(parts, thread + half * stride)));
-        append(block, when(lt(loop.var, std::min(half, count - half)), assign(own, joined)));
+        append(block, branch_on(lt(loop.var, std::min(half, count - half)), assign(own, joined)));
       }
       values = loads(places(parts, thread - loop.var * stride));
     }

@@ -102,7 +102,7 @@ Block copy_strided(const Stmt& stmt, const Facts& facts) {
   Facts hoped = facts;
   hoped.assume(consecutive);
   if (facts.proves(negation(consecutive)) || !hoped.proves(consecutive)) return strided;
-  return when(consecutive, {stmt}, std::move(strided), stmt->span);
+  return branch_on(consecutive, {stmt}, std::move(strided), stmt->span);
 }
 
 Block copy_through_small_tile(const Copy& copy, const Span& span) {

@@ -133,8 +133,8 @@ class Transfer {
       };
       // Rows may overlap, run backwards or lie gigabytes apart.
       const Expr fits = transfer.facts_.simplify(both(le(0, gap), le(gap, kMaxGapBytes / size)));
-      return when(fits, rows.extent <= kMaxRuns ? together(at, rows.count) : along(rows, kMaxRuns, at, together),
-                  along(rows, 1, at, alone), span);
+      return branch_on(fits, rows.extent <= kMaxRuns ? together(at, rows.count) : along(rows, kMaxRuns, at, together),
+                       along(rows, 1, at, alone), span);
     }
 
     [[nodiscard]] Stmt call(const Cursor& at, const Expr& runs, const Expr& gap_bytes, int64_t pitch) const {
@@ -246,7 +246,7 @@ Block store_window(const Copy& copy, const Window& window, const Facts& facts, c
   if (!transfer.has_runs()) return transfer.calls({}, span);
   const Expr starts_row = facts.simplify(eq(window.ranges.back().begin, 0));
   if (is_true(starts_row)) return transfer.calls({}, span);
-  return when(starts_row, transfer.calls({}, span), store_shifted(copy, window, facts, span), span);
+  return branch_on(starts_row, transfer.calls({}, span), store_shifted(copy, window, facts, span), span);
 }
 
 /// The rest of `filled`, unless that is null, gets the fallback.
@@ -298,7 +298,7 @@ Block lower_transfer(const Copy& copy, const Facts& facts, const Span& span) {
   if (is_false(occupied)) return absent;
   Block transfer = is_load(copy) ? load_window(copy, common, fills ? &destination : nullptr, known, span)
                                  : store_window(copy, common, known, span);
-  append(result, when(occupied, std::move(transfer), std::move(absent), span));
+  append(result, branch_on(occupied, std::move(transfer), std::move(absent), span));
   return result;
 }
 

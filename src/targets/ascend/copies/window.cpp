@@ -140,12 +140,6 @@ Region part_of(const Region& region, const Offsets& offsets, const std::vector<i
   return part;
 }
 
-Block when(const Expr& condition, Block then, Block otherwise, const Span& span) {
-  if (is_true(condition)) return then;
-  if (is_false(condition)) return otherwise;
-  return {make_stmt(If{condition, std::move(then), std::move(otherwise)}, span)};
-}
-
 Block store_over(const Window& window, const std::function<Store(const Offsets&)>& store, const Facts& facts,
                  const Span& span) {
   const Expr occupied = window.is_occupied(facts);
@@ -163,7 +157,7 @@ Block store_over(const Window& window, const std::function<Store(const Offsets&)
   if (loop.vars.empty()) loop = {{make_var("i0")}, {integer(1)}, {}};
   const Store made = store(at);
   loop.body = {make_stmt(Store{facts.simplify(made.place), facts.simplify(made.value)}, span)};
-  return when(occupied, {make_stmt(std::move(loop), span)}, {}, span);
+  return branch_on(occupied, {make_stmt(std::move(loop), span)}, {}, span);
 }
 
 Block fill_window(const Region& region, const Window& window, const Expr& element, const Facts& facts,

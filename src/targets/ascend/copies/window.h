@@ -36,8 +36,6 @@ Expr element_at(const Region& region, const Offsets& offsets);
 /// The box of `extents` at `offsets`, with one of each for each squeezed extent.
 Region part_of(const Region& region, const Offsets& offsets, const std::vector<int64_t>& extents);
 
-/// An `If`, or one of the blocks if the condition is constant.
-Block when(const Expr& condition, Block then, Block otherwise, const Span& span);
 /// A parallel loop of one store over the window, which is skipped if that is empty.
 Block store_over(const Window& window, const std::function<Store(const Offsets&)>& store, const Facts& facts,
                  const Span& span);

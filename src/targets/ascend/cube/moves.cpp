@@ -11,8 +11,6 @@
 namespace tw::ascend {
 namespace {
 
-bool is_zero(const Expr& expr) { return expr == constant({expr->dtype, 0}); }
-
 bool is_cut(const Region& region) {
   return std::ranges::any_of(region.ends, [](const Expr& end) { return static_cast<bool>(end); });
 }

@@ -4,7 +4,6 @@
 
 #include "support/arithmetic.h"
 #include "support/error.h"
-#include "targets/ascend/copies/window.h"
 #include "targets/ascend/hardware.h"
 
 namespace tw::ascend {
@@ -95,10 +94,10 @@ class OperandLoader {
                              ? source_.has_any
                              : both(source_.has_any, lt(present.first, present.end));
     Block partial = zero_operand(move_.destination, tile_, facts_, span_);
-    append(partial, when(has_any, load(present, source_.columns), {}, span_));
+    append(partial, branch_on(has_any, load(present, source_.columns), {}, span_));
     const Stretch rows{integer(0), integer(rows_of(move_.destination))};
     const Stretch columns{integer(0), integer(columns_of(move_.destination))};
-    return when(both(source_.is_whole, eq(room, rows.end)), load(rows, columns), std::move(partial), span_);
+    return branch_on(both(source_.is_whole, eq(room, rows.end)), load(rows, columns), std::move(partial), span_);
   }
 
  private:
@@ -106,8 +105,8 @@ class OperandLoader {
     const Var row = make_var("row");
     const Stmt one_row = call(1, {row, row + 1}, columns, integer(columns_of(move_.destination)));
     const Expr fits = facts_.simplify(both(le(1, source_.pitch), le(source_.pitch, kMaxLoadPitch)));
-    return when(fits, {tile_.has_strips() ? load_strips(rows, columns) : call(1, rows, columns, source_.pitch)},
-                {make_stmt(For{row, rows.first, rows.end, {one_row}, LoopKind::Share}, span_)}, span_);
+    return branch_on(fits, {tile_.has_strips() ? load_strips(rows, columns) : call(1, rows, columns, source_.pitch)},
+                     {make_stmt(For{row, rows.first, rows.end, {one_row}, LoopKind::Share}, span_)}, span_);
   }
 
   [[nodiscard]] Stmt load_strips(const Stretch& rows, const Stretch& columns) const {
@@ -157,7 +156,7 @@ Block zero_operand(const Region& region, const Fractals& tile, const Facts& fact
     return zero_runs(tile.at(region, row, integer(0)), runs, length, gap, tile.under(region), span);
   };
   if (!tile.has_strips())
-    return when(lt(0, rows), {zero(integer(0), blocks, rows, tile.strip_rows() - rows)}, {}, span);
+    return branch_on(lt(0, rows), {zero(integer(0), blocks, rows, tile.strip_rows() - rows)}, {}, span);
   if (rows == region.buffer->shape[region.extents.size() - 2] && blocks == tile.blocks()) {
     return {zero(integer(0), 1, integer(round_up(rows_of(region), kFractalRows) * blocks), integer(0))};
   }
@@ -193,7 +192,7 @@ Block store_sums(const Move& move, const Fractals& tile, const Facts& facts, con
                  pipe_call(Pipe::Fix, fmt::format("SetAtomicAdd<{}>", type_name(dtype)), {}, {}, {}, span));
     calls.push_back(pipe_call(Pipe::Fix, "SetAtomicNone", {}, {}, {}, span));
   }
-  return when(target.has_any, std::move(calls), {}, span);
+  return branch_on(target.has_any, std::move(calls), {}, span);
 }
 
 }  // namespace tw::ascend

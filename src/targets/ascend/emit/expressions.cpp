@@ -15,9 +15,6 @@ using cxx::Code;
 using cxx::Helper;
 using cxx::Helpers;
 
-/// An expression is printed as a tree, so sharing inside it does not count.
-constexpr uint32_t kLargestExpression = 200'000;
-
 Code bit_cast(std::string_view type, const Code& value) {
   return call("__builtin_bit_cast", {{std::string(type)}, value});
 }
@@ -132,11 +129,7 @@ Code converted(Helpers& helpers, DType to, DType from, const Code& value) {
 }
 
 Code Printer::print(const Expr& expr) {
-  ensure(expr->lanes == 1, "a vector where a scalar is needed");
-  if (expr->size > kLargestExpression) {
-    refuse(span, "this expression has more than {} operations; keep parts of it in variables from T.alloc_var",
-           kLargestExpression);
-  }
+  cxx::require_printable(expr, span);
   const std::vector<Expr>& args = expr->args;
   switch (expr->op) {
     case Op::Const:
