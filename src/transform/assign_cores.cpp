@@ -148,7 +148,7 @@ void CoreAssignment::assign_flags() {
   const auto is_flag = [](const Stmt& stmt, Signal::Kind kind) {
     return as<Signal>(stmt) != nullptr && as<Signal>(stmt)->kind == kind;
   };
-  const auto first_worker = [&](auto begin, auto end) {
+  const auto first_worker = [&](const auto& begin, const auto& end) {
     const auto found = std::find_if(begin, end, [&](const Stmt& stmt) { return core_of(stmt).has_value(); });
     return found == end ? Core::Vector : *core_of(*found);
   };

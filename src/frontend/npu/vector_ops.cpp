@@ -116,6 +116,7 @@ int64_t masked_size(Builder& builder, std::string_view what, const std::vector<E
 
 std::vector<int64_t> constant_extents(Builder& builder, const Elements& operand) {
   std::vector<int64_t> extents;
+  extents.reserve(operand.extents.size());
   for (const Expr& extent : operand.extents) {
     extents.push_back(read_constant(builder, pure_value(extent), "the length of a slice in T.tile.broadcast"));
   }

@@ -81,7 +81,7 @@ class Transfer {
     if (axes_.empty()) return {emission.call(at, integer(1), integer(0), block_)};
     std::vector<TransferAxis> looped = axes_;
     const auto longest = std::ranges::max_element(looped, {}, &TransferAxis::extent);
-    const TransferAxis rows = *longest;
+    const TransferAxis rows = std::move(*longest);
     looped.erase(longest);
     return emission.nest(at, looped, rows);
   }

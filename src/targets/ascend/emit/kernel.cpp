@@ -85,7 +85,7 @@ class KernelWriter {
       const auto& var = std::get<Var>(parameter);
       std::string passed = file_.names.of(var);
       if (cxx::is_half(var->dtype) || bits(var->dtype) == 64) {
-        passed = file_.names.fresh(passed + "_passed");
+        passed = file_.names.fresh(fmt::format("{}_passed", passed));
         const DType from = is_float(var->dtype) ? DType::F32 : var->dtype;
         conversions.add("const {} {} = {};", scalar_type(var->dtype), file_.names.of(var),
                         converted(file_.helpers, var->dtype, from, {passed}).text);
