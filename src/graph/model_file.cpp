@@ -44,7 +44,6 @@ Model model_of(const ModelPlan& plan) {
     Slot& slot = model.slots.emplace_back(Slot{given.role, {given.shape, given.dtype}, std::string(given.name)});
     if (slot.role != Slot::Role::Constant) continue;
     slot.data = te::Array::allocate(given.shape, given.dtype, {kDLCPU, 0});
-    if (given.data.size() != bytes_of(slot.data).size()) throw StorageError("a constant does not fit its shape");
     std::memcpy(slot.data.memory.get(), given.data.data(), given.data.size());
   }
   for (const std::string_view bytes : plan.functions) {

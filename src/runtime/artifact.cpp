@@ -13,6 +13,7 @@ namespace {
 constexpr uint64_t kVersion = 1;
 /// Deeper than any formula that the compiler writes.
 constexpr int kMaxDepth = 4096;
+constexpr size_t kMaxMapDimensions = 5;
 
 void require(bool condition, std::string_view what) {
   if (!condition) throw StorageError(fmt::format("it has {}", what));
@@ -117,6 +118,10 @@ void validate(const KernelPlan& kernel, size_t slots, size_t tensors) {
   for (const TensorMapPlan& map : kernel.tensor_maps) {
     const size_t rank = map.extents.size();
     require(map.tensor < tensors && map.strides.size() == rank && map.box.size() == rank, "a malformed tensor map");
+    const int swizzle = map.swizzle_bytes;
+    require(rank >= 1 && rank <= kMaxMapDimensions && !is_packed(map.dtype) &&
+                (swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128),
+            "a tensor map that no GPU takes");
     validate(map.extents, slots);
     validate(map.strides, slots);
   }

@@ -115,7 +115,9 @@ bool Call::solve(const Formula& formula, int64_t value, size_t parameter) {
     slots_[slot] = 0;
     const int64_t at_zero = formula.evaluate(slots_);
     if (at_one == at_zero) return false;
-    value = (value - at_zero) / (at_one - at_zero);
+    // Either difference may need 65 bits.
+    const __int128_t quotient = (__int128_t{value} - at_zero) / (__int128_t{at_one} - at_zero);
+    value = static_cast<int64_t>(std::clamp<__int128_t>(quotient, 0, INT64_MAX));
   }
   const SymbolSpec& symbol = signature_.symbols[*unknown];
   if (value > symbol.maximum) {
@@ -179,7 +181,7 @@ int64_t Call::array_extent(size_t parameter, size_t axis) const {
   const ParameterSpec& spec = signature_.parameters[parameter];
   require_symbols(spec.shape[axis], parameter);
   const int64_t extent = spec.shape[axis].evaluate(slots_);
-  if (extent_unit(spec, axis) == 1) return extent;
+  if (extent_unit(spec, axis) == 1 || extent < 0) return extent;
   if (extent % 2 != 0 && axis > 0) {
     reject(parameter, fmt::format("has rows of {} elements, but they must be even: {}", extent, kPackingHint));
   }

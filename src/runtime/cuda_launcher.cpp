@@ -129,7 +129,13 @@ CUtensorMap tensor_map(const TensorMapPlan& plan, uint64_t address, int device, 
   for (size_t axis = 0; axis < fields.rank; ++axis) {
     fields.extents[axis] = plan.extents[axis].evaluate(call.slots());
     fields.box[axis] = plan.box[axis];
-    if (axis > 0) fields.outer_strides[axis - 1] = bytes(plan.dtype, plan.strides[axis].evaluate(call.slots()));
+    if (axis == 0) continue;
+    const int64_t stride = plan.strides[axis].evaluate(call.slots());
+    int64_t stride_bytes = 0;
+    if (__builtin_mul_overflow(stride, bytes(plan.dtype), &stride_bytes)) {
+      throw ArgumentError(fmt::format("{}: a tensor map cannot have a stride of {}", call.signature().name, stride));
+    }
+    fields.outer_strides[axis - 1] = stride_bytes;
   }
   struct Remembered {
     MapFields fields;
@@ -204,7 +210,7 @@ class Module {
 /// Cuts a persistent kernel's grid to what is resident, and refuses one that the device cannot run.
 void fit_to_device(Grid& grid, const KernelPlan& kernel, const LoadedKernel& loaded, const Call& call) {
   auto& [x, y, z] = grid;
-  if (kernel.persistent) x = std::min(round_up(x, kernel.cluster), loaded.resident_blocks);
+  if (kernel.persistent) x = round_up(std::min(x, loaded.resident_blocks), kernel.cluster);
   if (x > kMaxGrid[0] || y > kMaxGrid[1] || z > kMaxGrid[2]) {
     throw ArgumentError(fmt::format("{}: the grid is {}, but CUDA allows at most {}; put the long extent first",
                                     call.signature().name, describe(grid), describe(kMaxGrid)));

@@ -31,7 +31,8 @@ std::optional<int64_t> apply(Kind kind, int64_t a, int64_t b) {
     case Kind::FloorDiv:
       return floor_div(a, b);
     case Kind::FloorMod:
-      return floor_mod(a, b);
+      // The quotient times `b` may overflow.
+      return a % b + (a / b - floor_div(a, b)) * b;
     case Kind::TruncDiv:
       return a / b;
     case Kind::TruncMod:

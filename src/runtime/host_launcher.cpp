@@ -38,6 +38,7 @@ class AlignedMemory {
   /// False if there is not that much memory. The old contents are lost.
   bool reserve(int64_t bytes) {
     if (bytes <= size_) return true;
+    if (bytes > INT64_MAX - int64_t{kWorkspaceAlignment}) return false;
     data_.reset();
     data_.reset(std::aligned_alloc(kWorkspaceAlignment, round_up(bytes, kWorkspaceAlignment)));
     size_ = data_ ? bytes : 0;
@@ -81,7 +82,9 @@ class Launch {
 
   /// Returns null, or why the launch stopped.
   const char* run(bool looks_tiny) {
-    if (__builtin_mul_overflow(grid_[0] * grid_[1], grid_[2], &blocks_)) return "its grid has more than 2^63 blocks";
+    if (__builtin_mul_overflow(grid_[0], grid_[1], &blocks_) || __builtin_mul_overflow(blocks_, grid_[2], &blocks_)) {
+      return "its grid has more than 2^63 blocks";
+    }
     if (kernel_.has_grid_barriers) {
       int64_t bytes = 0;
       if (__builtin_mul_overflow(blocks_, kernel_.workspace_bytes, &bytes)) return kNoMemory;

@@ -10,7 +10,7 @@
 namespace tw::runtime {
 namespace {
 
-/// More than any machine holds, and small enough that sums of such sizes cannot overflow.
+/// More than any machine holds, and small enough that their bytes can be counted.
 constexpr int64_t kMaxScratchElements = int64_t{1} << 48;
 
 int64_t bytes_of(const ScratchPlan& scratch, const Call& call) {
@@ -55,7 +55,10 @@ KernelArguments::KernelArguments(const LaunchPlan& plan, Call& call)
   std::ranges::copy(call.symbols(), scratch_.end());
   for (size_t index = 0; index < scratch_.size(); ++index) {
     scratch_[index] = scratch_bytes_;
-    scratch_bytes_ += round_up(bytes_of(plan.scratch[index], call), kScratchAlignment);
+    const int64_t size = round_up(bytes_of(plan.scratch[index], call), kScratchAlignment);
+    if (__builtin_add_overflow(scratch_bytes_, size, &scratch_bytes_)) {
+      throw ArgumentError(fmt::format("{}: the scratch tensors take more than 2^63 bytes", call.signature().name));
+    }
   }
 }
 

@@ -1,5 +1,8 @@
 #include "runtime/model_plan.h"
 
+#include <algorithm>
+
+#include "support/arithmetic.h"
 #include "support/bytes.h"
 #include "support/error.h"
 
@@ -10,6 +13,8 @@ using Slot = ModelPlan::Slot;
 
 constexpr std::string_view kPlanMark = "TW-MODEL";
 constexpr uint64_t kPlanVersion = 1;
+/// Beyond any machine's memory, and small enough that the bytes of so many elements can be counted.
+constexpr int64_t kMaxModelSize = int64_t{1} << 59;
 
 template <class Items, class Write>
 void write_list(ByteWriter& out, const Items& items, const Write& write) {
@@ -29,6 +34,33 @@ void require(bool condition) {
 }
 
 Formula constant(int64_t value) { return {.value = value, .text = std::to_string(value)}; }
+
+int64_t size_in_bytes(const Slot& slot) {
+  // An empty axis does not shorten the strides of the axes after it.
+  int64_t room = kMaxModelSize;
+  for (const int64_t extent : slot.shape) room /= std::max<int64_t>(extent, 1);
+  require(room > 0);
+  return bytes(slot.dtype, product(slot.shape));
+}
+
+/// Every tensor that a step takes has memory of its size.
+void validate(const ModelPlan& plan) {
+  using Role = ModelPlan::Role;
+  std::vector<bool> has_memory;
+  for (const Slot& slot : plan.slots) {
+    const int64_t size = size_in_bytes(slot);
+    require(std::ssize(slot.data) == (slot.role == Role::Constant ? size : 0));
+    has_memory.push_back(slot.role == Role::Constant ||
+                         (slot.role == Role::Temporary && slot.offset + size <= plan.arena_bytes));
+  }
+  for (const size_t index : plan.arguments()) {
+    require(plan.slots[index].role == Role::Input || plan.slots[index].role == Role::Output);
+    has_memory[index] = true;
+  }
+  for (const ModelPlan::Step& step : plan.steps) {
+    for (const size_t index : step.slots) require(has_memory[index]);
+  }
+}
 
 }  // namespace
 
@@ -102,7 +134,7 @@ ModelPlan decode_model_plan(std::string_view bytes) {
     require(value < limit);
     return value;
   };
-  const auto size = [&] { return static_cast<int64_t>(below(INT64_MAX)); };
+  const auto size = [&] { return static_cast<int64_t>(below(kMaxModelSize)); };
   const auto read_slot = [&] {
     const auto role = static_cast<ModelPlan::Role>(below(static_cast<size_t>(ModelPlan::Role::Output) + 1));
     const std::optional<DType> dtype = parse_dtype(in.text());
@@ -116,6 +148,7 @@ ModelPlan decode_model_plan(std::string_view bytes) {
   plan.outputs = read_list(in, slot);
   plan.folded = read_list(in, [&] { return ModelPlan::Folded{read_slot(), in.text()}; });
   require(in.done());
+  validate(plan);
   return plan;
 }
 

@@ -83,7 +83,9 @@ std::string encode_entry(std::string_view name, std::string_view value) {
 
 Entry decode_entry(std::string_view bytes) {
   ByteReader in = unseal(kEntryMark, bytes);
-  return read_entry(in);
+  Entry entry = read_entry(in);
+  if (!in.done()) throw StorageError("it has bytes after its end");
+  return entry;
 }
 
 std::string encode_bundle(const std::vector<Entry>& entries) {

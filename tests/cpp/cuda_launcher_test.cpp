@@ -123,6 +123,17 @@ TEST_F(CudaLauncher, LaunchesWholeClusters) {
   EXPECT_THAT(record().launches.at(1).grid, ElementsAre(4, 1, 1));
 }
 
+TEST_F(CudaLauncher, CutsTheLongestGridButRefusesTheLongestStride) {
+  const Expr most = integer(INT64_MAX, DType::I64);
+  kernel().grid = {most};
+  kernel().launch = {.cluster = 2, .launched_blocks = make_var("launched")};
+  launch(1);
+  EXPECT_THAT(record().launches.at(0).grid, ElementsAre(2 * fake_cuda::kActiveClusters, 1, 1));
+  kernel().launch.tensor_maps = {{tensor, {integer(64), rows}, {integer(1), most}, {64, 32}, 128}};
+  load();
+  EXPECT_THAT([&] { launch(1); }, ThrowsMessage<ArgumentError>(HasSubstr("cannot have a stride of")));
+}
+
 TEST_F(CudaLauncher, GridBarrierNeedsEveryBlockResident) {
   kernel().body = {make_stmt(GridBarrier{})};
   launch(20);

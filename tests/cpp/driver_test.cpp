@@ -126,5 +126,15 @@ TEST(Tuner, RefusesAStoredChoiceThatIsCutShortOrOfAnotherVersion) {
               ThrowsMessage<StorageError>(HasSubstr("version 2")));
 }
 
+TEST(Tuner, RefusesAStoredOutcomeThatItDoesNotKnow) {
+  // The two lowest bytes of the outcome, which follows the version, the winner, a time and a count.
+  for (const size_t place : {32, 33}) {
+    std::string bytes = driver::encode_message(driver::Tuning{.trials = {{}}});
+    bytes[place] = 99;
+    EXPECT_THAT([&] { std::ignore = driver::decode_message<driver::Tuning>(bytes); },
+                ThrowsMessage<StorageError>(HasSubstr("out of range")));
+  }
+}
+
 }  // namespace
 }  // namespace tw

@@ -67,6 +67,36 @@ TEST(Formula, RefusesWhatWouldWrapOrIsNotKnownBeforeTheLaunch) {
   EXPECT_THROW(std::ignore = writer.write({load(place(sizes, {integer(0)}))}, {}), CompileError);
 }
 
+TEST(Formula, TakesRemaindersAtTheEndsOfTheRange) {
+  const auto remainder = [](int64_t a, int64_t b) {
+    return runtime::Formula{runtime::Formula::Kind::FloorMod, DType::I64, 0, {{.value = a}, {.value = b}}}.evaluate({});
+  };
+  EXPECT_EQ(remainder(INT64_MAX, -2), -1);
+  EXPECT_EQ(remainder(1, INT64_MIN), INT64_MIN + 1);
+  EXPECT_EQ(remainder(-INT64_MAX, 3), 2);
+}
+
+TEST(Call, RefusesSizesAtTheEndsOfTheRange) {
+  using runtime::Formula;
+  const Formula lowest{.value = INT64_MIN};
+  const Formula shifted{Formula::Kind::Add, DType::I64, 0, {{.kind = Formula::Kind::Slot, .value = 1}, lowest}};
+  for (const Formula& extent : {lowest, shifted}) {
+    const runtime::Signature signature{.parameters = {{"A", DType::I4, true, {extent}, {{.value = 1}}}},
+                                       .symbols = {{"n", 100}}};
+    Call call(signature);
+    int64_t length = 4;
+    call.set_tensor(0, {&length, {kDLCPU, 0}, 1, {kDLInt, 8, 1}, &length});
+    EXPECT_THROW(call.finish(), ArgumentError);
+  }
+}
+
+TEST(Call, RefusesScratchTensorsWhoseSumOverflows) {
+  const runtime::Signature signature;
+  Call call(signature);
+  const runtime::ScratchPlan largest{"s", DType::F64, {{.value = int64_t{1} << 48}}};
+  EXPECT_THROW(runtime::KernelArguments({std::vector(4096, largest)}, call), ArgumentError);
+}
+
 /// Out[0, 0] = In[0, 0], over float32 tensors of `rows` by `columns`.
 class CopyCall : public testing::Test {
  protected:
@@ -217,7 +247,14 @@ TEST(HostLauncher, ReportsAFailedAssertionAndAWorkspaceThatCannotBeHad) {
   const runtime::HostEntry fail = [](const uint64_t*, const int64_t*, int64_t, int64_t, void*) { return "x is odd"; };
   EXPECT_THAT([&] { visits_of({fail}); }, ThrowsMessage<DeviceError>(HasSubstr("f stopped: x is odd")));
   EXPECT_THAT([] { visits_of({count_visits, int64_t{1} << 60}); }, ThrowsMessage<DeviceError>(HasSubstr("no memory")));
+  EXPECT_THAT([] { visits_of({count_visits, INT64_MAX}); }, ThrowsMessage<DeviceError>(HasSubstr("no memory")));
   EXPECT_TRUE(visits_each_block_once());
+}
+
+TEST(HostLauncher, RefusesAGridWhoseBlocksCannotBeCounted) {
+  const Expr extent = integer(int64_t{1} << 32, DType::I64);
+  const auto launch = launcher_of({count_visits}, {extent, extent});
+  EXPECT_THAT([&] { launch(nullptr); }, ThrowsMessage<DeviceError>(HasSubstr("more than 2^63 blocks")));
 }
 
 TEST(HostLauncher, WorksInAForkedChild) {

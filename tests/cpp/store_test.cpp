@@ -6,6 +6,7 @@
 
 #include "driver/cache_key.h"
 #include "runtime/artifact.h"
+#include "runtime/model_plan.h"
 #include "store/build_id.h"
 #include "store/formats.h"
 #include "support/error.h"
@@ -109,6 +110,9 @@ TEST(Artifact, RefusesWhatACallCouldNotFollow) {
   expect_refused("wrong rank", [](auto& kernel) { kernel.grid.resize(4); });
   expect_refused("tensor map", [](auto& kernel) { kernel.tensor_maps[0].tensor = 3; });
   expect_refused("tensor map", [](auto& kernel) { kernel.tensor_maps[0].box.pop_back(); });
+  expect_refused("no GPU takes", [](auto& kernel) { kernel.tensor_maps[0] = {}; });
+  expect_refused("no GPU takes", [](auto& kernel) { kernel.tensor_maps[0].swizzle_bytes = 16; });
+  expect_refused("no GPU takes", [](auto& kernel) { kernel.tensor_maps[0].dtype = DType::I4; });
   expect_refused("too deeply", [](auto& kernel) {
     for (int depth = 0; depth < 5000; ++depth) {
       Formula outer{.kind = Formula::Kind::Cast};
@@ -116,6 +120,33 @@ TEST(Artifact, RefusesWhatACallCouldNotFollow) {
       kernel.grid[0] = std::move(outer);
     }
   });
+}
+
+TEST(ModelPlan, RefusesAStepThatWouldLeaveItsMemory) {
+  using runtime::ModelPlan;
+  using Role = ModelPlan::Role;
+  const ModelPlan sound{.arena_bytes = 264,
+                        .slots = {{Role::Input, DType::F32, {2}},
+                                  {Role::Output, DType::F32, {2}},
+                                  {.role = Role::Constant, .shape = {2}, .data = "12345678"},
+                                  {.role = Role::Temporary, .shape = {2}, .offset = 256}},
+                        .functions = {""},
+                        .steps = {{0, {0, 1, 2, 3}}},
+                        .outputs = {1}};
+  EXPECT_EQ(encode(runtime::decode_model_plan(encode(sound))), encode(sound));
+  const auto is_refused = [&](void (*change)(ModelPlan&)) {
+    ModelPlan plan = sound;
+    change(plan);
+    return testing::Value([&] { std::ignore = runtime::decode_model_plan(encode(plan)); },
+                          testing::Throws<StorageError>());
+  };
+  EXPECT_TRUE(is_refused([](auto& plan) { plan.slots[0].shape = {0, int64_t{1} << 40, int64_t{1} << 40}; }));
+  EXPECT_TRUE(is_refused([](auto& plan) { plan.slots[2].shape = {3}; }));
+  EXPECT_TRUE(is_refused([](auto& plan) { plan.slots[3].data = "1"; }));
+  EXPECT_TRUE(is_refused([](auto& plan) { plan.slots[3].offset = 257; }));
+  EXPECT_TRUE(is_refused([](auto& plan) { plan.slots[3].role = Role::Input; }));
+  EXPECT_TRUE(is_refused([](auto& plan) { plan.outputs = {}; }));
+  EXPECT_TRUE(is_refused([](auto& plan) { plan.outputs = {1, 2}; }));
 }
 
 TEST(Formats, OpenVersionOne) {
@@ -138,6 +169,13 @@ TEST(Formats, RefuseEveryTruncationAndBitFlip) {
   };
   check(store::encode_entry(kName, "value"), store::decode_entry);
   check(store::encode_bundle({{kName, "value"}}), store::decode_bundle);
+}
+
+TEST(Formats, RefuseAnEntryWithBytesAfterItsValue) {
+  std::string bytes = store::encode_entry(kName, "value");
+  bytes.replace(bytes.size() - 32, 32, "x");
+  EXPECT_THAT([&] { std::ignore = store::decode_entry(bytes + store::digest_of(bytes)); },
+              ThrowsMessage<StorageError>(HasSubstr("after its end")));
 }
 
 TEST(Formats, RefuseNamesThatAreNotEntries) {

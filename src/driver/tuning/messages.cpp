@@ -41,6 +41,12 @@ void write(ByteWriter& writer, const T& value) {
   }
 }
 
+constexpr DType last_of(DType /*any*/) { return DType::F64; }
+constexpr Argument::Kind last_of(Argument::Kind /*any*/) { return Argument::Kind::Output; }
+constexpr Backend last_of(Backend /*any*/) { return Backend::Graph; }
+constexpr Target::Kind last_of(Target::Kind /*any*/) { return Target::Kind::Ascend; }
+constexpr Outcome last_of(Outcome /*any*/) { return Outcome::Wrong; }
+
 template <class T>
 void read(ByteReader& reader, T& value) {
   if constexpr (std::is_same_v<T, std::string>) {
@@ -48,7 +54,11 @@ void read(ByteReader& reader, T& value) {
   } else if constexpr (std::is_same_v<T, double>) {
     value = std::bit_cast<double>(reader.number());
   } else if constexpr (std::is_scalar_v<T>) {
-    value = static_cast<T>(reader.number());
+    const uint64_t number = reader.number();
+    value = static_cast<T>(number);
+    bool is_in_range = static_cast<uint64_t>(value) == number;
+    if constexpr (std::is_enum_v<T>) is_in_range &= value <= last_of(value);
+    if (!is_in_range) throw StorageError("the tuner's data has a number that is out of range");
   } else if constexpr (requires { value.begin(); }) {
     for (uint64_t count = reader.number(); count > 0; --count) read(reader, value.emplace_back());
   } else {
