@@ -19,8 +19,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Libraries find each other in the Python package's folder, whether that is installed or in the source tree.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
-if(SKBUILD OR TILEWRIGHT_SANITIZERS)
+if(SKBUILD)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+elseif(TILEWRIGHT_SANITIZERS)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/tilewright)
 else()
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tilewright)
 endif()
@@ -30,7 +32,13 @@ add_link_options(LINKER:--build-id=sha1)
 
 if(TILEWRIGHT_SANITIZERS)
   add_compile_options(-fsanitize=${TILEWRIGHT_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TILEWRIGHT_SANITIZERS})
+  # Instrumented code is slow to optimise, so that is done only where the tests spend their time.
+  foreach(folder analysis ir sim)
+    set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/tilewright.dir/Unity/unity_src_${folder}_cxx.cxx
+      PROPERTIES COMPILE_OPTIONS -O1)
+  endforeach()
 endif()
 
 include(cmake/cuda.cmake)
@@ -99,6 +107,7 @@ endif()
 if(TILEWRIGHT_TESTS)
   add_subdirectory(benchmarks/jit EXCLUDE_FROM_ALL)
   include(cmake/tests.cmake)
+  include(cmake/fuzz.cmake)
 endif()
 
 foreach(target tilewright tilewright_runtime tilewright_llvm tilewright_llvm_cross _core

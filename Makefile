@@ -5,6 +5,9 @@ VENV ?= .venv
 BUILD ?= build/release
 JOBS ?= $(shell nproc)
 SANITIZERS ?= address,undefined
+PROGRAMS ?= 100
+FUZZERS ?= artifacts cache_files targets
+FUZZ_SECONDS ?= 600
 
 COMMA := ,
 SANITIZED := build/$(subst $(COMMA),-,$(SANITIZERS))
@@ -20,7 +23,7 @@ CPP_FILES = $(shell find include src python/bindings tests benchmarks examples -
 export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 
-.PHONY: build aarch64 demo test sanitize memcheck lint format bench wheel clean build-packages lint-packages gpu-packages
+.PHONY: build aarch64 demo test sanitize fuzz memcheck lint format bench wheel clean build-packages lint-packages gpu-packages
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core tilewright_jit
@@ -41,14 +44,41 @@ test: build aarch64 gpu-packages
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
-# TESTS is a pattern for the programs' names. Only those are built.
-SANITIZED_TESTS = $(shell basename -s .cpp tests/cpp/*_test.cpp | grep -E '$(TESTS)')
+# TESTS is a pattern for the names of the C++ programs and of the two runs in Python. Only those are built.
+SANITIZED_CPP = $(shell basename -s .cpp tests/cpp/*_test.cpp | grep -E '$(TESTS)')
+SANITIZED_PYTHON = $(if $(findstring address,$(SANITIZERS)),$(shell printf 'generator\nascend_compiles\n' | grep -E '$(TESTS)'))
+# Python is not instrumented, so it is given the sanitizer's library. That hides RUNPATH from dlopen. Python frees little
+# when it ends, and the C++ compiler that Ascend's tests start is none of ours.
+ASAN_LIBRARY = $(firstword $(filter /%,$(foreach name,libclang_rt.asan-$(shell uname -m).so libclang_rt.asan.so libasan.so,\
+	$(shell $(CXX) -print-file-name=$(name)))))
+UNDER_ASAN = LD_PRELOAD='$(ASAN_LIBRARY) libstdc++.so.6' LD_LIBRARY_PATH=$(abspath $(SANITIZED))/python/tilewright \
+	PYTHONPATH=$(abspath $(SANITIZED))/python ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 CXX='env -u LD_PRELOAD $(CXX)'
+# Some tests ask for more memory than there is, and expect an error.
+sanitize: export ASAN_OPTIONS ?= allocator_may_return_null=1
+sanitize: export UBSAN_OPTIONS ?= print_stacktrace=1
 sanitize: $(VENV)/installed
-	cmake -S . -B $(SANITIZED) -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1' -DTILEWRIGHT_TESTS=ON \
-		-DTILEWRIGHT_SANITIZERS=$(SANITIZERS) -DTILEWRIGHT_PYTHON=OFF -DAARCH64_CXX=OFF -DPython_EXECUTABLE=$(BIN)/python \
+	cmake -S . -B $(SANITIZED) -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-g1 -DTILEWRIGHT_TESTS=ON \
+		-DTILEWRIGHT_SANITIZERS=$(SANITIZERS) -DAARCH64_CXX=OFF -DPython_EXECUTABLE=$(BIN)/python \
 		$(if $(shell nvidia-smi -L 2>/dev/null),,-DTILEWRIGHT_GENERAL_GPUS=)
-	cmake --build $(SANITIZED) --parallel $(JOBS) --target $(SANITIZED_TESTS)
-	ctest --test-dir $(SANITIZED) --parallel $(JOBS) --output-on-failure --tests-regex '$(or $(TESTS),.)'
+	cmake --build $(SANITIZED) --parallel $(JOBS) --target $(SANITIZED_CPP) $(if $(SANITIZED_PYTHON),_core)
+	$(if $(SANITIZED_CPP),ctest --test-dir $(SANITIZED) --parallel $(JOBS) --output-on-failure --tests-regex '$(or $(TESTS),.)')
+	find python/tilewright -name '*.py' | xargs cp --parents --target-directory $(SANITIZED)
+	$(if $(filter generator,$(SANITIZED_PYTHON)),cd tests/python && \
+		$(UNDER_ASAN) $(BIN)/python -m generator 0 $(PROGRAMS) --jobs $(JOBS) --timeout 1200)
+	$(if $(filter ascend_compiles,$(SANITIZED_PYTHON)),$(UNDER_ASAN) $(BIN)/pytest --capture sys $(PYTEST_FLAGS) \
+		-o 'pythonpath=. examples' $(filter-out %_cmake.py,$(wildcard tests/python/test_ascend_*.py)))
+
+# libFuzzer comes with clang. What it learns stays in build/fuzz for the next run, as does an input that fails.
+fuzz: $(VENV)/installed
+	@scripts/install-packages clang-19 libclang-rt-19-dev
+	cmake -S . -B build/fuzz -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_C_COMPILER=clang-19 \
+		-DCMAKE_CXX_FLAGS='-O1 -g1' -DTILEWRIGHT_SANITIZERS=address,undefined,fuzzer-no-link \
+		-DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PYTHON=OFF -DAARCH64_CXX=OFF -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build build/fuzz --parallel $(JOBS) --target $(addprefix fuzz_,$(FUZZERS))
+	for name in $(FUZZERS); do mkdir -p build/fuzz/$$name && \
+		OMP_NUM_THREADS=1 build/fuzz/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=64 \
+			-dict=tests/fuzz/words.dict -artifact_prefix=build/fuzz/$$name- -print_final_stats=1 \
+			build/fuzz/$$name tests/fuzz/seeds/$$name || exit; done
 
 # compute-sanitizer comes with the CUDA toolkit. Pooled memory would hide overruns from it. The tuner's tests fault on
 # purpose, and the others left out launch no kernel, or spend their time in other libraries or in a million calls.

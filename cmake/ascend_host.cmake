@@ -5,8 +5,10 @@ set(header_folder ${PROJECT_SOURCE_DIR}/src/ascend_host/include)
 add_library(tilewright_ascend_host SHARED ${ascend_host_sources})
 target_include_directories(tilewright_ascend_host PUBLIC ${header_folder})
 target_link_libraries(tilewright_ascend_host PRIVATE tilewright_settings Threads::Threads)
-# It does the arithmetic of whole kernels, in any type of build.
-target_compile_options(tilewright_ascend_host PRIVATE -O2)
+# It does the arithmetic of whole kernels, so it is optimised in a debug build too.
+if(NOT TILEWRIGHT_SANITIZERS)
+  target_compile_options(tilewright_ascend_host PRIVATE -O2)
+endif()
 set_target_properties(tilewright_ascend_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}/lib)
 add_dependencies(tilewright tilewright_ascend_host)
 install(TARGETS tilewright_ascend_host LIBRARY DESTINATION tilewright/ascend_host/lib)

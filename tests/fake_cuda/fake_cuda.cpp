@@ -73,7 +73,7 @@ CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
 
 CUresult cuModuleUnload(CUmodule) {
   if (current == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  --record().modules_loaded;
+  if (--record().modules_loaded == 0) functions.clear();
   return CUDA_SUCCESS;
 }
 
