@@ -1,11 +1,12 @@
 """Dense matrix products: with an epilogue, gated, and in groups."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from .. import language as T
 from ..kernel import TargetLike
-from ._dispatch import Array, dtype_of, machine_for, program, require, require_ranks
+from ._dispatch import Array, Machine, dtype_of, machine_for, program, require, require_ranks
 from ._tiling import Tiling, choose_tiling
 
 _ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
@@ -108,6 +109,29 @@ def _result_dtype(dtype: str) -> str:
     return "bfloat16" if dtype.startswith("float8") else "int32" if dtype == "int8" else dtype
 
 
+# Choosing takes longer than a small product does.
+@functools.lru_cache(maxsize=4096)
+def _matmul_for(
+    machine: Machine,
+    M: int,
+    N: int,
+    K: int,
+    dtype: str,
+    out_dtype: Any,
+    transpose_b: bool,
+    epilogue: tuple[bool, bool, str | None, bool],
+    fast_sums: bool,
+) -> Any:
+    out_dtype = _result_dtype(dtype) if out_dtype is None else T.dtype(out_dtype)
+    # Shared sums are joined in float32, which would round those of integers.
+    plain = machine.gpu and dtype == "int8"
+    step = 16 if transpose_b else 32
+    tiling = choose_tiling(machine, M, N, K, T.dtype(dtype).bytes, transpose_b, step, plain, fast_sums, dtype)
+    return _matmul(machine, fast_float8_sums=fast_sums, **tiling.choices_on(machine))(
+        N, K, dtype, out_dtype, transpose_b, *epilogue, tiling
+    )
+
+
 def matmul(
     a: Array,
     b: Array,
@@ -129,15 +153,8 @@ def matmul(
     dtype = _checked_dtype("matmul", a, activation, (*_INPUT_TYPES, "int8"))
     require_ranks("matmul", a=(a, 2), b=(b, 2))
     (M, K), N = a.shape, b.shape[0 if transpose_b else 1]
-    out_dtype = _result_dtype(dtype) if out_dtype is None else T.dtype(out_dtype)
-    # Shared sums are joined in float32, which would round those of integers.
-    plain = machine.gpu and dtype == "int8"
-    step = 16 if transpose_b else 32
-    tiling = choose_tiling(machine, M, N, K, a.dtype.itemsize, transpose_b, step, plain, fast_sums, dtype)
     epilogue = scale is not None, bias is not None, activation, residual is not None
-    kernel = _matmul(machine, fast_float8_sums=fast_sums, **tiling.choices_on(machine))(
-        N, K, dtype, out_dtype, transpose_b, *epilogue, tiling
-    )
+    kernel = _matmul_for(machine, M, N, K, dtype, out_dtype, transpose_b, epilogue, fast_sums)
     return kernel(a, b, 1.0 if scale is None else scale, bias, residual)
 
 
