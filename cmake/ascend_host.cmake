@@ -9,7 +9,8 @@ target_link_libraries(tilewright_ascend_host PRIVATE tilewright_settings Threads
 if(NOT TILEWRIGHT_SANITIZERS)
   target_compile_options(tilewright_ascend_host PRIVATE -O2)
 endif()
-set_target_properties(tilewright_ascend_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}/lib)
+# Its run path leads to the package's copy of fmt.
+set_target_properties(tilewright_ascend_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}/lib INSTALL_RPATH "$ORIGIN/../..")
 add_dependencies(tilewright tilewright_ascend_host)
 install(TARGETS tilewright_ascend_host LIBRARY DESTINATION tilewright/ascend_host/lib)
 

@@ -3,7 +3,6 @@
 Arguments name the checks to run; by default all. `cuda` needs that extra, and the last three need g++ and CMake.
 """
 
-import ctypes
 import os
 import re
 import subprocess
@@ -19,6 +18,7 @@ import tilewright.language as T
 
 REPOSITORY = Path(__file__).absolute().parents[2]
 PACKAGE = Path(tw.__file__).parent
+SYSTEM_LIBRARIES = {"libc", "libm", "libstdc++", "libgcc_s", "libz", "libzstd"}
 ONES = np.ones(1024, np.float32)
 
 
@@ -48,9 +48,9 @@ def contents():
     assert {"LICENSE", "THIRD_PARTY_NOTICES", "py.typed", "__init__.pyi"} <= names
     assert "build-toolkit" not in names
     assert len(list(PACKAGE.glob("_core.*.so"))) == 1
-    for library in PACKAGE.rglob("lib*.so"):
-        ctypes.CDLL(str(library))
-    assert "libLLVM" not in Path("/proc/self/maps").read_text()
+    for library in PACKAGE.rglob("*.so"):
+        for name, path in re.findall(r"(\S+)\.so\S* => (.*)", subprocess.check_output(["ldd", library], text=True)):
+            assert name in SYSTEM_LIBRARIES or path.startswith(str(PACKAGE)), f"{library.name} needs {name}: {path}"
     run(Path(sys.executable).with_name("tilewright"), "info")
 
 
