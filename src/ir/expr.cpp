@@ -216,6 +216,7 @@ bool is_int(const Expr& expr, int64_t value) { return as_int(expr) == value; }
 Expr make(Op op, std::vector<Expr> args) {
   const int lanes = check_operands(op, args);
   const DType result = info(op).gives_bool ? DType::Bool : args.back()->dtype;
+  if (op == Op::Dp4a && result != DType::I32) bad_operands(op, args);
   if (lanes > 1) {
     const auto is_uniform = [](const Expr& arg) { return arg->lanes == 1 || arg->op == Op::Broadcast; };
     if (std::all_of(args.begin(), args.end(), is_uniform)) {

@@ -11,6 +11,10 @@
 #include "targets/cpu/compile.h"
 #include "targets/llvm/toolchain.h"
 
+// These are null unless LeakSanitizer is linked in.
+extern "C" [[gnu::weak]] void __lsan_disable();
+extern "C" [[gnu::weak]] void __lsan_enable();
+
 namespace tw {
 namespace {
 
@@ -63,6 +67,7 @@ bool close(Op op, Scalar a, Scalar b) {
 }
 
 bool takes(Op op, DType dtype) {
+  if (op == Op::Dp4a) return dtype == DType::I32;
   const Operands kind = info(op).operands;
   if (dtype == DType::Bool)
     return kind == Operands::Any || kind == Operands::Bools || kind == Operands::IntegersOrBools;
@@ -204,8 +209,11 @@ TEST(LlvmToolchain, ReportsErrorsAndCarriesOn) {
     return fmt::format("declare i32 @{0}()\ndefine i32 @f() {{\n  %r = call i32 @{0}()\n  ret i32 %r\n}}\n", name);
   };
   EXPECT_THROW((void)toolchain.compile("this is not IR", machine), InternalError);
-  // Instruction selection gives up on a GPU's intrinsic with a fatal error.
+  EXPECT_THROW((void)toolchain.compile(calling("g"), machine, ";\nnor is this"), CompileError);
+  // Instruction selection gives up on a GPU's intrinsic with a fatal error, after which LLVM's memory cannot be freed.
+  if (__lsan_disable != nullptr) __lsan_disable();
   EXPECT_THROW((void)toolchain.compile(calling("llvm.nvvm.read.ptx.sreg.tid.x"), machine), InternalError);
+  if (__lsan_enable != nullptr) __lsan_enable();
   EXPECT_THROW((void)toolchain.load(toolchain.compile(calling("no_such_function"), machine), {"f"}), InternalError);
 
   const llvm::LoadedCode code =

@@ -163,11 +163,22 @@ void register_back_ends() {
 #endif
 }
 
+/// LLVM cleans nothing up while a fatal error unwinds it, so objects that it has abandoned may still point into their
+/// context. That context is leaked on purpose.
+thread_local bool met_fatal_error = false;
+
+void dispose_unless_abandoned(LLVMContextRef context) {
+  if (!met_fatal_error) LLVMContextDispose(context);
+}
+
 class LinkedToolchain final : public Toolchain {
  public:
   LinkedToolchain() {
     // LLVM ends the process if this handler returns. Its code has unwind tables, so an exception gets through.
-    LLVMInstallFatalErrorHandler([](const char* reason) { fail(reason); });
+    LLVMInstallFatalErrorHandler([](const char* reason) {
+      met_fatal_error = true;
+      fail(reason);
+    });
     register_back_ends();
   }
 
@@ -181,12 +192,8 @@ class LinkedToolchain final : public Toolchain {
 
   [[nodiscard]] std::string compile(const std::string& source, const Machine& machine,
                                     const std::string& library) const override {
-    // After an error the context is leaked on purpose: LLVM cleans nothing up while unwinding, so objects that it has
-    // abandoned may still point into it.
-    LLVMContextRef context = LLVMContextCreate();
-    std::string object = compile_in(context, source, machine, library);
-    LLVMContextDispose(context);
-    return object;
+    met_fatal_error = false;
+    return compile_in(own(LLVMContextCreate(), dispose_unless_abandoned).get(), source, machine, library);
   }
 
   [[nodiscard]] LoadedCode load(const std::string& object, const std::vector<std::string>& symbols) const override {
