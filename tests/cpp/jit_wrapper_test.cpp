@@ -298,6 +298,7 @@ TEST_F(Wrapper, FallsBackWhileACompileIsLateAndThenUsesIt) {
 
 TEST_F(Wrapper, AForkedChildCompilesWhatItsParentHadNotFinished) {
   if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr) GTEST_SKIP() << "ThreadSanitizer refuses threads after a fork";
+  if (UsesGpu()) GTEST_SKIP() << "CUDA does not work in a forked child";
   configure({.compilation_timeout = 0, .max_compilation_threads = 1});
   JITWrapper wrapper(make_gemm());
   const Obstacle obstacle;

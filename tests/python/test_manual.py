@@ -56,8 +56,8 @@ def test_python_runs_and_c_compiles(page, tmp_path):
         tmp_path,
         tmp_path / "build",
         PACKAGE / "ascend_host/include",
-        ROOT / "include",
-        ROOT / "include/tilewright",
+        PACKAGE / "include",
+        PACKAGE / "include/tilewright",
     ]
     for language, compiler in COMPILERS.items():
         if blocks := blocks_of(page, language):
