@@ -11,7 +11,7 @@ foreach(header cuda nvrtc cupti_activity)
     HINTS ${python_path} ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES nvidia/cu13/include include extras/CUPTI/include)
   target_include_directories(cuda_headers SYSTEM INTERFACE ${${header}_folder})
 endforeach()
-cmake_path(GET nvrtc_folder PARENT_PATH build_toolkit)
+file(REAL_PATH "${nvrtc_folder}/.." build_toolkit)
 
 # Programs with no Python find NVRTC through this, since a source tree does not lie beside NVIDIA's packages.
 file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
