@@ -17,6 +17,8 @@
 namespace tw::jit {
 namespace {
 
+constexpr std::string_view kVirtual = "compute_";
+
 struct Job {
   driver::Target target;
   te::Hardware hardware;
@@ -25,7 +27,6 @@ struct Job {
 };
 
 driver::Target target_named(const std::string& architecture) {
-  constexpr std::string_view kVirtual = "compute_";
   if (architecture.starts_with("sm_")) return driver::parse_target("cuda -arch=" + architecture);
   if (!architecture.starts_with(kVirtual)) return driver::parse_target("cpu -arch=" + architecture);
   // The driver finishes PTX for this or any later GPU, of which sm_86 has the least shared memory.
@@ -48,12 +49,21 @@ std::vector<Job> list_jobs(std::span<const std::string> architectures) {
   return jobs;
 }
 
+/// A driver refuses PTX that is marked as newer than itself, and these kernels use nothing that CUDA 13.0 lacks.
+void mark_for_oldest_driver(std::string& ptx) {
+  const size_t start = ptx.find("\n.version ");
+  ensure(start != std::string::npos, "PTX states its version");
+  ptx.replace(start, ptx.find('\n', start + 1) - start, "\n.version 9.0");
+}
+
 runtime::Artifact compile_job(const Job& job) {
   Function function = general_function(general_catalogue()[job.index], job.conditions, job.hardware);
   // The CPU's kernels share one namespace.
   const std::string prefix = driver::identifier_part(function.name + "_" + job.target.architecture);
   for (Kernel& kernel : function.kernels) kernel.name = fmt::format("{}_{}", prefix, kernel.name);
-  return driver::variant_to_link(job.conditions, std::move(function), job.target, {});
+  runtime::Artifact artifact = driver::variant_to_link(job.conditions, std::move(function), job.target, {});
+  if (job.target.architecture.starts_with(kVirtual)) mark_for_oldest_driver(artifact.code);
+  return artifact;
 }
 
 std::vector<runtime::Artifact> compile_jobs(const std::vector<Job>& jobs) {
