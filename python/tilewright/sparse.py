@@ -51,7 +51,7 @@ def _compress_bits(bits: Any, is_used: Any, kind: dtypes.dtype, meta: dtypes.dty
         )
     chosen = np.sort(np.argsort(~is_used, axis=-1, kind="stable")[..., :kept], axis=-1)
     values = np.take_along_axis(bits.reshape(is_used.shape), chosen, axis=-1)
-    positions = chosen if kept == 2 else 2 * chosen + [0, 1]
+    positions: np.ndarray = chosen if kept == 2 else 2 * chosen + [0, 1]
     fields = positions.reshape(*rows, columns // span, meta.bits // 2) << np.arange(0, meta.bits, 2)
     return values.reshape(*rows, columns // 2), fields.sum(-1).astype(meta.name)
 

@@ -19,7 +19,7 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def _sources(old: int, new: int, mode: str, scale: float | None) -> np.ndarray:
     """Where each element of the result lies in the input. A scale is a float32, and so is the arithmetic with it."""
-    at = np.arange(new, dtype=np.float64 if scale is None else np.float32)
+    at: np.ndarray = np.arange(new, dtype=np.float64 if scale is None else np.float32)
     # Multiplying first keeps whole positions exact.
     span, length = (old, new) if scale is None else (1, scale)
     if mode == "asymmetric":

@@ -54,7 +54,8 @@ def _reduce_prod(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_emp
     """Models count elements with it."""
     data, axes = known(x, "the data"), [] if axes is None else integers(axes, "the axes")
     over = tuple(axes) if axes or noop_with_empty_axes else None
-    return np.asarray(np.multiply.reduce(data, over, data.dtype, keepdims=bool(keepdims)))
+    kept = data.prod(over, data.dtype, keepdims=True)
+    return np.asarray(kept if keepdims else kept.squeeze(over))
 
 
 @converts("ReduceL1")
