@@ -71,6 +71,7 @@ std::vector<double> time_in_turn(const std::vector<Work>& works) {
     }
   }
   std::vector<double> medians;
+  medians.reserve(samples.size());
   for (const std::vector<double>& own : samples) medians.push_back(tw::driver::quantile(own, 0.5));
   // Each timer restores the context that it found, so they end in reverse order.
   while (!timers.empty()) timers.pop_back();

@@ -83,6 +83,7 @@ std::vector<double> host_times(const std::vector<Work>& works) {
     }
   }
   std::vector<double> medians;
+  medians.reserve(samples.size());
   for (const std::vector<double>& own : samples) medians.push_back(driver::quantile(own, 0.5));
   return medians;
 }

@@ -305,6 +305,7 @@ class Printer {
   }
   void print(const PipeCall& s) {
     std::vector<std::string> arguments;
+    arguments.reserve(s.arguments.size());
     for (const auto& [name, values] : s.arguments) {
       arguments.push_back(name.empty() || values.empty() ? name + list(values) : name + "(" + list(values) + ")");
     }
