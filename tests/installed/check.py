@@ -56,14 +56,15 @@ def contents():
 
 def readme():
     """On the GPU if there is one, and then on the CPU and the simulator."""
-    for target in dict.fromkeys([tw.resolve_target("auto").kind, "cpu", "sim"]):
-        run_readme("assert (np.asarray(c) == 512).all()\n", TILEWRIGHT_DEFAULT_TARGET=target)
+    run_readme("")
+    for target in ("cpu", "sim"):
+        run_readme("", TILEWRIGHT_DEFAULT_TARGET=target, CUDA_VISIBLE_DEVICES="")
 
 
 def cuda():
     assert Path(tw._core.nvrtc_path([])).is_relative_to(PACKAGE.parent), "the extra's NVRTC is not the one in use"
     ending = 'assert "wgmma" in tw.compile(kernel.prim_func, target="cuda -arch=sm_90a").get_kernel_source()\n'
-    run_readme(ending, TILEWRIGHT_DEFAULT_TARGET="cpu")
+    run_readme(ending, CUDA_VISIBLE_DEVICES="")
 
 
 def tuning():

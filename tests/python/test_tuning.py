@@ -364,7 +364,11 @@ def test_a_script_runs_once_shows_progress_and_is_remembered(tmp_path):
     assert "doubling: timing" in progress and "Segmentation fault" in progress and "timing" not in silence
 
 
-def test_ctrl_c_ends_a_sweep_and_its_worker():
+def test_ctrl_c_ends_a_sweep_and_its_worker(request):
+    # A job in the background starts with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def children():
         return {
             word for path in pathlib.Path("/proc/self/task").glob("*/children") for word in path.read_text().split()
