@@ -12,6 +12,10 @@
 namespace tw {
 
 constexpr int kVectorCores = 2;
+/// The ids of flags between cores start at 0 and stay below this. The hardware's barrier takes later ones.
+constexpr int kCrossFlags = 11;
+/// The sets that one such flag can count.
+constexpr int kMaxPendingSets = 15;
 
 enum class Core : uint8_t { Cube, Vector };
 enum class Pipe : uint8_t { Scalar, Vector, Mte1, Mte2, Mte3, Matrix, Fix, All };

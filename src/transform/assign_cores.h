@@ -7,9 +7,6 @@
 
 namespace tw {
 
-/// The ids of flags between cores start at 0 and stay below this. The hardware's barrier takes later ones.
-constexpr int kCrossFlags = 11;
-
 inline Core other_core(Core core) { return core == Core::Cube ? Core::Vector : Core::Cube; }
 
 /// Which of an NPU's cores run each statement of a kernel.

@@ -20,8 +20,6 @@ namespace tw {
 namespace {
 
 constexpr int kFinishedStep = -1;
-/// What one flag of the hardware can count to.
-constexpr int kMaxPendingSets = 15;
 
 bool is_cross_wait(const Stmt& stmt) {
   return as<Signal>(stmt) != nullptr && as<Signal>(stmt)->kind == Signal::Kind::WaitCross;

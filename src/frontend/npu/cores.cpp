@@ -5,7 +5,6 @@
 
 #include "frontend/buffers.h"
 #include "frontend/scalars.h"
-#include "transform/assign_cores.h"
 
 namespace tw::frontend {
 namespace {

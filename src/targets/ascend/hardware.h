@@ -17,9 +17,8 @@ constexpr int64_t kMaxRepeats = 255;
 /// An input fractal of the cube: 16 rows of one block.
 constexpr int64_t kFractalRows = 16;
 constexpr int64_t kFractalBytes = kFractalRows * kBlockBytes;
-/// The ids that are ours to use: for each pair of pipes, and between cores.
+/// The ids that are ours to use for each pair of pipes.
 constexpr int kEventIds = 6;
-constexpr int kCrossFlagIds = 11;
 
 /// The AI cores of the largest part.
 constexpr int64_t kMostCores = 24;

@@ -16,9 +16,6 @@
 namespace tw::ascend {
 namespace {
 
-/// The sets that a flag can count.
-constexpr int kMostPendingSets = 15;
-
 /// The accesses that one pair of flags orders.
 struct Channel {
   Effects cube;
@@ -199,7 +196,7 @@ Block keep_in_step(const Kernel& kernel, const Job& job) {
   int sets = 0;
   for (const Step& step : steps_of(kernel, job)) {
     const auto* signal = as<Signal>(step.stmt);
-    if (signal != nullptr && signal->kind == Signal::Kind::SetCross) sets += step.is_in_loop ? kMostPendingSets : 1;
+    if (signal != nullptr && signal->kind == Signal::Kind::SetCross) sets += step.is_in_loop ? kMaxPendingSets : 1;
   }
   const Span& span = kernel.span;
   const Channel channel{.ready = ids[0], .free = ids[1]};
@@ -207,7 +204,7 @@ Block keep_in_step(const Kernel& kernel, const Job& job) {
   append(body, set_on(Core::Cube, channel.ready, false, false, span));
   body.push_back(wait_on(Core::Vector, channel.ready, span));
   // Two blocks may overlap if the sets of both can be counted.
-  const bool overlaps = 2 * sets <= kMostPendingSets;
+  const bool overlaps = 2 * sets <= kMaxPendingSets;
   if (!overlaps) append(body, kernel.body);
   append(body, set_on(Core::Vector, channel.free, false, false, span));
   if (overlaps) append(body, kernel.body);

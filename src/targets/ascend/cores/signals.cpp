@@ -28,7 +28,7 @@ Block set_on(Core core, int id, bool has_read, bool has_written, const Span& spa
 }
 
 std::vector<int> unused_flags(const Kernel& kernel, const Job& job) {
-  std::vector<int> ids(kCrossFlagIds);
+  std::vector<int> ids(kCrossFlags);
   std::iota(ids.begin(), ids.end(), 0);
   for (const Step& step : steps_of(kernel, job)) {
     if (!is_cross_flag(step.stmt)) continue;
@@ -36,7 +36,7 @@ std::vector<int> unused_flags(const Kernel& kernel, const Job& job) {
     std::erase_if(ids, [&](int id) { return range.low <= id && id <= range.high; });
     if (ids.size() < 2) {
       refuse(step.stmt->span, "two of the {} cross flags must stay unused, to keep the cores of this kernel in step",
-             kCrossFlagIds);
+             kCrossFlags);
     }
   }
   return ids;
