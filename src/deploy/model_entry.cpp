@@ -20,17 +20,15 @@ namespace {
 
 using Role = runtime::ModelPlan::Role;
 
-constexpr int64_t kAlignment = 256;
-
 /// Memory that only grows, and then loses its contents.
 class HostMemory {
  public:
   char* reserve(int64_t bytes) {
     if (size_ < bytes) {
-      data_.reset(new char[bytes + kAlignment]);
+      data_.reset(new char[bytes + runtime::ModelPlan::kAlignment]);
       size_ = bytes;
     }
-    return reinterpret_cast<char*>(round_up(reinterpret_cast<int64_t>(data_.get()), kAlignment));
+    return reinterpret_cast<char*>(round_up(reinterpret_cast<int64_t>(data_.get()), runtime::ModelPlan::kAlignment));
   }
 
  private:
@@ -44,7 +42,7 @@ class ExportedModel {
     for (runtime::ModelPlan::Slot& slot : plan_.slots) {
       if (slot.role != Role::Constant) continue;
       slot.offset = constant_bytes_;
-      constant_bytes_ += round_up(std::ssize(slot.data), kAlignment);
+      constant_bytes_ += round_up(std::ssize(slot.data), runtime::ModelPlan::kAlignment);
     }
     for (size_t index = 0; index < arguments_.size(); ++index) {
       plan_.slots[arguments_[index]].offset = static_cast<int64_t>(index);

@@ -311,10 +311,9 @@ void sync_threads(Builder& builder, const std::optional<Value>& id, const std::o
   const int threads = builder.launch("T.sync_threads").kernel.threads;
   const Barrier barrier{cast(DType::I32, read_index(builder, *id, "barrier_id")),
                         cast(DType::I32, read_index(builder, *count, "arrive_count"))};
-  constexpr int kBarriers = 16;
   constexpr int kWarp = 32;
-  if (const int64_t number = as_int(barrier.id).value_or(0); number < 0 || number >= kBarriers) {
-    builder.fail("barrier_id must be from 0 to {}, but got {}", kBarriers - 1, number);
+  if (const int64_t number = as_int(barrier.id).value_or(0); number < 0 || number >= kBarrierIds) {
+    builder.fail("barrier_id must be from 0 to {}, but got {}", kBarrierIds - 1, number);
   }
   if (const auto number = as_int(barrier.count); number && (*number < 1 || *number > threads || *number % kWarp != 0)) {
     builder.fail("arrive_count must be a multiple of {} and at most the block's {} threads, but got {}", kWarp, threads,

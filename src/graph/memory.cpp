@@ -6,7 +6,6 @@
 namespace tw::graph {
 namespace {
 
-constexpr int64_t kAlignment = 256;
 constexpr int64_t kLargestTensor = int64_t{1} << 44;
 
 int64_t room_for(const Type& type) {
@@ -15,7 +14,7 @@ int64_t room_for(const Type& type) {
     if (extent >= 0 && !__builtin_mul_overflow(size, extent, &size) && size <= kLargestTensor) continue;
     throw DeviceError(fmt::format("no device has room for a {}", describe(type)));
   }
-  return (size / kAlignment + 1) * kAlignment;
+  return (size / runtime::ModelPlan::kAlignment + 1) * runtime::ModelPlan::kAlignment;
 }
 
 /// First fit, in a space that grows at its end.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ir/buffer.h"
-#include "support/pixel_walk.h"
+#include "support/tensor_map.h"
 
 // GPU instructions. Each means what the PTX instruction of that name means. Memory and register operands are places:
 // the first of the consecutive elements that the instruction touches. An mbarrier is a U64 element in shared memory.

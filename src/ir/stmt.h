@@ -116,6 +116,9 @@ struct Barrier {
   Expr count;
 };
 
+/// A barrier's id is below this.
+constexpr int kBarrierIds = 16;
+
 struct GridBarrier {};
 
 /// Only threads `first` to `first + count - 1` run the body. Layouts and barriers inside it are relative to them.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ops/shapes.h"
+#include "ops/windows.h"
 
 // How the operators of windows.h read their layouts and their lists of numbers.
 
@@ -41,13 +42,12 @@ class Order {
 /// Item `index` of a list that repeats to fill `length` items.
 inline int64_t attribute(std::string_view op, std::string_view what, const std::vector<int64_t>& values, size_t index,
                          int64_t least, size_t length = 2) {
-  constexpr int64_t kMaxAttribute = 1 << 24;
   if (values.empty() || length % values.size() != 0) {
     reject(op, "{} must have {} values, but has {}", what, length == 2 ? "1 or 2" : "1, 2 or 4", values.size());
   }
   const int64_t value = values[index % values.size()];
-  if (value < least || value > kMaxAttribute) {
-    reject(op, "{} must be from {} to {}, but has {}", what, least, kMaxAttribute, value);
+  if (value < least || value > kMaxWindowMeasure) {
+    reject(op, "{} must be from {} to {}, but has {}", what, least, kMaxWindowMeasure, value);
   }
   return value;
 }

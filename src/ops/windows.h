@@ -13,6 +13,9 @@ namespace tw::ops {
 
 using te::Tensor;
 
+/// The largest size, stride, padding or dilation of a window.
+constexpr int64_t kMaxWindowMeasure = 1 << 24;
+
 /// A list has one value for both directions, or the vertical and then the horizontal one.
 struct Window {
   std::vector<int64_t> strides = {1};

@@ -10,7 +10,6 @@ namespace {
 
 /// Raise it whenever the fields or an enumeration below change, and go on reading the older versions.
 constexpr uint64_t kVersion = 1;
-constexpr size_t kMaxMapDimensions = 5;
 
 /// The format: each structure's fields, in the order in which they are stored. The bindings stop the build when a
 /// field is added, which would otherwise be lost only on a cache hit.
@@ -86,7 +85,7 @@ void validate(const KernelPlan& kernel, size_t slots, size_t tensors) {
         map.walks.empty() ? map.box.size() == rank : map.box.size() == 2 && map.walks.size() + 2 == rank;
     require_stored(map.tensor < tensors && map.strides.size() == rank && has_its_box, "a malformed tensor map");
     const int swizzle = map.swizzle_bytes;
-    require_stored(rank >= 1 && rank <= kMaxMapDimensions && !is_packed(map.dtype) &&
+    require_stored(rank >= 1 && rank <= kMaxTensorMapRank && !is_packed(map.dtype) &&
                        (swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128),
                    "a tensor map that no GPU takes");
     validate(map.extents, slots);

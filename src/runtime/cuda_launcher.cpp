@@ -14,9 +14,8 @@
 namespace tw::runtime {
 namespace {
 
-constexpr Grid kMaxGrid = {(int64_t{1} << 31) - 1, 65535, 65535};
+constexpr Grid kMaxGrid = {(int64_t{1} << 31) - 1, kLongestLaterExtent, kLongestLaterExtent};
 constexpr int kMaxPortableCluster = 8;
-constexpr size_t kMaxMapRank = 5;
 
 /// A `CUlaunchConfig` with the attributes that it points to.
 class LaunchConfig {
@@ -89,13 +88,13 @@ CUtensorMapSwizzle map_swizzle(int swizzle_bytes) {
 /// All that an encoded tensor map depends on.
 struct MapFields {
   uint64_t address = 0;
-  std::array<cuuint64_t, kMaxMapRank> extents{};
-  std::array<cuuint64_t, kMaxMapRank> outer_strides{};
-  std::array<cuuint32_t, kMaxMapRank> box{};
+  std::array<cuuint64_t, kMaxTensorMapRank> extents{};
+  std::array<cuuint64_t, kMaxTensorMapRank> outer_strides{};
+  std::array<cuuint32_t, kMaxTensorMapRank> box{};
   /// As in `PixelWalk`. The steps are by dimension, and the corners by walk.
-  std::array<int, kMaxMapRank> lower{};
-  std::array<int, kMaxMapRank> upper{};
-  std::array<cuuint32_t, kMaxMapRank> steps{1, 1, 1, 1, 1};
+  std::array<int, kMaxTensorMapRank> lower{};
+  std::array<int, kMaxTensorMapRank> upper{};
+  std::array<cuuint32_t, kMaxTensorMapRank> steps{1, 1, 1, 1, 1};
   bool is_im2col = false;
   size_t rank = 0;
   int swizzle_bytes = 0;
@@ -134,7 +133,7 @@ CUtensorMap tensor_map(const TensorMapPlan& plan, uint64_t address, int device, 
                    .swizzle_bytes = plan.swizzle_bytes,
                    .device = device,
                    .dtype = plan.dtype};
-  ensure(fields.rank >= 1 && fields.rank <= kMaxMapRank, "a tensor map has one to five dimensions");
+  ensure(fields.rank >= 1 && fields.rank <= kMaxTensorMapRank, "a tensor map has one to five dimensions");
   std::ranges::copy(plan.box, fields.box.begin());
   for (size_t side = 0; side < plan.walks.size(); ++side) {
     fields.lower[side] = plan.walks[side].lower;

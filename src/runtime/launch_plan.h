@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/call.h"
-#include "support/pixel_walk.h"
+#include "support/tensor_map.h"
 
 namespace tw::runtime {
 
@@ -54,6 +54,8 @@ struct LaunchPlan {
 };
 
 using Grid = std::array<int64_t, 3>;
+/// CUDA's limit on a grid's second and third extents.
+constexpr int64_t kLongestLaterExtent = 65535;
 
 /// Each kernel's grid, or nothing where it is empty. They are all worked out first, so that a refused call runs
 /// nothing.

@@ -10,6 +10,9 @@ namespace tw::runtime {
 
 /// A compiled graph as plain data, which an exported library follows and `load_module` reads. It holds views.
 struct ModelPlan {
+  /// The arena, each temporary in it and each constant start on a multiple of this many bytes.
+  static constexpr int64_t kAlignment = 256;
+
   enum class Role : uint8_t { Input, Constant, Temporary, Output };
 
   struct Slot {

@@ -43,9 +43,8 @@ size_t index_in_catalogue(const GeneralId& id) {
 }
 
 bool has_short_grids(const runtime::LaunchPlan& plan, runtime::Call& call) {
-  constexpr int64_t kLongestLaterExtent = 65535;
   return std::ranges::all_of(runtime::grids_of(plan, call), [](const std::optional<runtime::Grid>& grid) {
-    return !grid || std::max((*grid)[1], (*grid)[2]) <= kLongestLaterExtent;
+    return !grid || std::max((*grid)[1], (*grid)[2]) <= runtime::kLongestLaterExtent;
   });
 }
 

@@ -1,3 +1,5 @@
+#include "ops/windows.h"
+
 #include "cuda_op/detail/cuDNN/convolution.hpp"
 #include "ir/function.h"
 #include "jit/operators/invocation.h"
@@ -12,9 +14,7 @@ using tw::jit::Invocation;
 using tw::jit::Kind;
 using tw::jit::Problem;
 using tw::jit::product_of;
-
-/// The limit of `src/ops`.
-constexpr int kMaxWindowMeasure = 1 << 24;
+using tw::ops::kMaxWindowMeasure;
 
 /// The windows along one direction of an image.
 struct Direction {

@@ -11,8 +11,6 @@
 namespace tw::cuda {
 namespace {
 
-constexpr int kBarrierIds = 16;
-
 /// A bit for each id that the program may name, and for 0, which is the block's.
 uint32_t named_ids(const Block& body, const Facts& facts) {
   uint32_t ids = 1;

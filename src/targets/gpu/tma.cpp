@@ -13,7 +13,6 @@ namespace {
 
 constexpr int64_t kLongestBoxSide = 256;
 constexpr int64_t kBoxAlignment = 128;
-constexpr size_t kHighestRank = 5;
 constexpr std::string_view kNoMatrix =
     "it is not a row or a matrix along the last dimension of a tensor of rank 5 or less";
 constexpr std::string_view kOddPitch = "the tensor's rows are not multiples of 16 bytes apart";
@@ -33,7 +32,7 @@ std::string obstacle_to_tma(const Lowering& lowering, const Region& region, cons
   if (!lowering.function.assumptions.aligned) return "a tensor is empty or does not start on a multiple of 16 bytes";
   if (bits(tensor->dtype) < 8) return "its elements are smaller than a byte";
   const size_t rank = tensor->shape.size() - lowering.plan.patches.count(tensor);
-  if (rank == 0 || rank > kHighestRank || region.extents.back() == 1) {
+  if (rank == 0 || rank > kMaxTensorMapRank || region.extents.back() == 1) {
     return std::string(kNoMatrix);
   }
   if (!is_int(tensor->strides.back(), 1)) return "the tensor's last dimension is not contiguous";

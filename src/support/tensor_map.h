@@ -1,6 +1,12 @@
 #pragma once
 
+#include <cstddef>
+
+// What the compiler and the launcher both know of TMA's tensor maps.
+
 namespace tw {
+
+constexpr size_t kMaxTensorMapRank = 5;
 
 /// How a tensor map in TMA's im2col mode moves along one side of its images. It starts at `lower` and goes by `step`.
 /// Once past the side's last index plus `upper`, it starts again, one step further along the next side.
