@@ -13,7 +13,7 @@
 #include "targets/cuda/matrices.h"
 #include "targets/cuda/memory.h"
 #include "targets/cuda/vectors.h"
-#include "targets/cxx/nested.h"
+#include "targets/cxx/control.h"
 #include "targets/gpu/print_call.h"
 #include "targets/gpu/threads.h"
 
@@ -137,30 +137,18 @@ class Statements {
   }
 
   void write(const Stmt& stmt, const If& s) {
-    out_.line("if ({}) {{", text(s.condition));
-    write_nested(stmt, s.then);
-    if (!s.otherwise.empty()) {
-      out_.line("}} else {{");
-      write_nested(stmt, s.otherwise);
-    }
-    out_.line("}}");
+    cxx::write_if(out_, s, text(s.condition), [&](const Block& body) { write_nested(stmt, body); });
   }
 
   void write(const Stmt& stmt, const For& s) {
-    const std::string& var = out_.names.of(s.var);
-    std::string start = fmt::format("{} {} = {}", c_type(s.var->dtype), var, text(s.begin));
-    Code end = print(out_, s.end);
-    if (s.end->reads_memory) {
-      const std::string snapshot = out_.names.fresh(var + "_end");
-      start += fmt::format(", {} = {}", snapshot, end.text);
-      end = {snapshot};
-    }
+    const std::string head =
+        cxx::for_head(s, s.end->reads_memory, out_.names, [&](const Expr& bound) { return print(out_, bound); });
     if (s.kind == LoopKind::Pipelined) {
       out_.line("#pragma unroll 1");
     } else if (s.kind != LoopKind::Serial) {
       out_.line("#pragma unroll");
     }
-    out_.line("for ({}; {}; ++{}) {{", start, infix({var}, "<", end).text, var);
+    out_.line("{} {{", head);
     write_nested(stmt, s.body);
     out_.line("}}");
   }

@@ -7,7 +7,8 @@
 namespace tw::cuda {
 
 Writer::Writer(Unit& unit, const Function& function, const Kernel& kernel)
-    : unit(unit),
+    : Lines{.depth = 1},
+      unit(unit),
       function(function),
       kernel(kernel),
       facts(function, kernel),

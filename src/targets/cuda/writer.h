@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <functional>
 #include <string>
 #include <unordered_map>
@@ -10,11 +8,12 @@
 #include "analysis/facts.h"
 #include "ir/walk.h"
 #include "targets/cuda/code.h"
+#include "targets/cxx/lines.h"
 
 namespace tw::cuda {
 
 /// The state of printing one kernel's body.
-struct Writer {
+struct Writer : Lines {
   Writer(Unit& unit, const Function& function, const Kernel& kernel);
 
   Unit& unit;
@@ -44,15 +43,6 @@ struct Writer {
   bool uses_descriptor_base = false;
   BufferSet shared_pointers;
 
-  std::string text;
-  size_t depth = 1;
-
-  template <class... Args>
-  void line(fmt::format_string<Args...> format, Args&&... args) {
-    text.append(2 * depth, ' ');
-    text += fmt::format(format, std::forward<Args>(args)...);
-    text += '\n';
-  }
   void statement(const Code& code) { line("{};", code.text); }
   /// An `asm` statement without operands that memory accesses do not cross.
   void ptx(std::string_view instruction) { line(R"(asm volatile("{};" ::: "memory");)", instruction); }

@@ -85,12 +85,12 @@ class EntryWriter {
 
   void write_head() {
     std::vector<std::string> parameters;
-    Lines conversions{.depth = 1};
+    cxx::Lines conversions{.depth = 1};
     const auto add_scalar = [&](std::string_view type, const Var& var, bool converts) {
       const std::string& name = file_.names.of(var);
       const std::string passed = converts ? file_.names.fresh(name + "_passed") : name;
       parameters.push_back(fmt::format("{} {}", type, passed));
-      if (converts) conversions.add("const {0} {1} = {0}({2});", scalar_type(var->dtype), name, passed);
+      if (converts) conversions.line("const {0} {1} = {0}({2});", scalar_type(var->dtype), name, passed);
     };
     for (const Parameter& parameter : function_.parameters) {
       if (const Var* var = std::get_if<Var>(&parameter)) {
@@ -101,7 +101,7 @@ class EntryWriter {
     }
     for (const Var& symbol : function_.symbols) add_scalar("int64_t", symbol, true);
     parameters.emplace_back("aclrtStream stream");
-    lines_.add(R"(extern "C" void call({}) {{)", join(parameters, ", ", std::identity()));
+    lines_.line(R"(extern "C" void call({}) {{)", join(parameters, ", ", std::identity()));
     lines_.text += conversions.text;
     lines_.depth = 1;
   }
@@ -116,12 +116,12 @@ class EntryWriter {
       for (const Expr& extent : room) size = size * cast(DType::I64, maximum(extent, 1));
       offsets.push_back(out_.facts.simplify(offsets.back() + ceil_div(size, kScratchAlignment) * kScratchAlignment));
     }
-    lines_.add("static tw_Workspaces tw_workspaces;");
-    lines_.add("const std::lock_guard<std::mutex> tw_lock(tw_workspaces.mutex);");
-    lines_.add("uint8_t* const tw_memory = tw_workspaces.get(stream, {});", out_.print(offsets.back()).text);
+    lines_.line("static tw_Workspaces tw_workspaces;");
+    lines_.line("const std::lock_guard<std::mutex> tw_lock(tw_workspaces.mutex);");
+    lines_.line("uint8_t* const tw_memory = tw_workspaces.get(stream, {});", out_.print(offsets.back()).text);
     for (size_t i = 0; i < function_.scratch.size(); ++i) {
-      lines_.add("uint8_t* const {} = tw_memory + {};", name_of(function_.scratch[i]),
-                 out_.print(offsets[i]).as(cxx::Binding::Product));
+      lines_.line("uint8_t* const {} = tw_memory + {};", name_of(function_.scratch[i]),
+                  out_.print(offsets[i]).as(cxx::Binding::Product));
     }
   }
 
@@ -131,7 +131,7 @@ class EntryWriter {
     if (as_int(count).value_or(1) <= 0) return;
     std::string blocks = out_.print(count).text;
     if (!as_int(count)) {
-      lines_.add("if (const int tw_blocks = {}; tw_blocks > 0) {{", std::exchange(blocks, "tw_blocks"));
+      lines_.line("if (const int tw_blocks = {}; tw_blocks > 0) {{", std::exchange(blocks, "tw_blocks"));
       ++lines_.depth;
     }
     std::vector<std::string> arguments;
@@ -139,19 +139,19 @@ class EntryWriter {
     std::vector<std::string> on_cpu = {marked_name(kernel), blocks};
     on_cpu.insert(on_cpu.end(), arguments.begin(), arguments.end());
     lines_.text += "#ifdef ASCENDC_CPU_DEBUG\n";
-    lines_.add_list("ICPU_RUN_KF", on_cpu, ";");
+    write_list(lines_, "ICPU_RUN_KF", on_cpu, ";");
     lines_.text += "#else\n";
-    lines_.add_list(fmt::format("{}<<<{}, nullptr, stream>>>", marked_name(kernel), blocks), arguments, ";");
+    write_list(lines_, fmt::format("{}<<<{}, nullptr, stream>>>", marked_name(kernel), blocks), arguments, ";");
     lines_.text += "#endif\n";
     if (as_int(count)) return;
     --lines_.depth;
-    lines_.add("}}");
+    lines_.line("}}");
   }
 
   File& file_;
   const Function& function_;
   Printer out_;
-  Lines lines_;
+  cxx::Lines lines_;
 };
 
 /// Replaces each mark by digits of the text's FNV-1a hash, which is the same on every machine.

@@ -11,7 +11,7 @@
 #include "targets/ascend/calls.h"
 #include "targets/ascend/job.h"
 #include "targets/ascend/sync/conflicts.h"
-#include "targets/cxx/nested.h"
+#include "targets/cxx/control.h"
 
 namespace tw::ascend {
 namespace {
@@ -62,12 +62,12 @@ class KernelWriter {
   std::string write(const std::string& name) {
     write_head(name);
     if (mix_ == Mix::Vector) {
-      lines_.add("// A compiler that ignores the task type starts twice as many vector cores.");
-      lines_.add("if (AscendC::GetBlockIdx() >= {}) return;",
-                 out_.print(launched_cores(kernel_)).as(cxx::Binding::Sum));
+      lines_.line("// A compiler that ignores the task type starts twice as many vector cores.");
+      lines_.line("if (AscendC::GetBlockIdx() >= {}) return;",
+                  out_.print(launched_cores(kernel_)).as(cxx::Binding::Sum));
     }
     for (const auto& [tensor, address] : file_.addresses) declare_global(tensor, address);
-    lines_.add("AscendC::TPipe tw_pipe;");
+    lines_.line("AscendC::TPipe tw_pipe;");
     write_block(kernel_.body);
     return lines_.text + "}\n";
   }
@@ -77,7 +77,7 @@ class KernelWriter {
 
   void write_head(const std::string& name) {
     std::vector<std::string> parameters;
-    Lines conversions{.depth = 1};
+    cxx::Lines conversions{.depth = 1};
     for (const Parameter& parameter : kernel_parameters(file_.function)) {
       if (const auto* tensor = std::get_if<Buffer>(&parameter)) {
         parameters.push_back("GM_ADDR " + file_.addresses.at(*tensor));
@@ -88,15 +88,15 @@ class KernelWriter {
       if (cxx::is_half(var->dtype) || bits(var->dtype) == 64) {
         passed = file_.names.fresh(fmt::format("{}_passed", passed));
         const DType from = is_float(var->dtype) ? DType::F32 : var->dtype;
-        conversions.add("const {} {} = {};", scalar_type(var->dtype), file_.names.of(var),
-                        converted(file_.helpers, var->dtype, from, {passed}).text);
+        conversions.line("const {} {} = {};", scalar_type(var->dtype), file_.names.of(var),
+                         converted(file_.helpers, var->dtype, from, {passed}).text);
       }
       parameters.push_back(fmt::format("{} {}", passed_type(var->dtype), passed));
     }
-    lines_.add_list(R"(extern "C" __global__ __aicore__ void )" + name, parameters, " {");
+    write_list(lines_, R"(extern "C" __global__ __aicore__ void )" + name, parameters, " {");
     lines_.depth = 1;
     constexpr std::string_view kTaskTypes[] = {"AIV_ONLY", "AIC_ONLY", "MIX_AIC_1_2"};
-    lines_.add("KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{});", kTaskTypes[static_cast<int>(mix_)]);
+    lines_.line("KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{});", kTaskTypes[static_cast<int>(mix_)]);
     lines_.text += conversions.text;
   }
 
@@ -109,14 +109,14 @@ class KernelWriter {
   void declare_global(const Buffer& tensor, const std::string& address) {
     for (const DType dtype : uses_[tensor]) {
       const std::string& name = name_tensor(tensor, dtype);
-      lines_.add("AscendC::GlobalTensor<{}> {};", type_name(dtype), name);
-      lines_.add("{}.SetGlobalBuffer((__gm__ {}*){});", name, type_name(dtype), address);
+      lines_.line("AscendC::GlobalTensor<{}> {};", type_name(dtype), name);
+      lines_.line("{}.SetGlobalBuffer((__gm__ {}*){});", name, type_name(dtype), address);
     }
   }
 
   void declare_tiles(const OnCore& part) {
     const Uses uses = uses_in(part.body);
-    Lines tiles{.depth = lines_.depth};
+    cxx::Lines tiles{.depth = lines_.depth};
     for (const auto& [bank, position, variable] : kBankSpellings) {
       if ((bank == Bank::Unified) != (part.core == Core::Vector)) continue;
       int64_t end = 0;
@@ -125,15 +125,15 @@ class KernelWriter {
         const int64_t size = round_up(footprint(tile), kBlockBytes);
         end = std::max(end, offset + size);
         for (const DType dtype : uses.at(tile)) {
-          tiles.add("auto {} = {}.GetWithOffset<{}>({}, {});", name_tensor(tile, dtype), variable, type_name(dtype),
-                    size / bytes(dtype), offset);
+          tiles.line("auto {} = {}.GetWithOffset<{}>({}, {});", name_tensor(tile, dtype), variable, type_name(dtype),
+                     size / bytes(dtype), offset);
         }
       }
       if (end == 0) continue;
-      lines_.add("AscendC::TBuf<AscendC::TPosition::{}> {};", position, variable);
-      lines_.add("tw_pipe.InitBuffer({}, {});", variable, end);
+      lines_.line("AscendC::TBuf<AscendC::TPosition::{}> {};", position, variable);
+      lines_.line("tw_pipe.InitBuffer({}, {});", variable, end);
     }
-    lines_.add("tw_pipe.Destroy();");
+    lines_.line("tw_pipe.Destroy();");
     lines_.text += tiles.text;
   }
 
@@ -141,7 +141,7 @@ class KernelWriter {
     const bool is_vector = part.core == Core::Vector;
     const bool in_pairs = is_vector && (mix_ == Mix::Both || kernel_.vector_core);
     const auto declare = [&](const Var& var, std::string_view value) {
-      if (var && uses(part.body, var)) lines_.add("const int {} = {};", file_.names.of(var), value);
+      if (var && uses(part.body, var)) lines_.line("const int {} = {};", file_.names.of(var), value);
     };
     declare(kernel_.block_vars.at(0), in_pairs ? "int(AscendC::GetBlockIdx()) / 2" : "int(AscendC::GetBlockIdx())");
     const std::string_view half =
@@ -163,21 +163,21 @@ class KernelWriter {
 
   void write(const Stmt& stmt, const OnCore& s) {
     const auto outer = out_.tensors;
-    lines_.add("if {} {{", s.core == Core::Cube ? "ASCEND_IS_AIC" : "ASCEND_IS_AIV");
+    lines_.line("if {} {{", s.core == Core::Cube ? "ASCEND_IS_AIC" : "ASCEND_IS_AIV");
     ++lines_.depth;
     declare_tiles(s);
     declare_indices(s);
     --lines_.depth;
     write_nested(stmt, s.body);
-    lines_.add("}}");
+    lines_.line("}}");
     out_.tensors = outer;
   }
 
   void write(const Stmt& /*stmt*/, const Allocate& s) {
     if (!is_variable(s.buffer)) return;
     const int64_t count = footprint(s.buffer) / bytes(s.buffer->dtype);
-    lines_.add("{} {}{};", scalar_type(s.buffer->dtype), file_.names.of(s.buffer),
-               count == 1 ? "" : fmt::format("[{}]", count));
+    lines_.line("{} {}{};", scalar_type(s.buffer->dtype), file_.names.of(s.buffer),
+                count == 1 ? "" : fmt::format("[{}]", count));
   }
 
   void write(const Stmt& stmt, const Bind& s) {
@@ -186,46 +186,34 @@ class KernelWriter {
   }
 
   void write(const Stmt& /*stmt*/, const Let& s) {
-    lines_.add("const {} {} = {};", scalar_type(s.var->dtype), file_.names.of(s.var), text(s.value));
+    lines_.line("const {} {} = {};", scalar_type(s.var->dtype), file_.names.of(s.var), text(s.value));
   }
 
   void write(const Stmt& /*stmt*/, const Store& s) {
     const Expr& mask = mask_of(s.place);
-    lines_.add("{}{};", is_true(mask) ? "" : fmt::format("if ({}) ", text(mask)), out_.write(s.place, s.value).text);
+    lines_.line("{}{};", is_true(mask) ? "" : fmt::format("if ({}) ", text(mask)), out_.write(s.place, s.value).text);
   }
 
   void write(const Stmt& stmt, const If& s) {
-    lines_.add("if ({}) {{", text(s.condition));
-    write_nested(stmt, s.then);
-    if (!s.otherwise.empty()) {
-      lines_.add("}} else {{");
-      write_nested(stmt, s.otherwise);
-    }
-    lines_.add("}}");
+    cxx::write_if(lines_, s, text(s.condition), [&](const Block& body) { write_nested(stmt, body); });
   }
 
   void write(const Stmt& stmt, const For& s) {
-    const std::string& var = file_.names.of(s.var);
-    std::string start = fmt::format("{} {} = {}", scalar_type(s.var->dtype), var, text(s.begin));
-    cxx::Code end = out_.print(s.end);
-    if (!s.end->args.empty()) {
-      const std::string snapshot = file_.names.fresh(var + "_end");
-      start += fmt::format(", {} = {}", snapshot, end.text);
-      end = {snapshot};
-    }
-    lines_.add("for ({}; {} < {}; ++{}) {{", start, var, end.text, var);
+    const bool is_computed = !s.end->args.empty();
+    lines_.line("{} {{",
+                cxx::for_head(s, is_computed, file_.names, [&](const Expr& bound) { return out_.print(bound); }));
     write_nested(stmt, s.body);
-    lines_.add("}}");
+    lines_.line("}}");
   }
 
   void write(const Stmt& stmt, const While& s) {
-    lines_.add("while ({}) {{", text(s.condition));
+    lines_.line("while ({}) {{", text(s.condition));
     write_nested(stmt, s.body);
-    lines_.add("}}");
+    lines_.line("}}");
   }
 
-  void write(const Stmt& /*stmt*/, const Break& /*unused*/) { lines_.add("break;"); }
-  void write(const Stmt& /*stmt*/, const Continue& /*unused*/) { lines_.add("continue;"); }
+  void write(const Stmt& /*stmt*/, const Break& /*unused*/) { lines_.line("break;"); }
+  void write(const Stmt& /*stmt*/, const Continue& /*unused*/) { lines_.line("continue;"); }
   /// Only an extern call has an effect, and none is admitted.
   void write(const Stmt& /*stmt*/, const Evaluate& /*unused*/) {}
 
@@ -233,17 +221,17 @@ class KernelWriter {
     switch (s.kind) {
       case Signal::Kind::Set:
       case Signal::Kind::Wait:
-        lines_.add("AscendC::{}Flag<AscendC::HardEvent::{}_{}>({});", s.kind == Signal::Kind::Set ? "Set" : "Wait",
-                   name_of(s.from), name_of(s.to), text(s.id));
+        lines_.line("AscendC::{}Flag<AscendC::HardEvent::{}_{}>({});", s.kind == Signal::Kind::Set ? "Set" : "Wait",
+                    name_of(s.from), name_of(s.to), text(s.id));
         break;
       case Signal::Kind::Drain:
-        lines_.add("AscendC::PipeBarrier<PIPE_{}>();", name_of(s.from));
+        lines_.line("AscendC::PipeBarrier<PIPE_{}>();", name_of(s.from));
         break;
       case Signal::Kind::SetCross:
-        lines_.add("AscendC::CrossCoreSetFlag<{}, PIPE_{}>({});", s.mode, name_of(s.from), text(s.id));
+        lines_.line("AscendC::CrossCoreSetFlag<{}, PIPE_{}>({});", s.mode, name_of(s.from), text(s.id));
         break;
       case Signal::Kind::WaitCross:
-        lines_.add("AscendC::CrossCoreWaitFlag({});", text(s.id));
+        lines_.line("AscendC::CrossCoreWaitFlag({});", text(s.id));
         break;
     }
   }
@@ -254,10 +242,10 @@ class KernelWriter {
     std::string part;
     std::getline(parts, part, ';');
     std::string name = file_.names.fresh("params");
-    lines_.add("{} {};", qualified(part), name);
+    lines_.line("{} {};", qualified(part), name);
     for (size_t next = 0; std::getline(parts, part, ';');) {
       if (part.find('=') == std::string::npos) part += " = " + out_.argument(argument.values.at(next++)).text;
-      lines_.add("{}.{};", name, part);
+      lines_.line("{}.{};", name, part);
     }
     return name;
   }
@@ -273,7 +261,7 @@ class KernelWriter {
     std::vector<std::string> arguments;
     arguments.reserve(s.arguments.size());
     for (const PipeArgument& argument : s.arguments) arguments.push_back(spell(argument));
-    lines_.add_list(qualified(s.function), arguments, ";");
+    write_list(lines_, qualified(s.function), arguments, ";");
   }
 
   template <class Kind>
@@ -286,22 +274,23 @@ class KernelWriter {
   Mix mix_;
   Uses uses_;
   Printer out_;
-  Lines lines_;
+  cxx::Lines lines_;
 };
 
 }  // namespace
 
-void Lines::add_list(const std::string& head, const std::vector<std::string>& items, std::string_view tail) {
+void write_list(cxx::Lines& out, const std::string& head, const std::vector<std::string>& items,
+                std::string_view tail) {
   std::string line = head + "(";
   for (size_t i = 0; i < items.size(); ++i) {
-    if (i > 0 && 2 * depth + line.size() + items[i].size() + tail.size() + 3 > kLineWidth) {
-      add("{},", std::exchange(line, "    "));
+    if (i > 0 && 2 * out.depth + line.size() + items[i].size() + tail.size() + 3 > kLineWidth) {
+      out.line("{},", std::exchange(line, "    "));
     } else if (i > 0) {
       line += ", ";
     }
     line += items[i];
   }
-  add("{}){}", line, tail);
+  out.line("{}){}", line, tail);
 }
 
 std::string_view passed_type(DType dtype) {

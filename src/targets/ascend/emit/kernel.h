@@ -1,25 +1,12 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include "targets/ascend/emit/expressions.h"
+#include "targets/cxx/lines.h"
 
 namespace tw::ascend {
 
-/// Indented lines of C++.
-struct Lines {
-  std::string text;
-  size_t depth = 0;
-
-  template <class... Args>
-  void add(fmt::format_string<Args...> format, Args&&... args) {
-    text.append(2 * depth, ' ');
-    text += fmt::format(format, std::forward<Args>(args)...);
-    text += '\n';
-  }
-  /// `head(items)tail`, broken between items where it is too long.
-  void add_list(const std::string& head, const std::vector<std::string>& items, std::string_view tail);
-};
+/// `head(items)tail`, broken between items where it is too long.
+void write_list(cxx::Lines& out, const std::string& head, const std::vector<std::string>& items, std::string_view tail);
 
 /// What the kernels and the entry of one file share.
 struct File {
