@@ -225,11 +225,8 @@ Values begin_persistent(Builder& builder, const Values& extents, const Value& wo
     const Expr width =
         is_int(columns % band, 0) ? band : builder.snapshot("band_width", minimum(band, columns - band_start));
     const Expr within = tile % (rows * band);
-    position.back() = band_start + within % width;
-    Expr row = within / width;
-    for (size_t axis = sizes.size() - 1; axis-- > 0; row = row / sizes[axis]) {
-      position[axis] = axis == 0 ? row : row % sizes[axis];
-    }
+    position = digits_of(within / width, Exprs(sizes.begin(), sizes.end() - 1));
+    position.push_back(band_start + within % width);
   }
   Values indices;
   for (const Expr& coordinate : position) {

@@ -305,4 +305,14 @@ std::vector<Expr> conjuncts(const Expr& condition) {
   return terms;
 }
 
+std::vector<Expr> digits_of(Expr number, const std::vector<Expr>& extents) {
+  std::vector<Expr> digits(extents.size());
+  for (size_t d = extents.size(); d-- > 1;) {
+    digits[d] = number % extents[d];
+    number = number / extents[d];
+  }
+  if (!digits.empty()) digits[0] = std::move(number);
+  return digits;
+}
+
 }  // namespace tw

@@ -112,5 +112,8 @@ inline Expr ceil_div(const Expr& a, const Operand& b) { return (a + b - 1) / b; 
 
 /// The terms of a chain of `And`; none for true.
 std::vector<Expr> conjuncts(const Expr& condition);
+/// The indices of element `number` in row-major order. The first is not reduced, so it passes its extent where `number`
+/// passes the last element.
+std::vector<Expr> digits_of(Expr number, const std::vector<Expr>& extents);
 
 }  // namespace tw

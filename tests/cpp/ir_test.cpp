@@ -18,6 +18,13 @@ TEST(Expr, EqualStructureIsEqualIdentity) {
   EXPECT_NE(call_extern(DType::I32, "f", {x}), call_extern(DType::I32, "g", {x}));
 }
 
+TEST(Expr, DigitsAreRowMajorAndTheFirstIsNotReduced) {
+  const Var x = make_var("x");
+  EXPECT_EQ(digits_of(x, {integer(2), integer(3), integer(5)}), (std::vector{x / 5 / 3, x / 5 % 3, x % 5}));
+  EXPECT_EQ(digits_of(x, {integer(2)}), std::vector{x});
+  EXPECT_TRUE(digits_of(x, {}).empty());
+}
+
 TEST(Expr, DeadNodesReleaseWhatTheyHold) {
   Buffer buffer = make_tile("a", DType::F32, Scope::Shared, {4});
   const std::weak_ptr<const BufferNode> watcher = buffer;

@@ -252,12 +252,11 @@ Block deal_iterations(const Crew& crew, const Stmt& stmt, const Facts& facts) {
   total = cast(counter, total);
   const Var round = make_var("round", counter);
   const Expr number = round * crew.size + crew.thread;
+  for (Expr& extent : extents) extent = cast(counter, extent);
+  const std::vector<Expr> digits = digits_of(number, extents);
   Block body;
-  Expr rest = number;
   for (size_t d = loop.vars.size(); d-- > 0;) {
-    const Expr extent = cast(counter, extents[d]);
-    body.push_back(make_stmt(Let{loop.vars[d], cast(loop.vars[d]->dtype, d == 0 ? rest : rest % extent)}, stmt->span));
-    rest = rest / extent;
+    body.push_back(make_stmt(Let{loop.vars[d], cast(loop.vars[d]->dtype, digits[d])}, stmt->span));
   }
   append(body, loop.body);
   result.push_back(make_stmt(
