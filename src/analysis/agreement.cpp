@@ -10,9 +10,7 @@ std::string_view collective_name(const Stmt& stmt) {
   if (const auto* barrier = as<Barrier>(stmt)) return barrier->id ? "" : "this barrier";
   if (as<GridBarrier>(stmt) != nullptr) return "this grid barrier";
   if (as<Parallel>(stmt) != nullptr) return "this parallel loop";
-  bool is_tile_operation = false;
-  for_each_region(stmt, [&](const Region&) { is_tile_operation = true; });
-  return is_tile_operation && !one_thread_can_run(stmt) ? "this tile operation" : "";
+  return has_region(stmt) && !one_thread_can_run(stmt) ? "this tile operation" : "";
 }
 
 std::unordered_set<Stmt> disputed_in_runs(const Function& function, const Kernel& kernel, const Var& index, int length,

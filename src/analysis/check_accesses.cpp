@@ -85,10 +85,7 @@ class AccessCheck {
     // A loop whose bounds depend only on the function's sizes runs for some of them.
     const auto runs = [&](const Path::Index& loop) {
       const Expr condition = path_.expand(lt(loop.begin, loop.end));
-      const auto is_not_size = [&](const Expr& part) {
-        return part->op == Op::Var && std::ranges::find(symbols_, part) == symbols_.end();
-      };
-      return holds(condition) || !(condition->reads_memory || any_of(condition, is_not_size));
+      return holds(condition) || !(condition->reads_memory || uses_other_than(condition, symbols_));
     };
     const bool reached = holds(evaluated) && std::ranges::all_of(path_.guards, holds, &Path::Guard::condition) &&
                          std::ranges::all_of(path_.indices, runs);

@@ -12,9 +12,7 @@ void check_loop(const Parallel& loop) {
     if (as_int(loop.extents[d]).value_or(1) < 2) continue;
     // What may differ between iterations that differ only in this index.
     std::vector<Var> varying{loop.vars[d]};
-    const auto varies = [&](const Expr& expr) {
-      return std::ranges::any_of(varying, [&](const Var& var) { return uses(expr, var); });
-    };
+    const auto varies = [&](const Expr& expr) { return uses_any(expr, varying); };
     for (const Stmt& stmt : loop.body) {
       const auto* write = as<Store>(stmt);
       if (write == nullptr) {

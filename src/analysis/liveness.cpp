@@ -9,9 +9,7 @@ namespace tw {
 namespace {
 
 bool is_block_wide(const Stmt& stmt) {
-  bool has_regions = false;
-  for_each_region(stmt, [&](const Region& /*region*/) { has_regions = true; });
-  return has_regions || as<Parallel>(stmt) != nullptr ||
+  return has_region(stmt) || as<Parallel>(stmt) != nullptr ||
          (as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::Share);
 }
 

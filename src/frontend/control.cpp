@@ -73,7 +73,7 @@ void merge_nested(Builder& builder, Parallel& outer) {
   }
   for (size_t axis = 0; axis < inner.vars.size(); ++axis) {
     const Expr extent = builder.expand(inner.extents[axis]);
-    direct = direct && std::none_of(defined.begin(), defined.end(), [&](const Var& var) { return uses(extent, var); });
+    direct = direct && !uses_any(extent, defined);
     outer.vars.push_back(inner.vars[axis]);
     outer.extents.push_back(extent);
   }

@@ -16,15 +16,9 @@ const Role* as_mark(const Stmt& stmt) {
   return role != nullptr && role->count == 0 ? role : nullptr;
 }
 
-bool is_tile_operation(const Stmt& stmt) {
-  bool has_regions = false;
-  for_each_region(stmt, [&](const Region& /*region*/) { has_regions = true; });
-  return has_regions;
-}
-
 bool is_collective(const Stmt& stmt) {
   return as<Parallel>(stmt) != nullptr ||
-         (is_tile_operation(stmt) && as<AsyncCopy>(stmt) == nullptr && !one_thread_can_run(stmt));
+         (has_region(stmt) && as<AsyncCopy>(stmt) == nullptr && !one_thread_can_run(stmt));
 }
 
 ThreadSet first_threads(int count) { return ~ThreadSet() >> (ThreadSet().size() - count); }
@@ -92,7 +86,7 @@ class RoleFinder {
     return any_of(side, [&](const Stmt& stmt) {
       if (as_mark(stmt) != nullptr || is_collective(stmt) || as<AsyncCopy>(stmt) != nullptr) return true;
       // Without roles or mbarriers, these have a meaning for a thread on its own, or are mistakes.
-      return is_explicit_ && (is_tile_operation(stmt) || (as<Barrier>(stmt) != nullptr && !as<Barrier>(stmt)->id) ||
+      return is_explicit_ && (has_region(stmt) || (as<Barrier>(stmt) != nullptr && !as<Barrier>(stmt)->id) ||
                               (team == block_ && is_wait(stmt)));
     });
   }
@@ -270,7 +264,7 @@ class FragmentOwners {
 
   [[nodiscard]] Block joined(const Stmt& stmt, const Buffer& fragment) const {
     const Role& owner = *as<Role>(owners_.at(fragment));
-    if (as<Parallel>(stmt) == nullptr && !is_tile_operation(stmt)) {
+    if (as<Parallel>(stmt) == nullptr && !has_region(stmt)) {
       refuse(stmt->span, "the fragment '{}' lives in the registers of {}; move this statement into that role",
              fragment->name, owner.name);
     }

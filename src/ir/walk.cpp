@@ -219,6 +219,12 @@ void for_each_region(const Stmt& stmt, const std::function<void(const Region&)>&
   for_each_part<Region>(stmt->kind, visitor);
 }
 
+bool has_region(const Stmt& stmt) {
+  bool found = false;
+  for_each_region(stmt, [&](const Region& /*region*/) { found = true; });
+  return found;
+}
+
 void for_each_block(const Stmt& stmt, const std::function<void(const Block&)>& visitor) {
   for_each_part<Block>(stmt->kind, visitor);
 }
@@ -287,6 +293,10 @@ Block rewrite(const Block& block, const std::function<std::optional<Block>(const
     }
   }
   return result;
+}
+
+Block replace_statement(const Block& block, const Stmt& old, const Block& replacement) {
+  return rewrite(block, [&](const Stmt& stmt) { return stmt == old ? std::optional(replacement) : std::nullopt; });
 }
 
 Block rewrite_exprs(const Block& block, const ExprRewriter& rewriter) {

@@ -18,6 +18,11 @@ using Substitution = std::unordered_map<Expr, Expr, ExprHash>;
 void visit(const Expr& expr, const ExprVisitor& visitor);
 bool any_of(const Expr& expr, const std::function<bool(const Expr&)>& predicate);
 bool uses(const Expr& expr, const Var& var);
+bool uses_any(const Expr& expr, const std::vector<Var>& vars);
+/// Whether it has a variable that is none of `vars`.
+bool uses_other_than(const Expr& expr, const std::vector<Var>& vars);
+/// The variables in the expressions, each once, in the order of first use.
+std::vector<Var> variables_in(const std::vector<Expr>& exprs);
 /// Rebuilds from the leaves up, passing each rebuilt node through `rewriter`.
 Expr rewrite(const Expr& expr, const ExprRewriter& rewriter);
 /// Replaces variables.
@@ -27,6 +32,7 @@ Expr substitute(const Expr& expr, const Substitution& values);
 /// Variables that it defines and statements that it holds are left out.
 void for_each_expr(const Stmt& stmt, const ExprVisitor& visitor);
 void for_each_region(const Stmt& stmt, const std::function<void(const Region&)>& visitor);
+bool has_region(const Stmt& stmt);
 void for_each_block(const Stmt& stmt, const std::function<void(const Block&)>& visitor);
 Stmt map_exprs(const Stmt& stmt, const ExprRewriter& rewriter);
 Stmt map_regions(const Stmt& stmt, const std::function<Region(const Region&)>& rewriter);
@@ -50,6 +56,8 @@ void visit_buffers(const Block& block, const std::function<void(const Buffer&)>&
 bool uses(const Block& block, const Var& var);
 /// Replaces each statement, inner ones first, by what `rewriter` returns; nothing keeps it.
 Block rewrite(const Block& block, const std::function<std::optional<Block>(const Stmt&)>& rewriter);
+/// Puts `replacement` where `old` stands, at any depth.
+Block replace_statement(const Block& block, const Stmt& old, const Block& replacement);
 /// Applies `rewrite` to every expression at any depth.
 Block rewrite_exprs(const Block& block, const ExprRewriter& rewriter);
 Block substitute(const Block& block, const Substitution& values);

@@ -58,6 +58,26 @@ bool uses(const Expr& expr, const Var& var) {
   return search(expr, [&](const Expr& part) { return part == var; });
 }
 
+bool uses_any(const Expr& expr, const std::vector<Var>& vars) {
+  return std::ranges::any_of(vars, [&](const Var& var) { return uses(expr, var); });
+}
+
+bool uses_other_than(const Expr& expr, const std::vector<Var>& vars) {
+  return search(expr,
+                [&](const Expr& part) { return part->op == Op::Var && std::ranges::find(vars, part) == vars.end(); });
+}
+
+std::vector<Var> variables_in(const std::vector<Expr>& exprs) {
+  std::vector<Var> vars;
+  std::unordered_set<Var, ExprHash> seen;
+  for (const Expr& expr : exprs) {
+    visit(expr, [&](const Expr& part) {
+      if (part->op == Op::Var && seen.insert(part).second) vars.push_back(part);
+    });
+  }
+  return vars;
+}
+
 Expr rewrite(const Expr& expr, const ExprRewriter& rewriter) {
   std::unordered_map<const ExprNode*, Expr> done;
   return rebuild(expr, done, [&](const Expr& /*original*/, const Expr& rebuilt) { return rewriter(rebuilt); });

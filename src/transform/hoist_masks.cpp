@@ -66,7 +66,7 @@ class MaskHoister {
  private:
   bool assume(const Mask& mask) {
     const Expr condition = substitute(mask.condition, definitions_);
-    const bool varies = std::ranges::any_of(loop_.vars, [&](const Var& var) { return uses(condition, var); });
+    const bool varies = uses_any(condition, loop_.vars);
     const Expr test = varies && !condition->reads_memory ? everywhere(condition, mask.usual) : Expr();
     if (test) whole_tile_passes = both(whole_tile_passes, test);
     return static_cast<bool>(test);
@@ -141,10 +141,7 @@ Kernel hoist_masks(const Function& function, const Kernel& kernel) {
 }
 
 Kernel hoist_edge_masks(const Function& function, const Kernel& kernel) {
-  const auto varies = [&](const Expr& part) {
-    return part->op == Op::Var && std::ranges::count(function.symbols, part) == 0;
-  };
-  return hoist(function, kernel, [&](const Expr& test) { return any_of(test, varies); });
+  return hoist(function, kernel, [&](const Expr& test) { return uses_other_than(test, function.symbols); });
 }
 
 }  // namespace tw

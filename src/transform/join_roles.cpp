@@ -52,8 +52,7 @@ class RoleJoiner {
     const auto is_part = [&](ThreadRange other) { return other != team && team.contains(other); };
     const bool is_split = split_.contains(team);
     if (!is_split && std::ranges::none_of(waiting_, is_part)) return false;
-    bool is_collective = as<Parallel>(stmt) != nullptr;
-    for_each_region(stmt, [&](const Region& /*region*/) { is_collective = true; });
+    const bool is_collective = as<Parallel>(stmt) != nullptr || has_region(stmt);
     const Effects own = effects_of(stmt);
     const auto clashes = [&](const Buffer& buffer) {
       if (buffer->scope == Scope::Local || mbarriers_.contains(buffer)) return false;

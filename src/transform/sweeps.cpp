@@ -14,10 +14,6 @@ constexpr uint32_t kMaxSnapshotInCopy = 512;
 
 }  // namespace
 
-bool uses_any(const Expr& expr, const std::vector<Var>& vars) {
-  return std::ranges::any_of(vars, [&](const Var& var) { return uses(expr, var); });
-}
-
 std::optional<Sweep> sweep_of(const Expr& element, const Parallel& loop, const Facts& inside) {
   const Buffer& buffer = element->buffer;
   if (buffer->scope == Scope::Local) return std::nullopt;

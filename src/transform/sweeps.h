@@ -15,8 +15,6 @@ struct Sweep {
   std::vector<Var> order;
 };
 
-bool uses_any(const Expr& expr, const std::vector<Var>& vars);
-
 /// Nothing unless each variable steps by one along a dimension of its own, and the mask asks for no more than the
 /// bounds. Requires: the loop's extents are constants.
 std::optional<Sweep> sweep_of(const Expr& element, const Parallel& loop, const Facts& inside);

@@ -41,8 +41,7 @@ Expr extreme(const Plane& plane, const Parallel& loop, bool highest) {
 
 /// A condition under which the comparison holds all over the box; null if there is no simple one.
 Expr holds_throughout(const Expr& comparison, const Parallel& loop) {
-  if (std::none_of(loop.vars.begin(), loop.vars.end(), [&](const Var& var) { return uses(comparison, var); }))
-    return comparison;
+  if (!uses_any(comparison, loop.vars)) return comparison;
   if (comparison->op != Op::Lt && comparison->op != Op::Le) return {};
   const std::optional<Plane> left = plane_of(comparison->args[0], loop);
   const std::optional<Plane> right = plane_of(comparison->args[1], loop);

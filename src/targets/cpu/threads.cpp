@@ -35,10 +35,8 @@ constexpr uint32_t kLargestRecomputed = 32;
 bool is_jump(const Stmt& stmt) { return as<Break>(stmt) != nullptr || as<Continue>(stmt) != nullptr; }
 /// Whether the threads do it together.
 bool is_collective(const Stmt& stmt) {
-  bool found = as<Parallel>(stmt) != nullptr || as<Barrier>(stmt) != nullptr || as<GridBarrier>(stmt) != nullptr ||
-               as<Instruction>(stmt) != nullptr;
-  for_each_region(stmt, [&](const Region&) { found = true; });
-  return found;
+  return as<Parallel>(stmt) != nullptr || as<Barrier>(stmt) != nullptr || as<GridBarrier>(stmt) != nullptr ||
+         as<Instruction>(stmt) != nullptr || has_region(stmt);
 }
 
 class ThreadLoops {

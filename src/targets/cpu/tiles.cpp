@@ -137,9 +137,7 @@ class TileLowering {
     if (as<For>(stmt) != nullptr &&
         any_of(as<For>(stmt)->body, [](const Stmt& inner) { return has_micro_kernel(inner); }))
       return lower_loop(stmt, facts);
-    bool is_tile_operation = false;
-    for_each_region(stmt, [&](const Region&) { is_tile_operation = true; });
-    if (!is_tile_operation) return std::nullopt;
+    if (!has_region(stmt)) return std::nullopt;
     std::optional<Block> fast;
     if (as<Gemm>(stmt) != nullptr) fast = lower_gemm(stmt, facts);
     return fast ? *fast : expand_tile_operation(job_.function, stmt, facts);

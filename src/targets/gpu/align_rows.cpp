@@ -162,9 +162,8 @@ class RowCutter {
     const auto first = std::ranges::find_if(block_, [&](const Stmt& stmt) {
       return any_of(Block{stmt}, [&](const Stmt& inner) { return is_member(inner); });
     });
-    return !offset->reads_memory && !any_of(Block(first, block_.end()), [&](const Stmt& stmt) {
-      return std::ranges::any_of(defined_vars(stmt), [&](const Var& var) { return uses(offset, var); });
-    });
+    return !offset->reads_memory &&
+           !any_of(Block(first, block_.end()), [&](const Stmt& stmt) { return uses_any(offset, defined_vars(stmt)); });
   }
 
   [[nodiscard]] bool owns_fragments() const {

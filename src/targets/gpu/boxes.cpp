@@ -33,9 +33,8 @@ std::optional<Region> box_accessed_by(const Stmt& loop, const Expr& access, cons
   const Var& column = parallel.vars[1];
   const std::optional<int64_t> rows = as_int(parallel.extents[0]);
   const std::optional<int64_t> columns = as_int(parallel.extents[1]);
-  const bool is_fixed = !any_of(parallel.body, [&](const Stmt& inner) {
-    return std::ranges::any_of(defined_vars(inner), [&](const Var& var) { return uses(access, var); });
-  });
+  const bool is_fixed =
+      !any_of(parallel.body, [&](const Stmt& inner) { return uses_any(access, defined_vars(inner)); });
   if (!is_fixed || rows < 1 || columns < 1 || row->dtype != DType::I32) return std::nullopt;
 
   Region box{access->buffer, indices_of(access), std::vector<int64_t>(rank, 1), std::vector<Expr>(rank)};

@@ -120,9 +120,7 @@ class FedLoopFinder {
     FedLoop more = fed;
     more.loads.push_back({load, *box});
     const Stmt marker = marker_of(more);
-    const Block marked = rewrite(lowering_.kernel.body, [&](const Stmt& stmt) {
-      return stmt == fed.loop ? std::optional(Block{marker, stmt}) : std::nullopt;
-    });
+    const Block marked = replace_statement(lowering_.kernel.body, fed.loop, {marker, fed.loop});
     obstacle = obstacle_to_running_ahead(lowering_, marked, {marker});
     if (!obstacle.empty()) return obstacle;
     if (!place_slots(more)) return "a stage has no room for a piece of it";

@@ -222,9 +222,8 @@ Layout coalesced_layout(const Parallel& loop, const Shape& shape, int64_t thread
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (uses(spelled, loop.vars[axis])) elements *= static_cast<double>(shape[axis]);
     }
-    gathers |= std::ranges::any_of(indices_of(spelled), [&](const Expr& index) {
-      return index->reads_memory && std::ranges::any_of(loop.vars, [&](const Var& var) { return uses(index, var); });
-    });
+    gathers |= std::ranges::any_of(
+        indices_of(spelled), [&](const Expr& index) { return index->reads_memory && uses_any(index, loop.vars); });
     for (size_t d = 0; d < expr->buffer->strides.size(); ++d) {
       if (!is_int(expr->buffer->strides[d], 1) || is_int(expr->buffer->shape[d], 1)) continue;
       for (size_t axis = 0; axis < shape.size(); ++axis) {

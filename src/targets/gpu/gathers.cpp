@@ -9,16 +9,6 @@
 namespace tw::gpu {
 namespace {
 
-std::vector<Var> variables_in(const std::vector<Expr>& indices) {
-  std::vector<Var> vars;
-  for (const Expr& index : indices) {
-    visit(index, [&](const Expr& part) {
-      if (part->op == Op::Var && std::ranges::find(vars, part) == vars.end()) vars.push_back(part);
-    });
-  }
-  return vars;
-}
-
 /// Watches how the indices move as the number counts up to `count`. `at` gives them, as constants.
 std::optional<std::vector<IndexDigit>> guess_digits(const std::function<std::vector<int64_t>(int64_t)>& at,
                                                     int64_t count) {

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "ir/walk.h"
 #include "targets/gpu/passes.h"
@@ -14,8 +13,7 @@ bool steps_through_registers(const For& loop) {
   });
   bool found = false;
   visit_exprs(loop.body, [&](const Expr& expr) {
-    found |= expr->op == Op::Place && expr->buffer->scope == Scope::Local &&
-             std::ranges::any_of(changing, [&](const Var& var) { return uses(expr, var); });
+    found |= expr->op == Op::Place && expr->buffer->scope == Scope::Local && uses_any(expr, changing);
   });
   return found;
 }

@@ -41,10 +41,6 @@ void narrow(Region& region, bool transposed, const Shape& corner, const Shape& e
   }
 }
 
-Block replaced(const Block& body, const Stmt& product, const Block& replacement) {
-  return rewrite(body, [&](const Stmt& stmt) { return stmt == product ? std::optional(replacement) : std::nullopt; });
-}
-
 }  // namespace
 
 int64_t full_depth(const Lowering& lowering, const Gemm& gemm) {
@@ -141,7 +137,7 @@ Summation sum_in_pieces(const Gemm& gemm, const Shape& piece, const PieceSummer&
 
 bool has_room(const Lowering& lowering, const Stmt& product, const Block& replacement) {
   Lowering changed = lowering;
-  changed.kernel.body = replaced(lowering.kernel.body, product, replacement);
+  changed.kernel.body = replace_statement(lowering.kernel.body, product, replacement);
   // Only the fragments of the product's own team compete for its registers.
   Stmt role;
   visit(lowering.kernel.body, [&](const Stmt& stmt) {
@@ -149,7 +145,8 @@ bool has_room(const Lowering& lowering, const Stmt& product, const Block& replac
       role = stmt;
   });
   const Block& before = role ? as<Role>(role)->body : lowering.kernel.body;
-  const int64_t words = peak_fragment_words(role ? replaced(before, product, replacement) : changed.kernel.body);
+  const int64_t words =
+      peak_fragment_words(role ? replace_statement(before, product, replacement) : changed.kernel.body);
   const int threads = role ? as<Role>(role)->count : lowering.plan.threads;
   const int counted = std::max(threads, kWarpGroup);
   return (words <= peak_fragment_words(before) || fragments_fit(words / threads * counted, counted)) &&
@@ -164,7 +161,7 @@ void adopt(Lowering& lowering, const Stmt& product, const Facts& facts, const Su
     const WarpGrid warps = UnitChooser(lowering).choose(gemm, facts, threads_at(lowering, facts)).plan.warps;
     plan.fragments.try_emplace(gemm.c.buffer, accumulator_layout(gemm.m(), gemm.n(), warps));
   }
-  lowering.kernel.body = replaced(lowering.kernel.body, product, summation.body);
+  lowering.kernel.body = replace_statement(lowering.kernel.body, product, summation.body);
   plan.registers = ceil_div(peak_fragment_words(lowering.kernel.body), plan.threads);
 }
 

@@ -20,11 +20,6 @@ StmtSet loads_in(const For& loop) {
   return loads;
 }
 
-Block with_loop_replaced(const Block& body, const ProductLoop& loop, const Block& replacement) {
-  return rewrite(
-      body, [&](const Stmt& stmt) { return stmt == loop.statement() ? std::optional(replacement) : std::nullopt; });
-}
-
 class SumSplitter {
  public:
   SumSplitter(const Lowering& lowering, const Expr& condition)
@@ -86,7 +81,7 @@ class SumSplitter {
     for (const auto& [sums, parts] : parts_) additions.push_back(addition(sums, parts));
     Kernel kernel = kernel_;
     kernel.name += "_join";
-    kernel.body = without_allocations(with_loop_replaced(kernel.body, loop_, additions), operands_);
+    kernel.body = without_allocations(replace_statement(kernel.body, loop_.statement(), additions), operands_);
     // The work is all loads, which many small blocks have in flight together.
     constexpr int64_t kElements = 1024;
     constexpr int64_t kRows = 8;
@@ -106,10 +101,7 @@ class SumSplitter {
     const Expr whole = kernel_.grid[axis] * tile_[side];
     std::optional<Expr> length = written_length(function_, kernel_, axis);
     // The tensor may be laid over an address, with sizes that only the kernel knows.
-    const auto is_local = [&](const Expr& part) {
-      return part->op == Op::Var && std::ranges::count(function_.symbols, part) == 0;
-    };
-    if (!length || (*length)->dtype != DType::I32 || any_of(*length, is_local)) length = whole;
+    if (!length || (*length)->dtype != DType::I32 || uses_other_than(*length, function_.symbols)) length = whole;
     const int64_t unit = side == 0 ? 1 : kLineBytes / bytes(DType::F32);
     return ceil_div(maximum(minimum(*length, whole), 1), unit) * unit;
   }
@@ -175,7 +167,7 @@ bool can_split_sums(const Lowering& lowering, const ProductLoop& loop) {
   const Block& body = lowering.kernel.body;
   const For& steps = loop.loop();
   const auto is_plain = [](const Region& region) { return region.is_whole() && !region.buffer->owner; };
-  const Effects elsewhere = effects_of(with_loop_replaced(body, loop, {}));
+  const Effects elsewhere = effects_of(replace_statement(body, loop.statement(), {}));
   const bool loads_afresh = std::ranges::all_of(loop.loads(), [&](const Copy& load) {
     return is_plain(load.destination) && !elsewhere.touches(load.destination.buffer);
   });

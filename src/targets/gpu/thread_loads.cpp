@@ -110,9 +110,7 @@ class Recognizer {
     const BufferSet written = effects_of(around).writes;
     const auto may_change = [&](const Buffer& buffer) { return may_alias(lowering_.function, buffer, written); };
     return std::ranges::none_of(effects_of(nest.condition).reads, may_change) &&
-           !any_of(around, [&](const Stmt& other) {
-             return std::ranges::any_of(defined_vars(other), [&](const Var& var) { return uses(nest.condition, var); });
-           });
+           !any_of(around, [&](const Stmt& other) { return uses_any(nest.condition, defined_vars(other)); });
   }
 
   const Lowering& lowering_;

@@ -204,7 +204,7 @@ class Differentiator {
     for (const Axis& axis : reduction.axes) {
       const std::vector<Expr> all = vars_of(followed_by(compute.axes, reduction.axes));
       const Expr extent = sizes_.simplify(axis->extent);
-      if (std::ranges::any_of(all, [&](const Var& var) { return uses(extent, var); })) {
+      if (uses_any(extent, all)) {
         refuse(op->span,
                "te.gradient cannot pass through '{}': only a sum, a maximum or a minimum may have an axis "
                "whose extent varies, as that of '{}' does",

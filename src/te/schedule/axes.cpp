@@ -1,7 +1,5 @@
 #include "te/schedule/axes.h"
 
-#include <algorithm>
-
 #include "te/reduction.h"
 
 namespace tw::te {
@@ -94,17 +92,6 @@ Compute map_exprs(Compute compute, const ExprRewriter& rewriter) {
   for (Expr& value : compute.values) value = rewriter(value);
   if (compute.reduction) rewrite_in_place(*compute.reduction, rewriter);
   return compute;
-}
-
-std::vector<Var> variables_in(const std::vector<Expr>& exprs) {
-  std::vector<Var> vars;
-  VarSet seen;
-  for (const Expr& expr : exprs) {
-    visit(expr, [&](const Expr& part) {
-      if (part->op == Op::Var && seen.insert(part).second) vars.push_back(part);
-    });
-  }
-  return vars;
 }
 
 Facts facts_of_sizes(const std::vector<Operation>& ops) {

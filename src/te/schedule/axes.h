@@ -48,8 +48,6 @@ struct LoopTree {
 
 /// The definition with `rewriter` applied to each of its expressions, but not to the bounds of its axes.
 Compute map_exprs(Compute compute, const ExprRewriter& rewriter);
-/// The variables in the expressions, each once, in the order of first use.
-std::vector<Var> variables_in(const std::vector<Expr>& exprs);
 /// Knows that the variables which are sizes of these operations are not negative.
 Facts facts_of_sizes(const std::vector<Operation>& ops);
 

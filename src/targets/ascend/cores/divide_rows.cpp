@@ -8,7 +8,6 @@
 #include "targets/ascend/cores/passes.h"
 #include "targets/ascend/cores/signals.h"
 #include "transform/assign_cores.h"
-#include "transform/sweeps.h"
 
 // A tile is either halved along one dimension, or whole on both vector cores. A step that touches a halved tile is
 // halved along the axis that runs through that dimension, which halves the other tiles on it. The search starts from

@@ -9,9 +9,7 @@
 
 namespace tw::ascend {
 
-bool ElementLoop::varies(const Expr& expr) const {
-  return any_of(expr, [&](const Expr& part) { return part->op == Op::Var && std::ranges::count(vars, part) != 0; });
-}
+bool ElementLoop::varies(const Expr& expr) const { return uses_any(expr, vars); }
 
 Facts ElementLoop::inside(Facts facts) const {
   for (size_t d = 0; d < vars.size(); ++d) {
