@@ -140,16 +140,9 @@ class Issuer {
   }
 
   [[nodiscard]] Stmt call(const LaneList& operands, const std::vector<PipeArgument>& extent) const {
-    std::vector<PipeArgument> arguments;
-    std::vector<Region> reads;
-    for (const Lanes& operand : operands) {
-      if (!arguments.empty() || instruction_.accumulates) reads.push_back(operand.region);
-      arguments.push_back(value(operand.start));
-    }
-    arguments.insert(arguments.end(), instruction_.options.begin(), instruction_.options.end());
-    arguments.insert(arguments.end(), extent.begin(), extent.end());
-    return pipe_call(Pipe::Vector, instruction_.function, std::move(arguments), std::move(reads), {operands[0].region},
-                     span_);
+    std::vector<PipeArgument> rest = instruction_.options;
+    rest.insert(rest.end(), extent.begin(), extent.end());
+    return vector_call(instruction_.function, operands, rest, span_, instruction_.accumulates);
   }
 
   const VectorInstruction& instruction_;
@@ -193,6 +186,19 @@ Lanes Lanes::as_type(DType type) const {
   Lanes result{retyped(start, type), strides, region};
   for (size_t d = 0; d + 1 < strides.size(); ++d) result.strides[d] *= bits(dtype()) / bits(type);
   return result;
+}
+
+Stmt vector_call(std::string function, const std::vector<Lanes>& tensors, const std::vector<PipeArgument>& rest,
+                 const Span& span, bool accumulates) {
+  std::vector<PipeArgument> arguments;
+  std::vector<Region> reads;
+  for (const Lanes& tensor : tensors) {
+    if (!arguments.empty() || accumulates) reads.push_back(tensor.region);
+    arguments.push_back(value(tensor.start));
+  }
+  arguments.insert(arguments.end(), rest.begin(), rest.end());
+  return pipe_call(Pipe::Vector, std::move(function), std::move(arguments), std::move(reads), {tensors[0].region},
+                   span);
 }
 
 Block issue(const VectorInstruction& instruction, const Box& box, const Span& span) {

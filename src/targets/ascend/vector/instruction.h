@@ -54,6 +54,11 @@ struct VectorInstruction {
   bool accumulates = false;
 };
 
+/// One call that writes the first tensor and reads the others; if it `accumulates`, it reads the first too. `rest`
+/// follows the tensors.
+[[nodiscard]] Stmt vector_call(std::string function, const std::vector<Lanes>& tensors,
+                               const std::vector<PipeArgument>& rest, const Span& span, bool accumulates = false);
+
 /// The calls, some perhaps in loops of `LoopKind::Share`, whose steps are independent. Only the box's elements are
 /// written.
 [[nodiscard]] Block issue(const VectorInstruction& instruction, const Box& box, const Span& span);

@@ -293,18 +293,9 @@ class StepScheduler {
     for (; !borrowed_.empty(); borrowed_.pop_back()) temporaries_->release(borrowed_.back());
   }
 
-  /// A call that writes the first tensor and reads the others.
   [[nodiscard]] Stmt call(std::string function, const std::vector<Lanes>& tensors,
-                          std::vector<PipeArgument> rest) const {
-    std::vector<PipeArgument> arguments;
-    std::vector<Region> reads;
-    for (const Lanes& tensor : tensors) {
-      if (!arguments.empty()) reads.push_back(tensor.region);
-      arguments.push_back(value(tensor.start));
-    }
-    arguments.insert(arguments.end(), rest.begin(), rest.end());
-    return pipe_call(Pipe::Vector, std::move(function), std::move(arguments), std::move(reads), {tensors[0].region},
-                     loop_.span);
+                          const std::vector<PipeArgument>& rest) const {
+    return vector_call(std::move(function), tensors, rest, loop_.span);
   }
 
   void emit_calls(size_t s) {
