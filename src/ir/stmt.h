@@ -152,6 +152,12 @@ struct Copy {
   Region source;
   Region destination;
   Expr fallback;
+
+  /// The sides of a copy between global memory and a tile, whichever way it goes.
+  [[nodiscard]] const Region& global_side() const {
+    return source.buffer->scope == Scope::Global ? source : destination;
+  }
+  [[nodiscard]] const Region& tile_side() const { return source.buffer->scope == Scope::Global ? destination : source; }
 };
 
 /// Starts a copy between global and shared memory, and does not wait. It may also end at once, as it does on targets

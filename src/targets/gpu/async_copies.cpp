@@ -65,7 +65,7 @@ class CopyStarter {
       const Effects effects = effects_of(without_engines());
       visit(kernel_.body, [&](const Stmt& stmt) {
         if (!uses_tma(stmt)) return;
-        const Buffer& tensor = tensor_of(as_tma(stmt)->copy).buffer;
+        const Buffer& tensor = as_tma(stmt)->copy.global_side().buffer;
         const bool loads = static_cast<bool>(as_tma(stmt)->barrier);
         if (effects.follows_pointers ||
             may_alias(lowering_.function, tensor, loads ? effects.writes : effects.touched()))
@@ -90,7 +90,7 @@ class CopyStarter {
     const Copy& copy = as<AsyncCopy>(stmt)->copy;
     if (disputed_.contains(stmt)) return "the blocks of a cluster are not proved to run it alike";
     // This block's fence would not cover what threads of the others did with their tiles.
-    if (by_threads_.touches(tile_of(copy).buffer)) return "threads also use it";
+    if (by_threads_.touches(copy.tile_side().buffer)) return "threads also use it";
     return can_multicast(lowering_, copy, kernel_.launch.cluster) ? "" : "it does not split evenly";
   }
 
@@ -99,7 +99,7 @@ class CopyStarter {
     const auto* machine = as<Instruction>(stmt);
     stores_by_tma_ |= uses_tma(stmt) && !started->barrier;
     signals_copies_ |= machine != nullptr && machine->opcode == Opcode::CpAsyncArrive;
-    if (started != nullptr) plan_.exclusive.insert(root(tile_of(started->copy).buffer));
+    if (started != nullptr) plan_.exclusive.insert(root(started->copy.tile_side().buffer));
     const bool uses_cp_async =
         started != nullptr ? as_tma(stmt) == nullptr : machine != nullptr && machine->opcode == Opcode::CpAsync;
     if (!uses_cp_async) return;
@@ -124,7 +124,7 @@ class CopyStarter {
   Block by_tma(const Stmt& stmt, const Facts& facts) {
     const AsyncCopy& started = *as<AsyncCopy>(stmt);
     const Span& span = stmt->span;
-    const Region& tile = tile_of(started.copy);
+    const Region& tile = started.copy.tile_side();
     const bool meets_threads = by_threads_.touches(tile.buffer);
     const int cluster = kernel_.launch.cluster;
     std::string how = "TMA";

@@ -56,7 +56,7 @@ int64_t rows_of(const Region& tile) { return tile.extents.size() > 1 ? tile.exte
 
 /// The largest box that tiles the copy, cut into `parts` or a multiple of that; nothing if no box does.
 std::optional<Box> box_for(const Lowering& lowering, const Copy& copy, int64_t parts) {
-  const Region& tile = tile_of(copy);
+  const Region& tile = copy.tile_side();
   const int swizzle = lowering.plan.swizzle_of(tile.buffer);
   const int64_t rows = rows_of(tile);
   const int64_t columns = tile.extents.back();
@@ -70,7 +70,7 @@ std::optional<Box> box_for(const Lowering& lowering, const Copy& copy, int64_t p
   for (side = std::min(whole, kLongestBoxSide); side >= 1; --side) {
     const int64_t boxes = rows * columns / (box.rows * box.columns);
     if (whole % side == 0 && box.columns <= kLongestBoxSide && boxes % parts == 0 &&
-        box.rows * box.columns * element_bytes % alignment == 0 && extents_of_rows(tensor_of(copy), box.rows)) {
+        box.rows * box.columns * element_bytes % alignment == 0 && extents_of_rows(copy.global_side(), box.rows)) {
       return box;
     }
   }
@@ -123,17 +123,9 @@ TensorCopy im2col_copy(GpuLaunch& launch, const Patches& patches, std::vector<Ex
 
 }  // namespace
 
-const Region& tensor_of(const Copy& copy) {
-  return copy.source.buffer->scope == Scope::Global ? copy.source : copy.destination;
-}
-
-const Region& tile_of(const Copy& copy) {
-  return copy.source.buffer->scope == Scope::Global ? copy.destination : copy.source;
-}
-
 std::string obstacle_to_tma_copy(const Lowering& lowering, const Copy& copy, const Facts& facts) {
-  const Region& tile = tile_of(copy);
-  const Region& tensor = tensor_of(copy);
+  const Region& tile = copy.tile_side();
+  const Region& tensor = copy.global_side();
   const bool loads = &tensor == &copy.source;
   std::string obstacle = (loads ? obstacle_to_tma : obstacle_to_tma_store)(lowering, tensor, facts);
   if (!obstacle.empty() && obstacle != kOddPitch) return obstacle;
@@ -162,7 +154,7 @@ bool can_multicast(const Lowering& lowering, const Copy& copy, int cluster) {
 
 Block move_by_tma(Lowering& lowering, const Copy& copy, const Expr& barrier, const Expr& rank, const Span& span) {
   GpuLaunch& launch = lowering.kernel.launch;
-  const Region& tile = tile_of(copy);
+  const Region& tile = copy.tile_side();
   const int64_t parts = rank ? launch.cluster : 1;
   Box box = box_for(lowering, copy, parts).value();
   const int64_t boxes_down = rows_of(tile) / box.rows;
@@ -174,7 +166,7 @@ Block move_by_tma(Lowering& lowering, const Copy& copy, const Expr& barrier, con
     std::vector<Expr> indices = tile.corner;
     if (indices.size() > 1) indices.end()[-2] = indices.end()[-2] + box.row;
     indices.back() = indices.back() + box.column;
-    const Region& tensor = tensor_of(copy);
+    const Region& tensor = copy.global_side();
     const auto patches = lowering.plan.patches.find(tensor.buffer);
     TensorCopy move = patches == lowering.plan.patches.end() ? tensor_copy(launch, tensor, box)
                                                              : im2col_copy(launch, patches->second, tensor.corner, box);

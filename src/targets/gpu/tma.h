@@ -7,10 +7,6 @@
 
 namespace tw::gpu {
 
-/// The sides of a copy between global and shared memory, whichever way it goes.
-const Region& tensor_of(const Copy& copy);
-const Region& tile_of(const Copy& copy);
-
 /// Requires: the copy is between global and shared memory. It may come from `as_box_copy`.
 std::string obstacle_to_tma_copy(const Lowering& lowering, const Copy& copy, const Facts& facts);
 /// Whether TMA could do the load if the rows of its tensor were padded.

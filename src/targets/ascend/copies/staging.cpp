@@ -45,10 +45,6 @@ Copy piece_of(const Copy& copy, const Offsets& at, const Extents& extents) {
   return {part_of(copy.source, at, extents), part_of(copy.destination, at, extents), copy.fallback};
 }
 
-const Region& global_side(const Copy& copy) {
-  return copy.source.buffer->scope == Scope::Global ? copy.source : copy.destination;
-}
-
 Region staging_tile(const Region& like, const Span& span) {
   return Region::whole(make_padded_tile(like.buffer->name + "_staged", like.buffer->dtype, like.squeezed(), span));
 }
@@ -59,12 +55,12 @@ Block copy_through(const Copy& copy, const Region& staged, const Span& span) {
 }
 
 Block copy_through_tile(const Copy& copy, const Span& span) {
-  return copy_through(copy, staging_tile(global_side(copy), span), span);
+  return copy_through(copy, staging_tile(copy.global_side(), span), span);
 }
 
 /// Gives each element a block of its own, which makes it a run.
 Block copy_through_blocks(const Copy& copy, const Span& span) {
-  const Buffer& global = global_side(copy).buffer;
+  const Buffer& global = copy.global_side().buffer;
   const int64_t block = block_elements(global->dtype);
   Extents shape = copy.source.squeezed();
   shape.push_back(block);
@@ -97,7 +93,7 @@ Block copy_strided(const Stmt& stmt, const Facts& facts) {
     return copy_through_blocks(piece_of(copy, at, piece), stmt->span);
   };
   Block strided = in_pieces(extents, piece_of(extents, kBlockBytes), spread, stmt->span);
-  const Region& global = global_side(copy);
+  const Region& global = copy.global_side();
   const Expr consecutive = eq(global.buffer->strides[squeezed_dimensions(global).back()], 1);
   Facts hoped = facts;
   hoped.assume(consecutive);
@@ -110,7 +106,7 @@ Block copy_through_small_tile(const Copy& copy, const Span& span) {
   const auto pass_on = [&](const Offsets& at, const Extents& piece) {
     return copy_through_tile(piece_of(copy, at, piece), span);
   };
-  return in_pieces(extents, piece_of(extents, bytes(global_side(copy).buffer->dtype)), pass_on, span);
+  return in_pieces(extents, piece_of(extents, bytes(copy.global_side().buffer->dtype)), pass_on, span);
 }
 
 Block fill_tensor(const Fill& fill, const Span& span) {
