@@ -36,10 +36,7 @@ Tensor rounded_to(const std::string& name, DType dtype, const Tensor& x) {
 }
 
 te::Reducer strict_extreme(Op op, DType dtype) {
-  const Combiner combiner{.op = op, .propagate_nan = true};
-  const Var x = make_var("x", dtype);
-  const Var y = make_var("y", dtype);
-  return {{x}, {y}, {combiner.join(x, y)}, {combiner.identity(dtype)}};
+  return te::Reducer::of(Combiner{.op = op, .propagate_nan = true}, dtype);
 }
 
 DType sum_type(DType dtype) { return frontend::promote(dtype, is_float(dtype) ? DType::F32 : DType::I32); }

@@ -148,10 +148,10 @@ std::vector<Tensor> tensors_read(const std::vector<Expr>& exprs) {
   return tensors;
 }
 
-Reducer Reducer::of(Op op, DType dtype) {
+Reducer Reducer::of(const Combiner& combiner, DType dtype) {
   const Var x = make_var("x", dtype);
   const Var y = make_var("y", dtype);
-  return {{x}, {y}, {make(op, {x, y})}, {Combiner{op}.identity(dtype)}};
+  return {{x}, {y}, {combiner.join(x, y)}, {combiner.identity(dtype)}};
 }
 
 std::vector<Expr> Reducer::join(const std::vector<Expr>& a, const std::vector<Expr>& b) const {

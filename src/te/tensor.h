@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/buffer.h"
+#include "ir/stmt.h"
 
 // Tensor expressions: what to compute, with nothing about how. All nodes are immutable, and compared by identity.
 // An expression reads a tensor by an unmasked `Load` of its buffer, which also keeps the tensor's operation alive.
@@ -68,7 +68,8 @@ struct Reducer {
   std::vector<Expr> identities;
 
   /// For `Add`, `Min` or `Max`, with that operation's own identity: an infinity, where the type has one.
-  static Reducer of(Op op, DType dtype);
+  static Reducer of(Op op, DType dtype) { return of(Combiner{op}, dtype); }
+  static Reducer of(const Combiner& combiner, DType dtype);
   [[nodiscard]] std::vector<Expr> join(const std::vector<Expr>& a, const std::vector<Expr>& b) const;
   /// The operation, if this joins single values by plain `Add`, `Min` or `Max`. The identity may be any.
   [[nodiscard]] std::optional<Op> plain_op() const;
