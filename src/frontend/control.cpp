@@ -324,19 +324,6 @@ void sync_grid(Builder& builder) {
   builder.emit(GridBarrier{});
 }
 
-void check(Builder& builder, const Value& condition, const std::string& message) {
-  const Expr truth = read_as(builder, DType::Bool, condition);
-  if (!is_true(truth)) builder.emit_or_defer(Assert{truth, message});
-}
-
-void print_values(Builder& builder, const std::vector<std::string>& pieces, const Values& values) {
-  builder.launch("T.print");
-  ensure(pieces.size() == values.size() + 1, "a print has one piece more than values");
-  Print print{pieces, {}};
-  for (const Value& value : values) print.values.push_back(builder.read(value));
-  builder.emit(print);
-}
-
 void discard(Builder& builder, const Value& value) {
   if (!calls_extern(value.expr)) return;
   const Expr expr = builder.read(value);

@@ -42,10 +42,6 @@ void require_whole_block(Builder& builder, std::string_view what);
 void sync_threads(Builder& builder, const std::optional<Value>& id, const std::optional<Value>& count);
 void sync_grid(Builder& builder);
 
-/// Stops the kernel unless `condition` holds. Outside a launch, each later launch starts with the check.
-void check(Builder& builder, const Value& condition, const std::string& message);
-/// Each executing thread prints `pieces` with the values between them.
-void print_values(Builder& builder, const std::vector<std::string>& pieces, const Values& values);
 /// Drops a value, but for the extern calls in it.
 void discard(Builder& builder, const Value& value);
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "frontend/access.h"
 
@@ -28,16 +28,5 @@ void transpose(Builder& builder, const Selection& source, const Selection& desti
                const CopyOptions& options = {});
 /// `options` are (row_tile, column_tile, kernel, stride, dilation, pad).
 void im2col(Builder& builder, const Buffer& image, const Selection& destination, const std::vector<Value>& options);
-
-/// Joins `value` into each element of `destination`. For a point, returns the old value if that is wanted.
-std::optional<Value> atomic_value(Builder& builder, Op op, const Selection& destination, const Value& value,
-                                  MemoryOrder order, bool want_previous);
-/// Joins each element of `source` into its partner, which is found as for `copy`.
-void atomic_region(Builder& builder, Op op, const Selection& destination, const Selection& source, MemoryOrder order);
-/// Adds `count` consecutive elements, starting at the two points.
-void atomic_add_consecutive(Builder& builder, const Selection& destination, const Selection& source, int count);
-
-/// Prints each element once; each thread prints its own local array.
-void print_region(Builder& builder, const Selection& selection, const std::string& message);
 
 }  // namespace tw::frontend
