@@ -8,7 +8,7 @@
 
 #include "support/error.h"
 #include "support/library.h"
-#include "targets/cuda/nvrtc.h"
+#include "targets/gpu/toolkit.h"
 
 namespace tw::driver {
 namespace {
@@ -68,7 +68,7 @@ void read_buffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer, si
 
 DeviceActivity::DeviceActivity(const std::vector<std::string>& toolkits) : turn_(turn) {
   if (!cupti) {
-    cupti = Cupti{Library(cuda::library_path(toolkits, "libcupti.so.13"),
+    cupti = Cupti{Library(gpu::library_path(toolkits, "libcupti.so.13"),
                           R"(backend="cupti" needs CUPTI 13: run `pip install 'nvidia-cuda-cupti==13.*'`)")};
   }
   cupti->check(cupti->cuptiActivityRegisterCallbacks(give_buffer, read_buffer));

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -12,6 +11,7 @@
 
 #include "support/error.h"
 #include "support/library.h"
+#include "targets/gpu/toolkit.h"
 
 namespace tw::cuda {
 namespace {
@@ -20,23 +20,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kMissing =
     "CUDA code cannot be compiled without NVRTC 13: run `pip install 'nvidia-cuda-nvrtc==13.*'`, or set CUDA_HOME";
-
-/// The first folder of a toolkit that holds `file`.
-std::optional<fs::path> find_in_toolkits(std::vector<std::string> toolkits, std::string_view file) {
-  // A program with no Python has no module path to offer, but NVIDIA's packages may be installed beside ours.
-  // In a source tree, the build leaves a link to them.
-  static const fs::path package = fs::absolute(file_holding(reinterpret_cast<void*>(&nvrtc_path))).parent_path();
-  toolkits.push_back(package.parent_path() / "nvidia/cu13");
-  toolkits.push_back(package / "build-toolkit");
-  if (const char* home = std::getenv("CUDA_HOME")) toolkits.emplace_back(home);
-  toolkits.emplace_back("/usr/local/cuda");
-  for (const fs::path toolkit : toolkits) {
-    for (const char* folder : {"lib", "lib64", "include", "include/cccl", "extras/CUPTI/lib64", "nvvm/libdevice"}) {
-      if (std::error_code unreadable; fs::exists(toolkit / folder / file, unreadable)) return toolkit / folder;
-    }
-  }
-  return std::nullopt;
-}
 
 Library load_library(const std::vector<std::string>& toolkits) {
   const fs::path path = nvrtc_path(toolkits);
@@ -112,7 +95,7 @@ std::vector<std::string> flags_for(const NvrtcRequest& request) {
   if (request.has_user_code) {
     flags.emplace_back("-default-device");
     for (const char* header : {"cuda_fp16.h", "cuda/std/cstdint"}) {
-      if (const auto folder = find_in_toolkits(request.toolkits, header)) flags.push_back("-I" + folder->string());
+      if (const auto folder = gpu::find_in_toolkits(request.toolkits, header)) flags.push_back("-I" + folder->string());
     }
   }
   append_user_flags(request.flags, flags);
@@ -137,14 +120,10 @@ std::optional<std::string_view> text_after(std::string_view line, std::string_vi
 const std::string& nvrtc_path(const std::vector<std::string>& toolkits) {
   static const std::string path = [&]() -> std::string {
     constexpr const char* kName = "libnvrtc.so.13";
-    if (const auto folder = find_in_toolkits(toolkits, kName)) return fs::absolute(*folder / kName);
+    if (const auto folder = gpu::find_in_toolkits(toolkits, kName)) return fs::absolute(*folder / kName);
     return fs::absolute(file_holding(Library(kName, std::string(kMissing)).find<void>("nvrtcVersion")));
   }();
   return path;
-}
-
-std::string library_path(const std::vector<std::string>& toolkits, const std::string& name) {
-  return find_in_toolkits(toolkits, name).value_or(fs::path()) / name;
 }
 
 AssemblerReport parse_assembler_log(std::string_view log) {

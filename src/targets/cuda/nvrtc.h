@@ -46,9 +46,6 @@ struct NvrtcRequest {
 /// The file of the NVRTC that this process uses, which the first call chooses. It is loaded only if no toolkit has it.
 [[nodiscard]] const std::string& nvrtc_path(const std::vector<std::string>& toolkits);
 
-/// The path of one of the toolkit's libraries, or else its bare name, for the system's loader to find.
-[[nodiscard]] std::string library_path(const std::vector<std::string>& toolkits, const std::string& name);
-
 /// Reads the output of `ptxas -v`.
 [[nodiscard]] AssemblerReport parse_assembler_log(std::string_view log);
 

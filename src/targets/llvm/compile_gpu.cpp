@@ -6,7 +6,7 @@
 
 #include "support/error.h"
 #include "support/files.h"
-#include "targets/cuda/nvrtc.h"
+#include "targets/gpu/toolkit.h"
 #include "targets/llvm/code_object.h"
 #include "targets/llvm/toolchain.h"
 
@@ -21,7 +21,7 @@ Machine gpu_machine(const std::string& processor) {
 
 const std::string& libdevice(const std::vector<std::string>& toolkits) {
   static const std::string bitcode = [&] {
-    const std::filesystem::path path = cuda::library_path(toolkits, "libdevice.10.bc");
+    const std::filesystem::path path = gpu::library_path(toolkits, "libdevice.10.bc");
     // A bare name means that it was not found.
     return path.has_parent_path() ? File(path, O_RDONLY).read_all() : std::string();
   }();
