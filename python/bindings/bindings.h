@@ -10,6 +10,8 @@ void bind_collectives(nanobind::module_& module);
 void bind_kernels(nanobind::module_& module);
 /// The model by which the kernel library chooses tiles.
 void bind_product_time(nanobind::module_& module);
+/// The compiler's limits that Python code must also keep to.
+void bind_limits(nanobind::module_& module);
 /// The cache.
 void bind_storage(nanobind::module_& module);
 /// What a kernel takes, for `tilewright.torch`.

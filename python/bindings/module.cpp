@@ -29,6 +29,7 @@ NB_MODULE(_core, module) {
   bind_signatures(module);
   bind_kernels(module);
   bind_product_time(module);
+  bind_limits(module);
   bind_storage(module);
   bind_dispatcher(module);
   bind_tuning(module);

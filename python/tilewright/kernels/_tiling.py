@@ -16,10 +16,6 @@ _MOST_COLUMNS = {64: 256, 128: 320, 192: 192, 256: 160}
 """What registers hold of an accumulator with so many rows."""
 _LONGEST_SIDES = {1: 192, 4: 128}
 """By the size of an element: float8 and float32 need registers for partial sums too. The other side is up to 128."""
-_LARGEST_TILE = 1 << 20
-"""The elements that the language allows."""
-_FEW_CPU_ROWS = 4
-"""Up to this many, the compiler multiplies by a transposed operand where it lies."""
 
 
 class Tiling(NamedTuple):
@@ -133,15 +129,16 @@ def ranked_tilings(processors: int, M: int, N: int, K: int, element_bytes: int, 
 
 @functools.lru_cache(maxsize=1024)
 def _cpu_tiling(machine: Machine, M: int, N: int, K: int, dtype: str, transpose_b: bool, plain: bool) -> Tiling:
-    if M > _FEW_CPU_ROWS:
+    # With no more rows than this, the compiler multiplies by a transposed operand where it lies.
+    if M > _core.MOST_INNER_PRODUCT_ROWS:
         step = max(next_power_of_2(M) // 16, 8)
         M = cdiv(M, step) * step
     # The second operand has to be transposed, so it had better be the small one. The result is transposed too.
-    flipped = transpose_b and not plain and _FEW_CPU_ROWS < M <= min(N, K) // 4
+    flipped = transpose_b and not plain and _core.MOST_INNER_PRODUCT_ROWS < M <= min(N, K) // 4
     height, width = (N, M) if flipped else (M, N)
     rows, columns, depth = _core.cpu_product_tile(machine.target, height, width, K, dtype, transpose_b)
-    columns = min(columns, _LARGEST_TILE // depth)
-    rows = min(rows, max(height, 1), _LARGEST_TILE // max(columns, depth))
+    columns = min(columns, _core.MAX_TILE_ELEMENTS // depth)
+    rows = min(rows, max(height, 1), _core.MAX_TILE_ELEMENTS // max(columns, depth))
     return Tiling(columns, rows, depth, flipped=True) if flipped else Tiling(rows, columns, depth)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .. import _core
 from .devices import CUDA, Device
 
-_MAX_RUNS = 1_000_000
+_MAX_RUNS = _core.MAX_TIMED_RUNS
 
 
 class BenchmarkResult:

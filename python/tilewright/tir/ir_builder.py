@@ -12,8 +12,6 @@ from ..te.intrinsics import Launches, Statements, statements_of
 from ..te.nodes import IterVar
 from ..te.operations import origin, sizes_of, var
 
-_MAX_NESTING = 64
-_MAX_LOCAL_ELEMENTS = 2**14
 _LOOP_KINDS = ("serial", "unroll", "vectorize", "parallel")
 
 
@@ -72,8 +70,8 @@ class IRBuilder:
 
     @contextlib.contextmanager
     def _block(self) -> Iterator[Statements]:
-        if len(self._blocks) > _MAX_NESTING:
-            refuse(f"an ir_builder's scopes nest more than {_MAX_NESTING} deep, which is the limit")
+        if len(self._blocks) > _core.MAX_NESTING:
+            refuse(f"an ir_builder's scopes nest more than {_core.MAX_NESTING} deep, which is the limit")
         self._blocks.append(Statements())
         try:
             yield self._blocks[-1]
@@ -148,7 +146,7 @@ class IRBuilder:
             refuse(f"an ir_builder allocates local, shared or global arrays, but '{name}' is {scope}")
         buffer = Buffer(shape, dtype, name, elem_offset=0, scope=scope or "local")
         size = buffer.elements.shape[0].handle.number
-        is_small = isinstance(size, int) and size <= _MAX_LOCAL_ELEMENTS
+        is_small = isinstance(size, int) and size <= _core.MAX_LOCAL_ELEMENTS
         if self._threads and scope == "global":
             refuse(f"'{name}' is global, so allocate it before the threads are launched")
         is_global = not self._threads and scope in ("", "global")
@@ -161,7 +159,8 @@ class IRBuilder:
             if not scope and not self._threads and len(self._blocks) == 1:
                 self._unplaced[self._blocks[0][-1]] = buffer
         else:
-            refuse(f"'{name}' needs a constant size, of at most {_MAX_LOCAL_ELEMENTS} elements if it is a thread's own")
+            most = _core.MAX_LOCAL_ELEMENTS
+            refuse(f"'{name}' needs a constant size, of at most {most} elements if it is a thread's own")
         return BufferVar(self, buffer, is_global)
 
     def buffer_ptr(self, buf: Buffer) -> BufferVar:
