@@ -135,6 +135,12 @@ void bind_options(nb::module_& module) {
       .def("require_runtime", &Target::require_runtime)
       .def("require_native_runtime", &Target::require_native_runtime)
       .def_ro("arch", &Target::architecture)
+      .def_prop_ro(
+          "multiprocessors", [](const Target& target) { return target.device.multiprocessors; },
+          "As the compiler assumes. A target that is no GPU gives an H100's.")
+      .def_prop_ro(
+          "shared_bytes", [](const Target& target) { return target.device.shared_bytes; },
+          "The most shared memory that one block may use. A target that is no GPU gives an H100's.")
       .def("__repr__", &Target::to_string);
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<>())

@@ -5,6 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.engine import register_cuda_postproc_callback
+from tilewright.kernels._dispatch import machine_for
 from tilewright.kernels.advice import MatmulTemplate
 
 HOPPER = "cuda -arch=sm_90a"
@@ -18,6 +19,31 @@ def test_hints_follow_the_shape():
     assert all(hint.block[0] % hint.warp[0] == 0 and hint.pipeline_stage >= 2 for hint in large + small)
     with pytest.raises(ValueError, match="positive integers"):
         MatmulTemplate(0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("arch", "kibibytes", "stages"),
+    [
+        (HOPPER, 227, 4),
+        ("cuda -arch=sm_100", 227, 4),
+        ("cuda -arch=sm_80", 163, 3),
+        ("cuda -arch=sm_86", 99, 2),
+        ("cuda -arch=sm_75", 64, 1),
+        ("rocm", 64, 1),
+        ("cpu", 227, 4),
+    ],
+)
+def test_the_target_decides_only_how_many_stages_fit(arch, kibibytes, stages):
+    template = MatmulTemplate(8192, 8192, 4096)
+    hints, on_hopper = (template.with_arch(name).recommend_hints(100) for name in (arch, HOPPER))
+    assert tw.resolve_target(arch).shared_bytes == kibibytes << 10
+    assert [hint[:3] for hint in hints] == [hint[:3] for hint in on_hopper]
+    assert min(hint.pipeline_stage for hint in hints) == stages
+
+
+@pytest.mark.parametrize(("arch", "processors"), [("sm_90a", 132), ("sm_80", 108), ("gfx942", 304)])
+def test_the_library_plans_for_the_simulated_gpu(arch, processors):
+    assert machine_for(np.zeros(1), f"sim -arch={arch}").processors == processors
 
 
 @pytest.mark.parametrize("transposed", [False, True])

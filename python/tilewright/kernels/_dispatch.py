@@ -14,7 +14,6 @@ Array = Any
 """An array of NumPy, PyTorch, JAX or CuPy."""
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
-_SIMULATED_MULTIPROCESSORS = 132
 
 
 class Machine(NamedTuple):
@@ -31,7 +30,7 @@ class Machine(NamedTuple):
 def _describe(target: _core.Target) -> Machine:
     if target.kind == "cpu":
         return Machine(target, False, False, len(os.sched_getaffinity(0)))
-    processors = _core.cuda_device().multiprocessors if target.runs_on_cuda else _SIMULATED_MULTIPROCESSORS
+    processors = _core.cuda_device().multiprocessors if target.runs_on_cuda else target.multiprocessors
     return Machine(target, True, target.arch == "sm_90a", processors)
 
 

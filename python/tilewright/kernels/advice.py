@@ -7,10 +7,7 @@ from .. import language as T
 from ..kernel import TargetLike, Traced, resolve_target
 from ._tiling import ranked_tilings
 
-_MULTIPROCESSORS = 132
-# Every GPU from sm_80 on gives a block this much.
-_SHARED_BYTES = 99 << 10
-_HOPPER_SHARED_BYTES = 227 << 10
+_MODELLED_GPU = "cuda -arch=sm_90a"
 
 
 class NoRasterization:
@@ -52,9 +49,10 @@ class MatmulTemplate:
     def recommend_hints(self, topk: int = 10) -> list[Hint]:
         """Up to `topk` configurations, the most promising first."""
         size = T.dtype(self.in_dtype).bytes
-        room = _HOPPER_SHARED_BYTES if resolve_target(self.arch).arch == "sm_90a" else _SHARED_BYTES
+        room = resolve_target(self.arch).shared_bytes
+        processors = resolve_target(_MODELLED_GPU).multiprocessors
         hints = []
-        for rows, columns, depth, *_ in ranked_tilings(_MULTIPROCESSORS, self.M, self.N, self.K, size, self.trans_B):
+        for rows, columns, depth, *_ in ranked_tilings(processors, self.M, self.N, self.K, size, self.trans_B):
             warps = 4 if rows == 64 else 8
             stages = min(room // ((rows + columns) * depth * size), 4)
             hints.append(Hint([rows, columns], [rows // warps, columns], [depth], stages))
