@@ -53,6 +53,25 @@ def test_a_template_takes_the_fastest_configuration_on_record(tmp_path):
         autotvm.apply_history_best(log)
 
 
+def test_the_best_records_are_printed_and_picked(tmp_path, capsys):
+    times = [("a", 0.003), ("a", 0.0015), ("b", 0.002)]
+    records = [autotvm.record.Record("llvm", workload, {"tile": str(time)}, time) for workload, time in times]
+    autotvm.callback.progress_bar(10, prefix="[1/2] ")(records)
+    assert capsys.readouterr().out == "[1/2] best of 3: 1.5 ms\n"
+    log, best = tmp_path / "all.log", tmp_path / "best.log"
+    autotvm.record.append(log, records)
+    autotvm.record.pick_best(log, best)
+    assert len(best.read_text().splitlines()) == 2
+    assert list(autotvm.record.load_best(best).values()) == records[1:]
+
+
+def test_a_configuration_adds_up_operations():
+    cfg = autotvm.get_config()
+    cfg.add_flop(6)
+    cfg.add_flop(tvm.tir.IntImm("int32", 4) * 2)
+    assert cfg.flop == 14
+
+
 @auto_scheduler.register_workload
 def row_sums(n):
     a = te.placeholder((n, n), name="A")

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tvm
 from built import results_of, whole_numbers
-from tilewright import relay, te, tir, topi
-from tilewright.contrib import graph_executor, tedd
+from tilewright import relay, te, testing, tir, topi
+from tilewright.contrib import graph_executor, nvcc, tedd
 
 
 def test_expressions_and_axes_tell_their_kind():
@@ -135,6 +135,45 @@ def test_operators_of_a_graph_and_its_timers():
     assert len(model.module.time_evaluator("run", tvm.cpu(), number=1, repeat=3)().results) == 3
     for index, (_, expected) in enumerate(pairs):
         tvm.testing.assert_allclose(model.get_output(index), expected, rtol=1e-6)
+
+
+def test_a_model_counts_and_finds_its_inputs():
+    x, y, bias = (relay.var(name, shape=(2,)) for name in ("x", "y", "bias"))
+    library = relay.build(relay.Function([y, bias, x], x - y + bias), "llvm", params={"bias": np.ones(2, "float32")})
+    module = graph_executor.GraphModule(library["default"](tvm.cpu()))
+    assert module.get_num_inputs() == 2
+    assert [module.get_input_index(name) for name in ("y", "x", "bias", "absent")] == [0, 1, -1, -1]
+
+
+def test_tuples_and_pointers_give_what_they_hold():
+    parts = relay.split(relay.var("x", shape=(4,)), 2)
+    assert parts.astuple() is parts
+    buffer = tir.decl_buffer((4,), "float32")
+    assert tir.ir_builder.create().buffer_ptr(buffer).asobject() is buffer
+
+
+@pytest.mark.parametrize(
+    ("has", "last_without", "first_with"),
+    [(nvcc.have_fp16, "5.2", "5.3"), (nvcc.have_int8, "6.0", "6.1"), (nvcc.have_bf16, "7.5", "8.0")],
+)
+def test_the_types_of_each_compute_version(has, last_without, first_with):
+    assert [has(version) for version in (last_without, first_with, "10.0")] == [False, True, True]
+
+
+def test_the_targets_that_can_run_here():
+    on_gpu = [("cuda", tvm.cuda()), ("nvptx", tvm.cuda())] if tvm.cuda().exist else []
+    assert testing.enabled_targets() == [("llvm", tvm.cpu()), *on_gpu]
+
+
+@pytest.mark.parametrize(("version", "skips"), [("7.5", True), ("8.0", False)])
+def test_a_test_may_require_tensor_cores(monkeypatch, version, skips):
+    monkeypatch.setattr(nvcc, "get_target_compute_version", lambda target: version)
+
+    @testing.requires_tensorcore
+    def marked():
+        pass
+
+    assert [(mark.name, mark.args) for mark in marked.pytestmark] == [("skipif", (skips,))]
 
 
 def test_what_is_missing_says_so(tmp_path):
