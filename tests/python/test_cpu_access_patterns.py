@@ -191,3 +191,16 @@ def test_long_rows_that_end_inside_a_piece(build, name, dtype):
     for axis, shape in [(2, x.shape), (2, (te.var("m"), 2, te.var("n"))), ((0, 2), x.shape)]:
         kernel = automatic(build, lambda x, axis=axis: getattr(topi, name)(x, axis), [shape], dtype)
         check(kernel, [x], getattr(x, name)(axis).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "padding", "dilation"),
+    [("float64", (1, 4, 14, 14), (4, 4), (4, 4)), ("float32", (2, 2, 2, 18), (2, 8), (1, 4))],
+)
+def test_padding_of_whole_vectors_is_not_read(build, dtype, shape, padding, dilation):
+    x, w = numbers(shape, dtype), numbers((shape[1], 1, 3, 3), dtype)
+    X, W = (te.placeholder(array.shape, dtype) for array in (x, w))
+    kernel = build(te.create_prim_func([X, W, topi.nn.conv2d(X, W, 1, padding, dilation, groups=shape[1])]))
+    padded = np.pad(x, [(0, 0), (0, 0), *((pad, pad) for pad in padding)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, [2 * step + 1 for step in dilation], (2, 3))
+    check(kernel, [x, w], np.einsum("nchwrs,crs->nchw", windows[..., :: dilation[0], :: dilation[1]], w[:, 0]))

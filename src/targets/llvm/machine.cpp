@@ -132,10 +132,6 @@ std::string Machine::level() const {
   return std::string(best);
 }
 
-bool Machine::has(std::string_view feature) const {
-  return (features + ",").find(fmt::format("+{},", feature)) != std::string::npos;
-}
-
 int Machine::vector_bytes() const {
   if (has("avx512f")) return 64;
   return has("avx") ? 32 : 16;

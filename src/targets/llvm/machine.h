@@ -26,7 +26,9 @@ struct Machine {
   [[nodiscard]] std::string level() const;
   /// Its instruction set is not this processor's.
   [[nodiscard]] bool is_foreign() const;
-  [[nodiscard]] bool has(std::string_view feature) const;
+  [[nodiscard]] bool has(std::string_view feature) const {
+    return (features + ",").find("+" + std::string(feature) + ",") != std::string::npos;
+  }
   [[nodiscard]] bool is_arm() const { return triple.starts_with("aarch64"); }
   [[nodiscard]] bool is_nvptx() const { return triple.starts_with("nvptx"); }
   [[nodiscard]] bool is_amdgpu() const { return triple.starts_with("amdgcn"); }

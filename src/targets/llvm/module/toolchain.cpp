@@ -15,8 +15,8 @@
 #include <type_traits>
 
 #include "support/error.h"
+#include "targets/llvm/module/faults.h"
 #include "targets/llvm/module/features.h"
-#include "targets/llvm/module/nvptx_faults.h"
 
 namespace tw::llvm {
 namespace {
@@ -134,7 +134,7 @@ std::string compile_in(LLVMContextRef context, const std::string& source, const 
   const auto options = own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   check(LLVMRunPasses(module, machine.is_gpu() ? kGpuPipeline : cpu_pipeline(source).c_str(), generator.get(),
                       options.get()));
-  if (machine.is_nvptx()) avoid_nvptx_faults(module);
+  avoid_faults(module, machine);
 
   LLVMMemoryBufferRef buffer = nullptr;
   check_message([&](char** why) {
