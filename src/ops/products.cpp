@@ -63,7 +63,8 @@ Tensor multiply(const std::string& name, const Tensor& a, const Tensor& b, const
     return factor ? cast(common, factor) * cast(common, value) : cast(common, value);
   };
   return compute(name, shape, [&](const Indices& at) {
-    const Expr value = scaled(product.alpha, sums(at));
+    Expr value = scaled(product.alpha, sums(at));
+    if (product.alpha) value = select(cast(DType::Bool, product.alpha), value, constant({common, 0}));
     if (!product.addend) return cast(dtype, value);
     const Expr addend = scaled(product.beta, (*product.addend)(broadcast_indices(product.addend->shape(), at)));
     const Expr is_read = product.beta ? cast(DType::Bool, product.beta) : boolean(true);

@@ -290,6 +290,27 @@ TEST(Operators, TrsmSolvesUnderEachOfItsFlags) {
   check_trsm<float>(2, {150, 1}, true);
 }
 
+TEST(Operators, AnAlphaOfZeroDropsWhatItScales) {
+  const auto poison = upload<float>({NAN, INFINITY, -INFINITY, NAN}, {2, 2});
+  const auto expect_output = [&](const Values& wanted) {
+    return [&poison, wanted](auto& callable) {
+      auto output = upload<float>({1, 2, 3, 4}, {2, 2});
+      ASSERT_EQ(callable.Forward(poison, output), kOk) << GetLastErrorMessage();
+      EXPECT_EQ(download(output), wanted);
+    };
+  };
+  Gemm<float> gemm(false, false, 0, 2);
+  gemm.SetWeight(poison);
+  plain_and_wrapped(std::move(gemm), expect_output({2, 4, 6, 8}));
+  Symm<float> symm(0, 1, 0, 0);
+  symm.SetWeight(poison);
+  plain_and_wrapped(std::move(symm), expect_output({0, 0, 0, 0}));
+  Trsm<float> trsm(0, 0, 0, 0, 0);
+  trsm.SetMatrixA(poison);
+  plain_and_wrapped(std::move(trsm), expect_output({0, 0, 0, 0}));
+  plain_and_wrapped(Axpy<float>(0), expect_output({1, 2, 3, 4}));
+}
+
 template <class T>
 void check_batch_norm(const Shape& shape, double tolerance) {
   constexpr double kEps = 0.25;

@@ -104,10 +104,11 @@ class Definer {
     const auto turned = [&](const te::Tensor& matrix) { return form_.on_right ? ops::transpose(matrix, {}) : matrix; };
     const te::Tensor a = square();
     const te::Tensor b = turned(form_.scales ? scaled(x(2)) : x(2));
-    return turned(
+    const te::Tensor solution = turned(
         ops::triangular_solve(a, b,
                               {flag("lower", form_.lower), flag("transposed", form_.transpose_a != form_.on_right),
                                flag("unit_diagonal", form_.unit_diagonal)}));
+    return form_.scales ? zero_without_alpha(solution) : solution;
   }
 
   [[nodiscard]] std::vector<int64_t> pair_at(size_t at) const {
@@ -147,7 +148,15 @@ class Definer {
   }
 
   te::Tensor scaled(const te::Tensor& tensor) {
-    return ops::elementwise("multiply", {frontend::pure_value(scalar("alpha")), tensor});
+    alpha_ = scalar("alpha");
+    return ops::elementwise("multiply", {frontend::pure_value(alpha_), tensor});
+  }
+
+  /// As in BLAS, an alpha of 0 drops what follows from the `scaled` tensor, even if that is not finite.
+  [[nodiscard]] te::Tensor zero_without_alpha(const te::Tensor& tensor) const {
+    return ops::compute(tensor.name() + "_or_zero", tensor.shape(), [&](const ops::Indices& at) {
+      return select(cast(DType::Bool, alpha_), tensor(at), real(0, tensor.dtype()));
+    });
   }
 
   te::Tensor result() {
@@ -187,7 +196,7 @@ class Definer {
       case Kind::Relu:
         return ops::relu(x(1));
       case Kind::Axpy:
-        return ops::add_all({scaled(x(1)), old_result({sizes_[0]})});
+        return ops::add_all({zero_without_alpha(scaled(x(1))), old_result({sizes_[0]})});
       case Kind::Scal:
         return scaled(old_result({sizes_[0]}));
     }
@@ -200,6 +209,7 @@ class Definer {
   std::array<Expr, std::tuple_size_v<decltype(ProblemKey::sizes)>> sizes_;
   Definition definition_;
   std::vector<Var> scalars_;
+  Var alpha_;
 };
 
 }  // namespace
