@@ -100,3 +100,16 @@ def test_neighbouring_threads_take_neighbouring_elements_of_odd_rows():
     assert owners(256) == ["0", "0", "0", "0"]
     assert owners(254) == ["0", "0", "1", "1"]
     assert owners(255) == ["0", "1", "2", "3"]
+
+
+def test_a_threads_own_loop_moves_vectors_inside_a_parallel_one(run):
+    @T.prim_func
+    def main(X: T.Tensor((8, 128), "float16"), Y: T.Tensor((128, 8), "float16")):
+        with T.Kernel(1, threads=128):
+            for i in T.Parallel(128):
+                for j in T.serial(8):
+                    Y[i, j] = X[j, i]
+
+    x = np.arange(1024, dtype="float16").reshape(8, 128)
+    assert_array_equal(run.call(run.compile(main, [1]), x), x.T)
+    assert "tw_store128(&Y[" in cuda_source(main)

@@ -20,18 +20,31 @@ bool is_unordered(const Function& function, const Expr& access, const Block& bod
   return writers == 1 && !may_alias(function, owner, effects.reads);
 }
 
+/// Inside a parallel loop that gives each thread one element at a time, statements stand in loops of one step.
+Block without_single_steps(const Block& body) {
+  Block result;
+  for (const Stmt& stmt : body) {
+    const auto* loop = as<For>(stmt);
+    const bool is_single =
+        loop != nullptr && loop->kind == LoopKind::Unrolled && is_int(loop->begin, 0) && is_int(loop->end, 1);
+    append(result, is_single ? substitute(loop->body, {{loop->var, loop->begin}}) : Block{stmt});
+  }
+  return result;
+}
+
 std::optional<Block> vectorized(const Lowering& lowering, const Stmt& stmt, const Facts& outside) {
   const auto* loop = as<For>(stmt);
   if (loop == nullptr || !is_int(loop->begin, 0) || loop->var->dtype != DType::I32) return std::nullopt;
   const int64_t steps = as_int(loop->end).value_or(0);
-  const bool is_straight = std::ranges::all_of(
-      loop->body, [](const Stmt& inner) { return as<Store>(inner) != nullptr || as<Let>(inner) != nullptr; });
-  if (!is_straight || loop->kind == LoopKind::Share || steps < 2 || steps > kLongestLoop) return std::nullopt;
+  if (loop->kind == LoopKind::Share || steps < 2 || steps > kLongestLoop) return std::nullopt;
+  const Block body = without_single_steps(loop->body);
+  const auto is_straight = [](const Stmt& inner) { return as<Store>(inner) != nullptr || as<Let>(inner) != nullptr; };
+  if (!std::ranges::all_of(body, is_straight)) return std::nullopt;
 
   const Facts facts = outside.inside(stmt, loop->body);
   HoistedBody parts =
-      hoist_accesses(lowering.function, loop->body, loop->var, steps, [&](const Expr& access, const Buffer& registers) {
-        return access->lanes == 1 && is_unordered(lowering.function, access, loop->body)
+      hoist_accesses(lowering.function, body, loop->var, steps, [&](const Expr& access, const Buffer& registers) {
+        return access->lanes == 1 && is_unordered(lowering.function, access, body)
                    ? vector_move(lowering, access, registers, {loop->var, steps}, facts, stmt->span)
                    : std::nullopt;
       });
