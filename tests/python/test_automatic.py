@@ -203,6 +203,30 @@ def test_narrow_sums_do_not_stall(run):
     check(run, [X, reduce(te.sum, X, 0)], [x], [np.full((1, 16), 3000)], kernels=1)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(8192, 3), (1, 1 << 17)])
+def test_parts_of_a_sum_are_not_rounded(run, shape, dtype):
+    """Alternate rows cancel, and so do the halves of a row. In float16 either kind of part would overflow."""
+    axis = int(np.argmax(shape))
+    x = np.full(shape, 1000, dtype)
+    x[np.s_[:, 1 << 16 :] if axis else np.s_[1::2]] *= -1
+    x[0] += axis == 0
+    X = te.placeholder(shape, dtype)
+    kernel = run.compile(te.create_prim_func([X, reduce(te.sum, X, axis)]), [1])
+    np.testing.assert_array_equal(run.call(kernel, x), x.sum(axis, np.float64, keepdims=True))
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(8203, "float16"), (12289, "float32"), (16411, "float32")])
+def test_many_long_rows(run, width, dtype):
+    """A GPU takes them in small pieces, in large ones, or whole. The simulator runs only a few."""
+    X, x = te.placeholder((te.var("height"), width), dtype), random(3, width, dtype=dtype) * 4
+    x[1, -1] = 20
+    results = [topi.nn.log_softmax(X, 1), topi.max(X, 1), topi.argmax(X, 1)]
+    wanted = [np.log(numpy_softmax(x.astype("float64"), 1)), x.max(1), x.argmax(1)]
+    for result, exact in zip(results, wanted, strict=True):
+        check(run, [X, result], [x], [exact], kernels=1, tolerance=2**-10 if dtype == "float16" else 2e-6)
+
+
 def test_empty_tensors(run):
     X = te.placeholder((4, 0))
     Y = elementwise(T.exp, X)

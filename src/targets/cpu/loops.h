@@ -10,6 +10,10 @@
 
 namespace tw::cpu {
 
+/// So many vectors in flight hide the latency of a running sum. A loop over accumulators that is no longer is always
+/// unrolled, so they stay in registers.
+constexpr int kIndependentVectors = 4;
+
 inline Stmt assign(const Expr& place, const Expr& value) { return make_stmt(Store{place, value}); }
 /// What the body defines ends with it.
 inline Block scoped(Block body) { return {when(boolean(true), std::move(body))}; }

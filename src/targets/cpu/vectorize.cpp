@@ -20,9 +20,6 @@ namespace {
 /// A loop of up to this many vectors is unrolled if its body is short, so that the locals it indexes can be registers.
 constexpr int64_t kMostUnrolled = 8;
 constexpr int64_t kUnrolledNodes = 160;
-/// So many vectors in flight hide the latency of a running sum. A loop over accumulators that is no longer is always
-/// unrolled.
-constexpr int kIndependentVectors = 4;
 
 /// In a row of so many vectors, few hold an edge.
 constexpr int64_t kLongRow = 8;

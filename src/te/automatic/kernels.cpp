@@ -72,12 +72,10 @@ Expr count_of(const std::vector<Axis>& axes) {
 }
 
 void unflatten(const std::vector<Axis>& axes, const Expr& index, Substitution& values) {
-  Expr rest = index;
-  for (size_t d = axes.size(); d-- > 0;) {
-    const Expr extent = cast(rest->dtype, axes[d]->extent);
-    values[axes[d]->var] = cast(axes[d]->var->dtype, d == 0 ? rest : rest % extent);
-    rest = rest / extent;
-  }
+  std::vector<Expr> extents(axes.size());
+  std::ranges::transform(axes, extents.begin(), [&](const Axis& axis) { return cast(index->dtype, axis->extent); });
+  const std::vector<Expr> digits = digits_of(index, extents);
+  for (size_t d = 0; d < axes.size(); ++d) values[axes[d]->var] = cast(axes[d]->var->dtype, digits[d]);
 }
 
 Kernel start_kernel(const Span& span, const Expr& blocks, int threads) {

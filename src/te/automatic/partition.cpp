@@ -156,9 +156,11 @@ class Partitioner {
     if (latest && join(*latest, stage, !inlines)) return;
     if (inlines) return inline_stage(stage);
     if (!steps_.empty() && latest != steps_.size() - 1 && join(steps_.size() - 1, stage, false)) return;
-    if (const auto halves = may_split ? split_reduction(stage, hardware_) : std::nullopt) {
-      add(expand(halves->first), false);
-      return add(halves->second, false);
+    if (std::vector<Stage> split = may_split ? split_reduction(stage, hardware_) : std::vector<Stage>();
+        !split.empty()) {
+      split[0] = expand(split[0]);
+      for (const Stage& part : split) add(part, false);
+      return;
     }
     steps_.emplace_back(start_group(stage, hardware_));
     record(steps_.size() - 1, stage);

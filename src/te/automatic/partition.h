@@ -12,9 +12,9 @@ using Step = std::variant<Group, Sweep>;
 /// the function's scratch. Requires: the function has its parameters and symbols.
 std::vector<Step> partition(Function& function, const std::vector<Operation>& outputs, const Hardware& hardware);
 
-/// If a long reduction has too few elements to fill the machine: a stage that reduces stretches of it, and one that
-/// joins those. Unless the reducer is a combiner, the terms keep their order, so the first of two equal ones still
-/// wins.
-std::optional<std::pair<Stage, Stage>> split_reduction(const Stage& stage, const Hardware& hardware);
+/// If a long reduction has too few elements to fill the machine: a stage that reduces stretches of it, and then those
+/// that join them. Otherwise none. Unless the reducer is a combiner, the terms keep their order, so the first of two
+/// equal ones still wins.
+std::vector<Stage> split_reduction(const Stage& stage, const Hardware& hardware);
 
 }  // namespace tw::te::automatic

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "support/arithmetic.h"
+#include "targets/cpu/loops.h"
+#include "targets/gpu/threads.h"
 #include "te/automatic/kernels.h"
 #include "transform/long_sums.h"
 
@@ -19,16 +21,37 @@ constexpr int64_t kSymbolicPiece = 256;
 /// Bounds on a row whose length comes with the call, for each of which a CPU has a path that keeps whole rows.
 constexpr int64_t kShortRows[] = {128, 64};
 constexpr int64_t kElementsForThread = 16;
-/// A row of so many pieces wastes little on its last one.
-constexpr int64_t kManyPieces = 4;
-/// A core keeps so many vectors of running values in its registers.
-constexpr int64_t kVectorsInRegisters = 4;
 
 /// Whether loading and storing its running values would be much of the group's work.
 bool is_light(const Group& group) {
   constexpr int64_t kMostCost = 4;
   return std::ranges::all_of(group.members, [](const Member& member) {
     return !member.spans_row && (!member.stage.reduction || cost_of(member.stage.values[0]) <= kMostCost);
+  });
+}
+
+/// How much a block takes at a time of a row that is longer than `kLongestKept`.
+int64_t piece_on_gpu(const Group& group, int64_t height, int64_t width, const gpu::Device& gpu) {
+  // The blocks of a few long rows have a GPU to themselves, so they take all the threads that they can.
+  constexpr int64_t kBlocksThatFill = 6;
+  if (height <= gpu.multiprocessors) return kLongestKept;
+  const auto spanning = std::ranges::count_if(group.members, &Member::spans_row);
+  if (spanning == 0) return height <= kBlocksThatFill * gpu.multiprocessors ? 2 * kTileElements : kTileElements;
+
+  // With larger blocks fewer rows are under way, so a second pass finds them in L2. Rows that would still overflow it
+  // are kept, if half a multiprocessor's registers hold them and little else is computed along them.
+  constexpr int64_t kCachedRowBytes = 64 << 10;
+  const std::vector<Expr> reads = places_read(group.first());
+  const int64_t element_bytes = reads.size() == 1 ? bytes(reads[0]->buffer->dtype) : 4;
+  const bool fits = reads.size() == 1 && element_bytes <= 4 && spanning <= 2 && width <= gpu::kRegisterFile / 2;
+  if (fits && width * element_bytes > kCachedRowBytes) return width;
+  return width * element_bytes < 3 * kCachedRowBytes / 4 ? 2 * kTileElements : kLongestKept;
+}
+
+Block replacing(const Block& body, const Substitution& loads) {
+  return rewrite_exprs(body, [&](const Expr& part) {
+    const auto found = loads.find(part);
+    return found == loads.end() ? part : found->second;
   });
 }
 
@@ -94,19 +117,15 @@ class RowKernel {
 
  private:
   void choose_sizes(std::optional<int64_t> height, std::optional<int64_t> width, const Hardware& hardware) {
-    // The blocks of a few long rows have a GPU to themselves, so they take all the threads that they can.
     const bool are_few = hardware.gpu && height.value_or(INT64_MAX) <= hardware.gpu->multiprocessors;
     if (width && *width <= kLongestKept) {
       columns_ = *width;
     } else if (!hardware.gpu && is_light(group_) && (width || !hardware.overrides.symbolic_piece)) {
-      columns_ =
-          kVectorsInRegisters * hardware.vector_bytes / std::max<int64_t>(bytes(group_.first().values[0]->dtype), 4);
+      columns_ = cpu::kIndependentVectors * hardware.vector_bytes /
+                 std::max<int64_t>(bytes(group_.first().values[0]->dtype), 4);
       has_piece_in_registers_ = true;
     } else if (width) {
-      // With larger blocks fewer rows are under way, so a second pass finds them in L2.
-      const bool returns = hardware.gpu && *width >= kManyPieces * kLongestKept &&
-                           std::ranges::any_of(group_.members, &Member::spans_row);
-      columns_ = are_few || returns ? kLongestKept : kTileElements;
+      columns_ = hardware.gpu ? piece_on_gpu(group_, height.value_or(INT64_MAX), *width, *hardware.gpu) : kTileElements;
     } else {
       columns_ = are_few
                      ? kTileElements
@@ -138,10 +157,7 @@ class RowKernel {
   }
 
   [[nodiscard]] Stmt parallel(const Block& body, bool spans_row) const {
-    const Block reading_kept = rewrite_exprs(body, [&](const Expr& part) {
-      const auto found = kept_loads_.find(part);
-      return found == kept_loads_.end() ? part : found->second;
-    });
+    const Block reading_kept = replacing(body, kept_loads_);
     // Lowering knows a parallel loop by its variables, so each has its own.
     const Var i = make_var("i");
     const Var j = make_var("j");
@@ -182,8 +198,32 @@ class RowKernel {
   void walk(size_t end, const Block& body, Block between = {}) {
     Block step = walked_.empty() ? Block() : define_row_values(group_, end);
     append(step, body);
+    if (is_for_gpu_ && !walked_.empty()) step = loading_first(end, step, between);
     between.push_back(parallel(step, true));
     append(kernel_.body, loop_over(walked_, std::move(between)));
+  }
+
+  /// Moves a piece's loads along the row into loops of their own, which join `before`. Lowering may cut a loop into
+  /// branches, and the loads of each would wait for the arithmetic of the one before.
+  Block loading_first(size_t end, const Block& step, Block& before) {
+    Substitution loaded;
+    for (size_t position = 0; position < std::min(end + 1, group_.members.size()); ++position) {
+      const Member& member = group_.members[position];
+      if (!member.spans_row && position != end) continue;
+      for (const Expr& element : places_read(member.stage)) {
+        if (!uses_any(element, group_.row) || loaded.contains(load(element)) || uses_result(element)) continue;
+        const Expr copy = allocate(element->buffer->name, element->buffer->dtype, true);
+        before.push_back(parallel({make_stmt(Store{copy, load(element)}, span_)}, true));
+        loaded.emplace(load(element), load(copy));
+      }
+    }
+    return replacing(step, loaded);
+  }
+
+  [[nodiscard]] bool uses_result(const Expr& expr) const {
+    return std::ranges::any_of(group_.members, [&](const Member& member) {
+      return std::ranges::any_of(member.results, [&](const Var& result) { return uses(expr, result); });
+    });
   }
 
   /// Whether the current piece is the first after a stretch. The count may wrap.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "te/automatic/kernels.h"
 #include "te/automatic/partition.h"
 
 namespace tw::te::automatic {
@@ -68,15 +69,7 @@ int64_t choose_parts(const Stage& stage, int64_t abreast, const Hardware& hardwa
   return whole_parts(parts, row[0]);
 }
 
-}  // namespace
-
-std::optional<std::pair<Stage, Stage>> split_reduction(const Stage& stage, const Hardware& hardware) {
-  if (!stage.reduction || stage.reduction->axes.empty() || is_product(stage) || !is_rectangular(stage))
-    return std::nullopt;
-  const int64_t abreast = has_few_columns(stage, hardware) ? kRowsAbreast : 1;
-  const int64_t parts = choose_parts(stage, abreast, hardware);
-  if (parts == 1 && abreast == 1) return std::nullopt;
-
+std::vector<Stage> in_parts(const Stage& stage, int64_t parts, int64_t abreast) {
   const Axis& whole = stage.reduction->axes[0];
   const Expr count = integer(parts, whole->var->dtype);
   const Axis part = make_axis("part", integer(0), count, AxisKind::Spatial);
@@ -113,7 +106,38 @@ std::optional<std::pair<Stage, Stage>> split_reduction(const Stage& stage, const
     partials.push_back(make_buffer(output->name + ".parts", output->dtype, Scope::Global, shape, stage.span));
     total.values[i] = load(place(partials.back(), indices));
   }
-  return std::pair(make_stage({stage.name, {}, stage.span}, partial, partials), total);
+  return {make_stage({stage.name, {}, stage.span}, partial, partials), total};
+}
+
+/// The same sum in `wide`, and a stage that rounds it.
+std::pair<Stage, Stage> widened(const Stage& stage, DType wide) {
+  const Buffer& output = stage.outputs[0];
+  Stage sum = stage;
+  sum.outputs = {make_buffer(output->name + ".wide", wide, Scope::Global, output->shape, stage.span)};
+  sum.values = {cast(wide, stage.values[0])};
+  sum.reduction->init = {cast(wide, start_of(*stage.reduction)[0])};
+  sum.reduction->reducer = Reducer::of(Op::Add, wide);
+  Stage rounding = stage;
+  rounding.reduction.reset();
+  rounding.values = {cast(output->dtype, load(place(sum.outputs[0], stage.indices)))};
+  return {sum, rounding};
+}
+
+}  // namespace
+
+std::vector<Stage> split_reduction(const Stage& stage, const Hardware& hardware) {
+  if (!stage.reduction || stage.reduction->axes.empty() || is_product(stage) || !is_rectangular(stage)) return {};
+  const int64_t abreast = has_few_columns(stage, hardware) ? kRowsAbreast : 1;
+  const int64_t parts = choose_parts(stage, abreast, hardware);
+  if (parts == 1 && abreast == 1) return {};
+  const DType wide = accumulator_type(stage, 0);
+  if (stage.reduction->reducer.plain_op() != Op::Add || wide == stage.values[0]->dtype)
+    return in_parts(stage, parts, abreast);
+  // Parts may overflow a narrow type, or cancel, where their total does not.
+  const auto [sum, rounding] = widened(stage, wide);
+  std::vector<Stage> stages = in_parts(sum, parts, abreast);
+  stages.push_back(rounding);
+  return stages;
 }
 
 }  // namespace tw::te::automatic
