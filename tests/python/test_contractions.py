@@ -98,7 +98,9 @@ def test_a_producer_that_is_not_zero_at_zero_adds_nothing_past_the_end(run):
     assert_multiplies_tiles(run, kernel)
 
 
-def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, groups=1, shape=(2, 9, 7)):
+def convolution(
+    layout, channels, filters, size, stride=1, pad=0, dilation=1, groups=1, shape=(2, 9, 7), dtype="float16"
+):
     """Gives the tensors, the inputs and the result. Infinities and a NaN lie beside the padding."""
     (batch, height, width), depth = shape, channels // groups
     rows, columns = ((side + 2 * pad - dilation * (size - 1) - 1) // stride + 1 for side in (height, width))
@@ -110,8 +112,8 @@ def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, gr
     def in_layout(shape, element):
         return te.compute(arranged(image_order, *shape), lambda *at: element(*arranged(np.argsort(image_order), *at)))
 
-    image = te.placeholder(arranged(image_order, batch, height, width, channels), "float16")
-    weights = te.placeholder(arranged(weight_order, size, size, depth, filters), "float16")
+    image = te.placeholder(arranged(image_order, batch, height, width, channels), dtype)
+    weights = te.placeholder(arranged(weight_order, size, size, depth, filters), dtype)
     padded = in_layout(
         (batch, height + 2 * pad, width + 2 * pad, channels),
         lambda n, h, w, c: te.if_then_else(
@@ -135,7 +137,7 @@ def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, gr
         with np.errstate(invalid="ignore"):
             grouped = window.reshape(batch, rows, columns, groups, depth), w[i, j].reshape(depth, groups, -1)
             exact += np.einsum("nhwgc,cgf->nhwgf", *grouped)
-    inputs = x.transpose(image_order).copy(), w.transpose(weight_order).copy()
+    inputs = x.transpose(image_order).astype(dtype, "C"), w.transpose(weight_order).astype(dtype, "C")
     result = in_layout((batch, rows, columns, filters), element)
     return (image, weights, result), inputs, exact.reshape(batch, rows, columns, filters).transpose(image_order)
 
@@ -155,6 +157,8 @@ def convolution(layout, channels, filters, size, stride=1, pad=0, dilation=1, gr
         (("NHWC", 3, 16, 5, 2, 2), 2),
         (("NHWC", 16, 32, 3, 1, 2, 2, 2), 1),
         (("NCHW", 16, 20, 3, 2, 1, 1, 2), 2),
+        (("NCHW", 96, 72, 3, 1, 1, 1, 3), 2),
+        (("NCHW", 80, 16, 3, 2, 2, 2, 2, (1, 11, 12)), 2),
         (("NCHW", 40, 20, 3, 1, 1), 2),
         (("NCHW", 3, 24, 5, 2, 2), 2),
         (("NCHW", 136, 24, 1), None),
@@ -175,6 +179,30 @@ def test_an_nchw_convolution_reads_a_copy_with_channels_last(run):
     kernel = compiled(run, *tensors)
     np.testing.assert_array_equal(run.call(kernel, *inputs), exact)
     assert run.target != {"kind": "sim"} or "first copied to rows of 40 terms" in kernel.explain()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (12, 12, 3, 1, 1, 1, 3, (3, 9, 11)),
+        (16, 20, 3, 2, 1, 1, 2, (2, 16, 24)),
+        (28, 34, 3, 1, 2, 2, 2, (1, 9, 8)),
+        (3, 16, 3, 2, 1, 1, 1, (2, 15, 13)),
+        (8, 10, 3, 1, 1, 1, 2, (2, 9, 11), "float32"),
+    ],
+    ids=str,
+)
+def test_patches_for_few_filters_are_not_stored(run, arguments):
+    tensors, inputs, exact = convolution("NCHW", *arguments)
+    kernel = compiled(run, *tensors)
+    np.testing.assert_array_equal(run.call(kernel, *inputs), exact)
+    assert_multiplies_tiles(run, kernel)
+    assert run.kind == "cpu" or "scratch" not in kernel.prim_func.for_target(kernel.target).script()
+
+
+def test_wide_groups_read_a_copy_with_channels_last():
+    func = te.create_prim_func(convolution("NCHW", 64, 32, 3, 1, 1, 1, 2)[0])
+    assert "_channels_last: float16[2, 9, 7, 64]" in func.for_target(tw.resolve_target("sim")).script()
 
 
 def test_a_single_tile_across_is_resized():

@@ -5,6 +5,7 @@
 
 #include "support/error.h"
 #include "te/automatic/contraction.h"
+#include "te/automatic/grouped_images.h"
 #include "te/automatic/kernels.h"
 #include "te/automatic/partition.h"
 #include "te/parameters.h"
@@ -61,13 +62,25 @@ bool shares_rows(const Group& group, const Hardware& hardware) {
   return *overrides.shares_rows && allows_rows(group.first(), hardware) && std::ranges::all_of(group.members, is_able);
 }
 
-void add_group(Function& function, const Group& group, const Hardware& hardware) {
-  if (const std::optional<FusedSum> sum = as_sum(group); sum && add_contraction(function, *sum, hardware)) return;
+void add_plain(Function& function, const Group& group, const Hardware& hardware) {
   const bool by_rows = shares_rows(group, hardware);
   Kernel kernel = (by_rows ? row_kernel : point_kernel)(merge_axes(group), hardware);
   if (const std::optional<int64_t> block = hardware.overrides.block; block && hardware.gpu)
     kernel.threads = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(*block, gpu::kWarp))));
   add_kernel(function, by_rows ? "rows" : "points", std::move(kernel));
+}
+
+void add_group(Function& function, const Group& group, const Hardware& hardware) {
+  std::optional<FusedSum> sum = as_sum(group);
+  const bool may_load_patches = sum && hardware.has_wgmma() && hardware.overrides.stages_operands;
+  if (const auto grouped = may_load_patches ? with_channels_last(*sum) : std::nullopt) {
+    Group copy = start_group(grouped->copy, hardware);
+    copy.members[0].stored = {true};
+    function.scratch.push_back(grouped->copy.outputs[0]);
+    add_plain(function, copy, hardware);
+    sum = grouped->sum;
+  }
+  if (!sum || !add_contraction(function, *sum, hardware)) add_plain(function, group, hardware);
 }
 
 void add_step(Function& function, const Step& step, const Hardware& hardware) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "runtime/launch_plan.h"
 #include "te/automatic/contraction_tiles.h"
 
 namespace tw::te {
@@ -28,7 +29,7 @@ void put_first(Kernel& kernel, size_t axis) {
 
 /// CUDA allows only the first extent of a grid to be long. A batch whose size comes with the call may well be.
 void put_long_extent_first(Kernel& kernel) {
-  constexpr int64_t kLongestLaterExtent = 65535;
+  using runtime::kLongestLaterExtent;
   const bool has_many_rows = as_int(kernel.grid[1]).value_or(0) > kLongestLaterExtent;
   if (!has_many_rows && as_int(kernel.grid[2]).value_or(kMaxDimension) <= kLongestLaterExtent) return;
   put_first(kernel, has_many_rows ? 1 : 2);
@@ -155,13 +156,14 @@ class ProductWriter {
   /// On Hopper one warpgroup loads for the whole block. It cannot keep up with the products by single elements.
   [[nodiscard]] bool is_worth_staging(size_t side) const {
     constexpr double kMostBytes = 1 << 30;
-    if (!hardware_.has_wgmma() || form_.operand() == DType::F64) return false;
+    if (!hardware_.has_wgmma() || form_.operand() == DType::F64 || form_.has_thread_rows) return false;
     const bool is_one_step = form_.taps.empty() && as_int(form_.depth.extent).value_or(kMaxDimension) <= tiling_.depth;
     const FactorShape shape = shape_of(form_, side);
     auto size = static_cast<double>(bytes(form_.operand()));
     for (const Expr& extent : {count_of(shape.layers), shape.matrix[0].extent, shape.matrix[1].extent})
       size *= static_cast<double>(as_int(extent).value_or(kMaxDimension));
-    if (is_one_step || size > kMostBytes || box_of(side)) return false;
+    const std::optional<Region> box = box_of(side);
+    if (is_one_step || size > kMostBytes || (box && box->extents.back() > 1)) return false;
     if (form_.patches && form_.patches->side == side) return form_.has_flat_patches() && tiling_.splits > 1;
     return form_.has_flat_patches() || !moves_as_vectors(form_, side);
   }
@@ -192,12 +194,41 @@ class ProductWriter {
     return name;
   }
 
+  /// A thread loads single elements of its row, and stores them as vectors.
+  [[nodiscard]] Stmt gather_by_rows(const Buffer& tile) const {
+    constexpr int64_t kVectorBytes = 16;
+    const int64_t lanes = kVectorBytes / bytes(form_.operand());
+    const Var row = make_var("i");
+    const Var run = make_var("run");
+    const Var lane = make_var("lane");
+    const Expr term = run * lanes + lane;
+    Substitution values = corner_;
+    values[form_.sides[0].var] = corner_.at(form_.sides[0].var) + row;
+    values[form_.depth.var] = corner_.at(form_.depth.var) + term;
+    Stmt body = stmt(Store{place(tile, {row, term}), substitute(gathered(0), values)});
+    body = stmt(For{lane, integer(0), integer(lanes), {body}, LoopKind::Unrolled});
+    body = stmt(For{run, integer(0), integer(tiling_.depth / lanes), {body}, LoopKind::Unrolled});
+    return stmt(Parallel{{row}, {integer(tiling_.sides[0])}, {body}});
+  }
+
+  /// A loop would get a producer, whose few threads cannot gather rows.
+  [[nodiscard]] Block over_steps(const Var& step, const Expr& steps, const Block& body) const {
+    if (!form_.has_thread_rows) return {stmt(For{step, integer(0), steps, body, LoopKind::Pipelined, kStages})};
+    Block block;
+    for (int64_t number = 0; number < as_int(steps).value(); ++number) {
+      // Passes tell statements apart by identity.
+      for (const Stmt& part : substitute(body, {{step, integer(number)}})) block.push_back(stmt(part->kind));
+    }
+    return block;
+  }
+
   [[nodiscard]] Operand operand(size_t side) const {
     const FactorShape shape = shape_of(form_, side);
     std::array extents{tiling_.sides[side], tiling_.depth};
     if (!shape.is_depth_last) std::swap(extents[0], extents[1]);
     const Buffer tile = make_tile(name_of_factor(side) + (side == 0 ? ".left" : ".right"), form_.operand(),
                                   Scope::Shared, {extents[0], extents[1]}, sum_.span);
+    if (form_.has_thread_rows && side == 0) return {tile, true, gather_by_rows(tile)};
     std::optional<Region> box = box_of(side);
     if (staged_[side]) {
       Expr layer = integer(0);
@@ -248,20 +279,14 @@ class ProductWriter {
                                   {tiling_.sides[0], tiling_.sides[1]}, sum_.span);
     const Gemm product{Region::whole(a.tile), Region::whole(b.tile), Region::whole(sums),
                        !a.is_depth_last,      b.is_depth_last,       boolean(false)};
-    kernel.body = {stmt(Allocate{a.tile}),
-                   stmt(Allocate{b.tile}),
-                   stmt(Allocate{sums}),
-                   stmt(Fill{Region::whole(sums), constant({form_.accumulator, 0})}),
-                   stmt(For{step, integer(0), steps, {a.load, b.load, stmt(product)}, LoopKind::Pipelined, kStages}),
-                   over_tile(form_.sides, tiling_.sides, [&](const std::vector<Expr>& position) {
-                     const Expr total = load(place(sums, position));
-                     return parts_ ? Block{stmt(Store{part(layer), total})} : epilogue(total);
-                   })};
-    if (form_.is_turned) {
-      const Block stores = turned_in_shared(kernel.body.back());
-      kernel.body.pop_back();
-      append(kernel.body, stores);
-    }
+    kernel.body = {stmt(Allocate{a.tile}), stmt(Allocate{b.tile}), stmt(Allocate{sums}),
+                   stmt(Fill{Region::whole(sums), constant({form_.accumulator, 0})})};
+    append(kernel.body, over_steps(step, steps, {a.load, b.load, stmt(product)}));
+    const Stmt stores = over_tile(form_.sides, tiling_.sides, [&](const std::vector<Expr>& position) {
+      const Expr total = load(place(sums, position));
+      return parts_ ? Block{stmt(Store{part(layer), total})} : epilogue(total);
+    });
+    append(kernel.body, form_.is_turned ? turned_in_shared(stores) : Block{stores});
     add(std::move(kernel));
   }
 
@@ -302,6 +327,7 @@ bool add_contraction(Function& function, const FusedSum& sum, const Hardware& ha
   std::optional<Contraction> form = as_contraction(sum, hardware.has_wgmma());
   if (!form) return false;
   if (!hardware.gpu) split_panels(*form);
+  if (hardware.has_wgmma() && !hardware.overrides.sizes_tiles()) detect_thread_rows(*form);
   ProductWriter(function, sum, *form, hardware).write();
   return true;
 }

@@ -203,6 +203,13 @@ bool is_better_turned(const Contraction& form, const std::array<Counters, 2>& ow
          as_int(plane).value_or(0) % kVectorOfHalves != 0;
 }
 
+void turn(Contraction& form) {
+  std::swap(form.sides[0], form.sides[1]);
+  std::swap(form.factors[0], form.factors[1]);
+  if (form.patches) form.patches->side = 0;
+  form.is_turned = true;
+}
+
 bool pays(const Contraction& form) {
   constexpr int64_t kFewestResults = 32;
   constexpr int64_t kFewestTerms = 3;
@@ -234,6 +241,24 @@ void split_panels(Contraction& form) {
   form.batch.push_back({make_var("panel"), columns.extent / width});
   form.sides[1] = {make_var(columns.var->name), integer(width)};
   replace(form, {{columns.var, form.batch.back().var * width + form.sides[1].var}});
+}
+
+void detect_thread_rows(Contraction& form) {
+  constexpr int64_t kMostColumns = 64;
+  // These bound the code. Each product of float32 becomes several.
+  const int64_t most_terms = bits(form.operand()) == 16 ? 256 : form.operand() == DType::F32 ? 48 : 0;
+  const auto is_within = [](const Counter& counter, int64_t most) {
+    return as_int(counter.extent).value_or(kMaxDimension) <= most;
+  };
+  if (form.patches || !form.taps.empty() || !is_within(form.depth, most_terms)) return;
+  const size_t side = form.is_turned ? 0 : 1;
+  const std::optional<PaddedRead> read = as_padded_read(form.factors[side]);
+  if (!read || !is_within(form.sides[1 - side], kMostColumns) || is_within(form.sides[side], kMostColumns)) return;
+  const bool is_box =
+      dimension_along(read->place, form.sides[side].var) && dimension_along(read->place, form.depth.var);
+  if (is_box || shape_of(form, side).is_depth_last || moves_as_vectors(form, side)) return;
+  if (!form.is_turned) turn(form);
+  form.has_thread_rows = true;
 }
 
 void replace(Contraction& form, const Substitution& values) {
@@ -275,6 +300,7 @@ FactorShape shape_of(const Contraction& form, size_t side) {
   });
   // Flat patches are cut into runs of any length, along which the other factor's rows could not start aligned.
   if (form.has_flat_patches()) is_depth_last = side == form.patches->side;
+  if (form.has_thread_rows && side == 0) is_depth_last = true;
   FactorShape shape{{}, {form.sides[side], form.depth}, is_depth_last.value_or(true)};
   if (!shape.is_depth_last) std::swap(shape.matrix[0], shape.matrix[1]);
   for (const Counters& counters : {form.batch, form.taps}) {
@@ -308,11 +334,11 @@ Expr count_of(const Counters& counters) {
   return count;
 }
 
-void take_apart(Expr number, const Counters& counters, Substitution& values) {
-  for (size_t i = counters.size(); i-- > 0;) {
-    values[counters[i].var] = i == 0 ? number : number % counters[i].extent;
-    number = number / counters[i].extent;
-  }
+void take_apart(const Expr& number, const Counters& counters, Substitution& values) {
+  std::vector<Expr> extents(counters.size());
+  std::ranges::transform(counters, extents.begin(), &Counter::extent);
+  const std::vector<Expr> digits = digits_of(number, extents);
+  for (size_t i = 0; i < counters.size(); ++i) values[counters[i].var] = digits[i];
 }
 
 std::optional<Contraction> as_contraction(const FusedSum& sum, bool has_tma) {
@@ -352,9 +378,7 @@ std::optional<Contraction> as_contraction(const FusedSum& sum, bool has_tma) {
   for (size_t side = 0; has_tma && side < 2 && !form.patches; ++side) detect_patches(form, side, own[side]);
   if (has_tma && is_better_turned(form, own)) {
     std::swap(own[0], own[1]);
-    std::swap(form.factors[0], form.factors[1]);
-    if (form.patches) form.patches->side = 0;
-    form.is_turned = true;
+    turn(form);
   }
   for (size_t side = 0; side < 2; ++side) {
     const bool is_pixels = form.patches ? form.patches->side == side : form.is_turned && side == 0;

@@ -40,6 +40,8 @@ struct Contraction {
     bool in_place = true;
   };
   std::optional<Patches> patches;
+  /// Each thread gathers a whole row of the first factor, and the sum's steps are written out.
+  bool has_thread_rows = false;
 
   [[nodiscard]] DType operand() const { return factors[0]->dtype; }
   [[nodiscard]] bool has_flat_patches() const { return patches && !patches->in_place; }
@@ -55,6 +57,10 @@ void replace(Contraction& form, const Substitution& values);
 
 /// Where the second factor is stored in panels of columns, makes the panels the last axis of the batch.
 void split_panels(Contraction& form);
+
+/// Where a factor must be gathered by single elements, and each serves few results, gives its rows to threads. Scratch
+/// would cost more than the product. The sum's indices become constants, and a warp's loads are consecutive.
+void detect_thread_rows(Contraction& form);
 
 /// Whether the tensor's own bounds say all that the read's condition does.
 bool pads_only_outside(const Contraction& form, const PaddedRead& read);
@@ -77,6 +83,6 @@ bool moves_as_vectors(const Contraction& form, size_t side);
 
 Expr count_of(const std::vector<Counter>& counters);
 /// Gives the counters the digits of `number`, the last one the lowest.
-void take_apart(Expr number, const std::vector<Counter>& counters, Substitution& values);
+void take_apart(const Expr& number, const std::vector<Counter>& counters, Substitution& values);
 
 }  // namespace tw::te

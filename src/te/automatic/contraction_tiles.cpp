@@ -116,6 +116,15 @@ ProductTiling hopper_tiling(const Contraction& form, const Hardware& hardware) {
   return candidate_tiling(choices, hardware);
 }
 
+/// A row for each thread of two warpgroups, and as many terms as registers can have in flight.
+ProductTiling thread_rows_tiling(const Contraction& form) {
+  constexpr int64_t kMostTerms = 48;
+  constexpr int64_t kInstructionColumns = 8;
+  constexpr int64_t kInstructionTerms = 16;
+  return {{2 * gpu::kWarpGroup, round_up(size_of(form.sides[1].extent), kInstructionColumns)},
+          even_piece(size_of(form.depth.extent), kMostTerms, kInstructionTerms)};
+}
+
 /// Whether tensor cores take the operands as they are.
 bool has_narrow_products(const Contraction& form, const Hardware& hardware) {
   return bytes(form.operand()) < 4 && hardware.gpu->has_mma() && hardware.overrides.has_tensor_cores;
@@ -123,6 +132,7 @@ bool has_narrow_products(const Contraction& form, const Hardware& hardware) {
 
 ProductTiling own_tiling(const Contraction& form, const Hardware& hardware) {
   if (!hardware.gpu) return cpu_tiling(form);
+  if (form.has_thread_rows) return thread_rows_tiling(form);
   if (hardware.has_wgmma()) return hopper_tiling(form, hardware);
   const int64_t longest = has_narrow_products(form, hardware) ? 128 : 64;
   ProductTiling tiling{{longest, longest}, gpu_depth(form, gpu::kLineBytes / 2)};
