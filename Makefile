@@ -84,10 +84,11 @@ fuzz: $(VENV)/installed
 			-dict=tests/fuzz/words.dict -artifact_prefix=build/fuzz/$$name- -print_final_stats=1 \
 			build/fuzz/$$name tests/fuzz/seeds/$$name || exit; done
 
-# compute-sanitizer comes with the CUDA toolkit. Pooled memory would hide overruns from it. The tuner's tests fault on
-# purpose, and the others left out launch no kernel, or spend their time in other libraries or in a million calls.
+# compute-sanitizer comes with the CUDA toolkit. Pooled memory would hide overruns from it. Some tests make the driver
+# refuse a call on purpose, and the tuner's fault on purpose. The others left out launch no kernel, or spend their time in
+# other libraries or in a million calls.
 memcheck: build gpu-packages
-	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 \
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --target-processes all --report-api-errors no --error-exitcode 1 \
 		$(BIN)/pytest --target cuda -k "cuda and not without_a_gpu" $(PYTEST_FLAGS) \
 		$(patsubst %,--ignore tests/python/test_%.py,tuning profiler heavy_use streams torch export)
 
