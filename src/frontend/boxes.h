@@ -36,6 +36,7 @@ struct Box {
 
   [[nodiscard]] std::vector<Expr> walked_extents() const {
     std::vector<Expr> result;
+    result.reserve(axes.size());
     for (const size_t axis : axes) result.push_back(extents[axis]);
     return result;
   }
