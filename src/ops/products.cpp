@@ -62,13 +62,18 @@ Tensor multiply(const std::string& name, const Tensor& a, const Tensor& b, const
   const auto scaled = [&](const Expr& factor, const Expr& value) {
     return factor ? cast(common, factor) * cast(common, value) : cast(common, value);
   };
+  // A factor of 0 drops its term. One from a tensor keeps a finite term, which is its gradient.
+  const auto counts = [&](const Expr& factor, const Expr& term) {
+    if (!factor) return boolean(true);
+    const Expr is_harmless =
+        factor->reads_memory && is_float(common) ? make(Op::IsFinite, {cast(common, term)}) : boolean(false);
+    return either(cast(DType::Bool, factor), is_harmless);
+  };
   return compute(name, shape, [&](const Indices& at) {
-    Expr value = scaled(product.alpha, sums(at));
-    if (product.alpha) value = select(cast(DType::Bool, product.alpha), value, constant({common, 0}));
+    const Expr value = select(counts(product.alpha, sums(at)), scaled(product.alpha, sums(at)), constant({common, 0}));
     if (!product.addend) return cast(dtype, value);
-    const Expr addend = scaled(product.beta, (*product.addend)(broadcast_indices(product.addend->shape(), at)));
-    const Expr is_read = product.beta ? cast(DType::Bool, product.beta) : boolean(true);
-    return cast(dtype, select(is_read, value + addend, value));
+    const Expr addend = (*product.addend)(broadcast_indices(product.addend->shape(), at));
+    return cast(dtype, select(counts(product.beta, addend), value + scaled(product.beta, addend), value));
   });
 }
 

@@ -157,3 +157,11 @@ def test_refusals():
     }.items():
         with pytest.raises(tvm.CompileError, match=message):
             te.gradient(*arguments)
+
+
+@pytest.mark.parametrize("factor", ["alpha", "beta"])
+def test_a_factor_of_zero_has_its_term_as_gradient(factor):
+    A, Scale = te.placeholder((8, 8)), te.placeholder((1,))
+    y = topi.matmul(A, A, addend=A, **{factor: Scale[0]})
+    kernel = tvm.compile(te.create_prim_func([A, Scale, *te.gradient(topi.sum(y), [Scale])]), [2], target="cpu")
+    assert kernel(np.ones((8, 8), "float32"), np.zeros(1, "float32"))[0] == {"alpha": 512, "beta": 64}[factor]
