@@ -43,7 +43,9 @@ int64_t piece_on_gpu(const Group& group, int64_t height, int64_t width, const gp
   constexpr int64_t kCachedRowBytes = 64 << 10;
   const std::vector<Expr> reads = places_read(group.first());
   const int64_t element_bytes = reads.size() == 1 ? bytes(reads[0]->buffer->dtype) : 4;
-  const bool fits = reads.size() == 1 && element_bytes <= 4 && spanning <= 2 && width <= gpu::kRegisterFile / 2;
+  const auto is_wide = [](const Member& member) { return bytes(member.stage.values[0]->dtype) > 4; };
+  const bool is_small = reads.size() == 1 && spanning <= 2 && std::ranges::none_of(group.members, is_wide);
+  const bool fits = is_small && element_bytes <= 4 && width <= gpu::kRegisterFile / 2;
   if (fits && width * element_bytes > kCachedRowBytes) return width;
   return width * element_bytes < 3 * kCachedRowBytes / 4 ? 2 * kTileElements : kLongestKept;
 }
@@ -206,24 +208,32 @@ class RowKernel {
   /// Moves a piece's loads along the row into loops of their own, which join `before`. Lowering may cut a loop into
   /// branches, and the loads of each would wait for the arithmetic of the one before.
   Block loading_first(size_t end, const Block& step, Block& before) {
-    Substitution loaded;
+    // More would not fit in registers, and keep memory busy as they are.
+    constexpr int64_t kMostBytes = 8;
+    std::vector<Expr> reads;
+    int64_t size = 0;
     for (size_t position = 0; position < std::min(end + 1, group_.members.size()); ++position) {
       const Member& member = group_.members[position];
       if (!member.spans_row && position != end) continue;
       for (const Expr& element : places_read(member.stage)) {
-        if (!uses_any(element, group_.row) || loaded.contains(load(element)) || uses_result(element)) continue;
-        const Expr copy = allocate(element->buffer->name, element->buffer->dtype, true);
-        before.push_back(parallel({make_stmt(Store{copy, load(element)}, span_)}, true));
-        loaded.emplace(load(element), load(copy));
+        if (!uses_any(element, group_.row) || std::ranges::count(reads, element) != 0 || uses_result(element)) continue;
+        reads.push_back(element);
+        size += bytes(element->buffer->dtype);
+        if (size > kMostBytes) return step;
       }
+    }
+    Substitution loaded;
+    for (const Expr& element : reads) {
+      const Expr copy = allocate(element->buffer->name, element->buffer->dtype, true);
+      before.push_back(parallel({make_stmt(Store{copy, load(element)}, span_)}, true));
+      loaded.emplace(load(element), load(copy));
     }
     return replacing(step, loaded);
   }
 
   [[nodiscard]] bool uses_result(const Expr& expr) const {
-    return std::ranges::any_of(group_.members, [&](const Member& member) {
-      return std::ranges::any_of(member.results, [&](const Var& result) { return uses(expr, result); });
-    });
+    return std::ranges::any_of(group_.members,
+                               [&](const Member& member) { return tw::uses_any(expr, member.results); });
   }
 
   /// Whether the current piece is the first after a stretch. The count may wrap.
