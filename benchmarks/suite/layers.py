@@ -10,6 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+
+# torch.compile imports this at its first call, which fails if several threads make one at once.
+import torch._inductor.compile_fx
 import torch.nn.functional as F
 from torch._higher_order_ops import associative_scan
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
