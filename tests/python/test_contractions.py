@@ -60,6 +60,14 @@ def test_sizes_may_come_with_the_call(run):
     assert_multiplies_tiles(run, kernel)
 
 
+@pytest.mark.parametrize(("columns", "terms"), [(197, 64), (36, 200), (3, 16)])
+def test_rows_of_results_may_start_between_vectors(run, columns, terms):
+    x, w = whole_numbers(2, 70, terms), whole_numbers(2, columns, terms)
+    kernel = compiled(run, *einsum("bik,bjk->bij", {"b": 2, "i": 70, "j": columns, "k": terms}, sums="float16"))
+    np.testing.assert_array_equal(run.call(kernel, x, w), x @ w.transpose(0, 2, 1))
+    assert_multiplies_tiles(run, kernel)
+
+
 def test_int8_is_summed_in_int32(run):
     x, w = np.random.default_rng(0).integers(-128, 128, (2, 40, 96), np.int8)
     kernel = compiled(run, *einsum("ik,jk->ij", {"i": 40, "j": 40, "k": 96}, "int8", "int32"))
@@ -186,9 +194,9 @@ def test_an_nchw_convolution_reads_a_copy_with_channels_last(run):
     [
         (12, 12, 3, 1, 1, 1, 3, (3, 9, 11)),
         (16, 20, 3, 2, 1, 1, 2, (2, 16, 24)),
-        (28, 34, 3, 1, 2, 2, 2, (1, 9, 8)),
+        (32, 34, 3, 1, 2, 2, 2, (1, 9, 8)),
         (3, 16, 3, 2, 1, 1, 1, (2, 15, 13)),
-        (8, 10, 3, 1, 1, 1, 2, (2, 9, 11), "float32"),
+        (16, 10, 3, 1, 1, 1, 2, (2, 9, 11), "float32"),
     ],
     ids=str,
 )

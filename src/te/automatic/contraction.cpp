@@ -37,21 +37,22 @@ void put_long_extent_first(Kernel& kernel) {
 
 Expr exists(const Counter& counter) { return lt(counter.var, counter.extent); }
 
-/// A loop that stores a tile down its columns, as two that pass it through shared memory. Elements of four bytes fill
-/// whole sectors as they are.
-Block turned_in_shared(const Stmt& stmt) {
+/// A loop that stores a tile, as two that pass it through shared memory, so that a warp's stores are consecutive. If it
+/// `turns`, they run down the tile's columns. Elements of four bytes fill whole sectors as they are.
+Block through_shared(const Stmt& stmt, bool turns) {
   // It spreads the banks, and keeps vectors aligned.
   constexpr int64_t kPadding = 8;
   const Parallel& loop = *as<Parallel>(stmt);
   const Store& store = *as<Store>(loop.body[0]);
   if (loop.body.size() > 1 || bits(store.value->dtype) != 16) return {stmt};
-  const std::vector<Var> vars{loop.vars[1], loop.vars[0]};
-  const Buffer tile =
-      make_buffer("turned", store.value->dtype, Scope::Shared, {loop.extents[1], loop.extents[0] + kPadding});
+  const size_t outer = turns ? 1 : 0;
+  const std::vector<Var> vars{loop.vars[outer], loop.vars[1 - outer]};
+  const std::vector<Expr> extents{loop.extents[outer], loop.extents[1 - outer]};
+  const Buffer tile = make_buffer("results", store.value->dtype, Scope::Shared, {extents[0], extents[1] + kPadding});
   const Stmt put = make_stmt(Store{place(tile, vars), store.value}, stmt->span);
   const Stmt take = make_stmt(Store{store.place, load(place(tile, vars))}, stmt->span);
   return {make_stmt(Allocate{tile}, stmt->span), make_stmt(Parallel{loop.vars, loop.extents, {put}}, stmt->span),
-          make_stmt(Parallel{vars, {loop.extents[1], loop.extents[0]}, {take}}, stmt->span)};
+          make_stmt(Parallel{vars, extents, {take}}, stmt->span)};
 }
 
 class ProductWriter {
@@ -257,6 +258,15 @@ class ProductWriter {
     return block;
   }
 
+  /// Rows that start between vectors leave the registers in pieces of sectors, which outlasts a short sum.
+  [[nodiscard]] bool has_costly_stores() const {
+    constexpr int64_t kShortSum = 256;
+    constexpr int64_t kVectorOfHalves = 8;
+    const std::optional<int64_t> terms = as_int(count_of(form_.taps) * form_.depth.extent);
+    return hardware_.has_wgmma() && !hardware_.overrides.sizes_tiles() && !parts_ && terms && *terms <= kShortSum &&
+           as_int(form_.sides[1].extent).value_or(0) % kVectorOfHalves != 0;
+  }
+
   [[nodiscard]] Expr part(const Expr& number) const {
     return kept_in_bounds(place(parts_, {number, form_.sides[0].var, form_.sides[1].var}));
   }
@@ -286,7 +296,8 @@ class ProductWriter {
       const Expr total = load(place(sums, position));
       return parts_ ? Block{stmt(Store{part(layer), total})} : epilogue(total);
     });
-    append(kernel.body, form_.is_turned ? turned_in_shared(stores) : Block{stores});
+    const bool passes_on = form_.is_turned || has_costly_stores();
+    append(kernel.body, passes_on ? through_shared(stores, form_.is_turned) : Block{stores});
     add(std::move(kernel));
   }
 

@@ -246,7 +246,7 @@ void split_panels(Contraction& form) {
 void detect_thread_rows(Contraction& form) {
   constexpr int64_t kMostColumns = 64;
   // These bound the code. Each product of float32 becomes several.
-  const int64_t most_terms = bits(form.operand()) == 16 ? 256 : form.operand() == DType::F32 ? 48 : 0;
+  const int64_t most_terms = bits(form.operand()) == 16 ? 256 : form.operand() == DType::F32 ? 144 : 0;
   const auto is_within = [](const Counter& counter, int64_t most) {
     return as_int(counter.extent).value_or(kMaxDimension) <= most;
   };
@@ -254,9 +254,9 @@ void detect_thread_rows(Contraction& form) {
   const size_t side = form.is_turned ? 0 : 1;
   const std::optional<PaddedRead> read = as_padded_read(form.factors[side]);
   if (!read || !is_within(form.sides[1 - side], kMostColumns) || is_within(form.sides[side], kMostColumns)) return;
-  const bool is_box =
-      dimension_along(read->place, form.sides[side].var) && dimension_along(read->place, form.depth.var);
-  if (is_box || shape_of(form, side).is_depth_last || moves_as_vectors(form, side)) return;
+  // Without a window, scratch is no larger than the tensor.
+  const bool has_window = !dimension_along(read->place, form.depth.var);
+  if (!has_window || shape_of(form, side).is_depth_last || moves_as_vectors(form, side)) return;
   if (!form.is_turned) turn(form);
   form.has_thread_rows = true;
 }

@@ -12,6 +12,12 @@ bool loads_patches(const FusedSum& sum) {
   return form && form->patches && form->patches->in_place;
 }
 
+bool suits_threads(const FusedSum& sum) {
+  std::optional<Contraction> form = as_contraction(sum, true);
+  if (form) detect_thread_rows(*form);
+  return form && form->has_thread_rows;
+}
+
 /// The dimension in which a result's group and a summed axis together choose the element, unless that is the last.
 std::optional<ptrdiff_t> find_channels(const Expr& element, const FusedSum& sum) {
   const auto is_group = [&](const Expr& part) { return part->op == Op::FloorDiv && uses_any(part, sum.axes); };
@@ -44,7 +50,7 @@ std::optional<GroupedImages> with_channels_last(const FusedSum& sum) {
   reading_copy.term = rewrite(sum.term, [&](const Expr& part) {
     return part == images ? place(copy, moved_last(indices_of(images), channels), mask_of(images)) : part;
   });
-  if (!loads_patches(reading_copy) || loads_patches(sum)) return std::nullopt;
+  if (!loads_patches(reading_copy) || loads_patches(sum) || suits_threads(sum)) return std::nullopt;
 
   const std::vector<Axis> axes = spatial_axes(shape);
   std::vector<Expr> source = vars_of(axes);

@@ -11,8 +11,8 @@ struct GroupedImages {
   FusedSum sum;
 };
 
-/// Nothing unless TMA can load the patches of such a copy, but not those of the images. Lowering makes the copy by
-/// itself where there are no groups.
+/// Nothing unless TMA can load the patches of such a copy, and neither it nor threads suit those of the images.
+/// Lowering makes the copy by itself where there are no groups.
 std::optional<GroupedImages> with_channels_last(const FusedSum& sum);
 
 }  // namespace tw::te::automatic
